@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
 import workloads
 
 # Entrants with LightGBM's API: the module, and parameters beyond the workload's.
