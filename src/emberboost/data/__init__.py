@@ -1,0 +1,41 @@
+"""The one input path: whatever holds the user's data becomes a Table, read as a Schema says."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from emberboost.data.inference import infer
+from emberboost.data.matching import conform
+from emberboost.data.rows import read_one_row
+from emberboost.data.schema import Schema
+from emberboost.data.sequence import Sequence
+from emberboost.data.sources import open_source
+from emberboost.data.table import ArrayTable, Table
+from emberboost.data.targets import Targets, read_targets
+
+__all__ = ["Schema", "Sequence", "Table", "Targets", "read_table", "read_targets", "read_training_table"]
+
+
+def read_training_table(
+    data: Any, feature_name: Any = "auto", categorical_feature: Any = "auto"
+) -> tuple[Table, Schema]:
+    """Read training data, and learn its names, kinds and category labels."""
+    return infer(open_source(data), feature_name, categorical_feature)
+
+
+def read_table(data: Any, schema: Schema, check_shape: bool = True) -> Table:
+    """Read data to validate on or to predict. A flat array, a flat list or a dict of values is one row.
+
+    Without `check_shape`, surplus columns of unnamed data are dropped and absent ones are zeros.
+    """
+    if isinstance(data, np.ndarray):
+        width = len(schema.feature_names)
+        if data.shape == (width,) and not data.dtype.names:
+            data = data.reshape(1, width)
+        if type(data) is np.ndarray and data.shape[1:] == (width,) and data.dtype.kind == "f" and data.flags.aligned:
+            return ArrayTable(data)
+    elif check_shape and (row := read_one_row(data, schema)) is not None:
+        return row
+    return conform(open_source(data), schema, check_shape)

@@ -1,0 +1,227 @@
+"""One column of any library as numbers, with the kind of thing that they measure."""
+
+from __future__ import annotations
+
+import datetime as dt
+import decimal
+import math
+import numbers
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emberboost.data.labels import Label, plain_label, sort_key
+from emberboost.data.schema import CATEGORY, DATETIME, DURATION, NUMBER, TIME
+from emberboost.errors import InputError
+
+_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_EPOCH = dt.datetime(1970, 1, 1)
+
+
+@dataclass(frozen=True)
+class Column:
+    kind: str
+    values: NDArray[Any]  # numbers, with NaN for missing; for CATEGORY, indices into labels, with -1 for missing
+    labels: tuple[Label, ...] = ()
+    declared: bool = False  # The source's own type is categorical, rather than text.
+    ordered: bool = False
+
+    def lookup(self, per_label: Iterable[float], dtype: Any = np.float64) -> NDArray[Any]:
+        """Each row's entry of `per_label`, or NaN."""
+        return np.array([*per_label, math.nan], dtype)[self.values]
+
+    def is_missing(self) -> NDArray[np.bool_]:
+        return self.values < 0 if self.kind == CATEGORY else self.values != self.values
+
+
+def read_column(values: Any, name: str) -> Column:
+    library = type(values).__module__.partition(".")[0]
+    if isinstance(values, Column):
+        return values
+    if library == "pandas":
+        return _from_pandas(values, name)
+    if library == "pyarrow":
+        return _from_arrow(values, name)
+    if library == "polars":
+        return _from_polars(values, name)
+    if isinstance(values, np.ndarray):
+        return _from_numpy(values, name)
+    return _from_objects(list(values), name)
+
+
+def read_scalar(value: Any) -> tuple[str | None, float]:
+    """The kind of one value (None if it is missing) and its number (NaN if it is a category)."""
+    if isinstance(value, str | bytes):
+        return CATEGORY, math.nan
+    if value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant"):
+        return None, math.nan
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        column = _from_numpy(np.array([value]), "")
+        kind, number = column.kind, float(column.values[0])
+    elif isinstance(value, numbers.Real | decimal.Decimal | np.bool_):
+        try:
+            kind, number = NUMBER, float(value)
+        except OverflowError:
+            kind, number = NUMBER, math.inf if value > 0 else -math.inf  # type: ignore[operator]
+    elif isinstance(value, dt.datetime):
+        naive = value if value.tzinfo is None else value.astimezone(dt.UTC).replace(tzinfo=None)
+        kind, number = DATETIME, _span_seconds(naive - _EPOCH)
+    elif isinstance(value, dt.date):
+        kind, number = DATETIME, _span_seconds(value - _EPOCH.date())
+    elif isinstance(value, dt.timedelta):
+        kind, number = DURATION, _span_seconds(value)
+    elif isinstance(value, dt.time):
+        kind, number = TIME, value.hour * 3600 + value.minute * 60 + value.second + value.microsecond / 1e6
+    else:
+        return CATEGORY, math.nan
+    return (kind if number == number else None), number
+
+
+def moment_label(kind: str, seconds: float) -> Label:
+    """The label of a date, time or duration, for a feature that had them as categories in training."""
+    try:
+        span = dt.timedelta(seconds=seconds)
+        return plain_label(span if kind == DURATION else (_EPOCH + span).time() if kind == TIME else _EPOCH + span)
+    except (OverflowError, ValueError):  # Missing, or outside the years that labels can have.
+        return math.nan
+
+
+def refuse_nested(value: Any, name: str, row: int) -> None:
+    if isinstance(value, list | dict | set | np.ndarray | complex):
+        raise InputError(
+            f"Column {name!r} holds a {type(value).__name__} in row {row}. "
+            "A cell must be one real number, label, date or time: spread it over several columns, or drop the column."
+        )
+
+
+def _span_seconds(span: dt.timedelta) -> float:
+    # Whole seconds plus a fraction, as in _seconds, so that both round alike.
+    nanoseconds = span.microseconds * 1000 + getattr(span, "nanoseconds", 0)
+    return span.days * 86400 + span.seconds + nanoseconds / 1e9
+
+
+def _seconds(values: NDArray[Any]) -> NDArray[np.float64]:
+    """Dates or durations in seconds. The same instant gives the same float in every unit."""
+    unit, step = np.datetime_data(values.dtype)
+    if unit not in _TICKS_PER_SECOND or step != 1:
+        unit = unit if unit in _TICKS_PER_SECOND else "ns" if unit in ("ps", "fs", "as") else "s"
+        values = values.astype(f"{values.dtype.char}8[{unit}]")
+    whole, ticks = np.divmod(values.astype(np.int64), _TICKS_PER_SECOND[unit])
+    return np.where(np.isnat(values), np.nan, whole + ticks / _TICKS_PER_SECOND[unit])
+
+
+def _text_column(indices: NDArray[Any], values: Iterable[Any]) -> Column:
+    """Sorts the labels, so that codes depend neither on the order of rows nor on the library."""
+    labels = [plain_label(value) for value in values]
+    ordered = sorted(set(labels), key=sort_key)
+    position = {label: i for i, label in enumerate(ordered)}
+    return Column(CATEGORY, np.array([*map(position.get, labels), -1], np.int32)[indices], tuple(ordered))
+
+
+def _from_numpy(values: NDArray[Any], name: str) -> Column:
+    if values.ndim != 1:
+        raise InputError(f"Column {name!r} must be 1-dimensional, but its shape is {values.shape}.")
+    if type(values).__name__ == "MaskedArray":
+        return _from_objects(values.tolist(), name)
+    if values.dtype.kind in "biuf":
+        return Column(NUMBER, values)
+    if values.dtype.kind in "mM":
+        return Column(DATETIME if values.dtype.kind == "M" else DURATION, _seconds(values))
+    return _from_objects(values.tolist(), name)
+
+
+def _from_objects(values: Sequence[Any], name: str) -> Column:
+    types = set(map(type, values))
+    if types <= {int, bool}:
+        try:
+            return Column(NUMBER, np.array(values, np.int64))
+        except OverflowError:
+            pass
+    elif types <= {float, bool, type(None)}:
+        return Column(NUMBER, np.array(values, np.float64))
+    scalars = [read_scalar(value) for value in values]
+    kinds = {kind for kind, _ in scalars if kind is not None}
+    if CATEGORY not in kinds:
+        if len(kinds) > 1:
+            first = next(kind for kind, _ in scalars if kind is not None)
+            row = next(row for row, (kind, _) in enumerate(scalars) if kind not in (None, first))
+            raise InputError(f"Column {name!r} starts with a {first}, but row {row} has {values[row]!r}.")
+        return Column(kinds.pop() if kinds else NUMBER, np.array([number for _, number in scalars], np.float64))
+    seen: dict[Label, int] = {}
+    indices = np.full(len(values), -1, np.int32)
+    for row, (value, (kind, _)) in enumerate(zip(values, scalars, strict=True)):
+        if kind is not None:
+            refuse_nested(value, name, row)
+            indices[row] = seen.setdefault(plain_label(value), len(seen))
+    return _text_column(indices, seen)
+
+
+def _from_pandas(series: Any, name: str) -> Column:
+    import pandas as pd
+
+    dtype, array = series.dtype, getattr(series, "array", series)
+    if isinstance(dtype, pd.CategoricalDtype):
+        labels = tuple(map(plain_label, dtype.categories.tolist()))
+        return Column(CATEGORY, np.asarray(array.codes), labels, declared=True, ordered=bool(dtype.ordered))
+    if isinstance(dtype, pd.ArrowDtype):
+        return _from_arrow(array.__arrow_array__(), name)
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return _from_numpy(np.asarray(array.tz_convert(None)), name)
+    if isinstance(dtype, pd.PeriodDtype):
+        return _from_numpy(np.asarray(array.to_timestamp()), name)
+    if isinstance(dtype, pd.StringDtype) or (dtype.kind == "O" and pd.api.types.infer_dtype(array) == "string"):
+        return _text_column(*pd.factorize(array))
+    if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):  # nullable
+        if array.isna().any():
+            return Column(NUMBER, array.to_numpy(np.result_type(dtype.numpy_dtype, np.float32), na_value=np.nan))
+        return Column(NUMBER, array.to_numpy(dtype.numpy_dtype))
+    return _from_numpy(np.asarray(array), name)
+
+
+def _from_polars(series: Any, name: str) -> Column:
+    if type(series.dtype).__name__ != "Categorical":
+        return _from_arrow(series.to_arrow(), name)
+    # Its physical codes depend on what else the process has seen.
+    text = _from_arrow(series.cast(str).to_arrow(), name)
+    return Column(CATEGORY, text.values, text.labels, declared=True)
+
+
+def _from_arrow(array: Any, name: str) -> Column:
+    import pyarrow as pa
+
+    types, kind = pa.types, array.type
+    if types.is_dictionary(kind) or types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
+        return _from_arrow_labels(array)
+    if types.is_null(kind):
+        return Column(NUMBER, np.full(len(array), np.nan, np.float32))
+    if types.is_boolean(kind):
+        array = array.cast(pa.float32())
+    elif types.is_decimal(kind):  # Through text, which rounds correctly; the direct cast does not.
+        array = array.cast(pa.string()).cast(pa.float64())
+    elif types.is_time(kind):
+        ticks = array.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns"))
+        return Column(TIME, _seconds(ticks.to_numpy(zero_copy_only=False)))
+    elif types.is_nested(kind):
+        raise InputError(f"Column {name!r} has the nested type {kind}. Spread it over several columns, or drop it.")
+    return _from_numpy(array.to_numpy(zero_copy_only=False), name)
+
+
+def _from_arrow_labels(array: Any) -> Column:
+    import pyarrow as pa
+
+    declared = pa.types.is_dictionary(array.type)
+    if declared:  # Wide indices, as the chunks' dictionaries together may outgrow narrow ones.
+        array = array.cast(pa.dictionary(pa.int32(), array.type.value_type, array.type.ordered))
+    else:
+        array = array.cast(pa.large_string()).dictionary_encode()
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    indices, values = array.indices.fill_null(-1).to_numpy(), array.dictionary.to_pylist()
+    if not declared:
+        return _text_column(indices, values)
+    position: dict[Label, int] = {}  # An Arrow dictionary may hold nulls and repeats.
+    codes = [-1 if x is None or x != x else position.setdefault(plain_label(x), len(position)) for x in values]
+    return Column(CATEGORY, np.array([*codes, -1], np.int32)[indices], tuple(position), True, array.type.ordered)

@@ -1,0 +1,84 @@
+"""Category labels of any type, reduced to values that JSON keeps, and the codes that they stand for."""
+
+from __future__ import annotations
+
+import datetime as dt
+import decimal
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+Label = str | int | float | bool
+
+NUMBER_PATTERN = r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:inf|infinity))"
+_NUMBER = re.compile(NUMBER_PATTERN)
+
+
+def number_in(text: str) -> float | None:
+    """The number that `text` spells, if it does. Stricter than float(), which takes "1_000" and "nan"."""
+    return float(text) if _NUMBER.fullmatch(text.strip()) else None
+
+
+def plain_label(value: Any) -> Label:
+    """Equal labels give equal results, whichever library's type holds them."""
+    if type(value) in (str, int, bool):
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        value = value.astype(f"{value.dtype.char}8[us]").item()
+    elif isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float | decimal.Decimal):
+        return float(value) if math.isfinite(value) else str(float(value))
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "backslashreplace")
+    if isinstance(value, dt.datetime):
+        if value.tzinfo is not None:
+            value = value.astimezone(dt.UTC).replace(tzinfo=None)
+        return str(value.isoformat()).removesuffix("T00:00:00")
+    if isinstance(value, dt.timedelta):
+        return f"{value.total_seconds()}s"
+    return str(value)
+
+
+def sort_key(label: Label) -> tuple[bool, Label]:
+    return isinstance(label, str), label
+
+
+class LabelCodes:
+    """Finds a label's code. A number and its spelling match, as files and frames type the same column differently."""
+
+    def __init__(self, labels: Sequence[Label]) -> None:
+        self.by_label: dict[Label, float] = {}
+        for code, label in enumerate(labels):
+            self.by_label.setdefault(label, float(code))
+        self._by_number: dict[float, float] = {}
+        for code, label in enumerate(labels):
+            if isinstance(label, str) and (number := _number_or_truth(label)) is not None:
+                self._by_number.setdefault(number, float(code))
+        self._has_numbers = not all(isinstance(label, str) for label in labels)
+        self.takes_numbers = self._has_numbers or bool(self._by_number) or not labels
+
+    def find(self, label: Label) -> float:
+        """NaN for a label that training did not see."""
+        code = self.by_label.get(label)
+        if code is not None:
+            return code
+        if not isinstance(label, str):
+            return self._by_number.get(label, math.nan)
+        number = _number_or_truth(label) if self._has_numbers else None
+        return math.nan if number is None else self.by_label.get(number, math.nan)
+
+
+def _number_or_truth(text: str) -> float | None:
+    if text.isascii() and text.isdigit() and len(text) < 40:
+        return int(text)  # Exact, for ids past 2^53.
+    return {"true": True, "false": False}.get(text.lower(), number_in(text))

@@ -1,0 +1,166 @@
+"""Reads later data as a schema says: columns by name, categories by label."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emberboost.data.columns import Column, moment_label
+from emberboost.data.inference import are_positions, suggest
+from emberboost.data.labels import Label, number_in
+from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
+from emberboost.data.sources import Frame
+from emberboost.data.table import ArrayTable, ColumnTable, ResizedTable, Table
+from emberboost.errors import InputError
+
+_MEMO_SIZE = 64
+
+
+def conform(source: Table | Frame, schema: Schema, check_shape: bool) -> Table:
+    if not isinstance(source, Frame):
+        return _fit_width(source, schema, check_shape)
+    positions = match_columns(source.names, source.n_columns, schema, check_shape)
+    if not positions:
+        raise InputError("The data is empty: it has no columns.")
+    if source.numbers is not None and set(schema.kinds) == {NUMBER} and positions == tuple(range(source.n_columns)):
+        return _fit_width(ArrayTable(source.numbers()), schema, check_shape)
+    columns = [source.column(position, kind) for position, kind in zip(positions, schema.kinds, strict=False)]
+    schema = place_labels(schema, tuple(feature for feature, column in enumerate(columns) if column.declared))
+    vectors = [_convert(column, schema, feature) for feature, column in enumerate(columns)]
+    return _fit_width(ColumnTable(vectors), schema, check_shape)
+
+
+def place_labels(schema: Schema, declared: tuple[int, ...]) -> Schema:
+    """For a model of LightGBM's, the label lists belong to the frame's category columns, in order."""
+    if not declared or len(declared) != len(schema.unplaced_labels):
+        return schema
+    placed: Schema = _remember(schema, ("labels", declared), lambda: schema.with_labels_at(declared))
+    return placed
+
+
+def match_columns(
+    names: tuple[str, ...] | None, n_columns: int, schema: Schema, check_shape: bool = True
+) -> tuple[int, ...]:
+    """The position of each feature among the columns."""
+    found = None if names is None else _remember(schema, ("names", names), lambda: _by_name(names, schema))
+    if found is not None:
+        return tuple(found)
+    if n_columns != schema.n_features and check_shape:
+        raise _width_error(n_columns, schema)
+    return tuple(range(min(n_columns, schema.n_features)))
+
+
+def fold_name(name: str) -> str:
+    """Ignores case and padding, and takes blanks as the underscores that LightGBM turns them into."""
+    return re.sub(r"\s+", "_", name.strip()).casefold()
+
+
+def label_as_number(label: Label) -> float | None:
+    return number_in(label) if isinstance(label, str) else float(label)
+
+
+def wrong_kind(schema: Schema, feature: int, found: str) -> InputError:
+    expected = "category with text labels" if schema.kinds[feature] == CATEGORY else schema.kinds[feature]
+    return InputError(
+        f"Column {schema.feature_names[feature]!r} was a {expected} in training, but here it has {found}. "
+        "Give it the type that it had in training."
+    )
+
+
+def _remember(schema: Schema, key: Any, compute: Callable[[], Any]) -> Any:
+    memo = schema._memo
+    try:
+        return memo[key]
+    except KeyError:
+        if len(memo) >= _MEMO_SIZE:
+            memo.clear()
+        value = memo[key] = compute()
+        return value
+
+
+def _by_name(names: tuple[str, ...], schema: Schema) -> tuple[int, ...] | None:
+    """None if the columns are to be taken in order, because one side has no real names."""
+    if names in (schema.column_names, schema.feature_names):
+        return tuple(range(len(names)))
+    wanted = schema.column_names or schema.feature_names
+    positions = _find(wanted, names)
+    if None in positions and None not in (renamed := _find(schema.feature_names, names)):
+        positions = renamed
+    if None not in positions:
+        return tuple(position for position in positions if position is not None)
+    if are_positions(names) or are_positions(wanted) or wanted == default_names(len(wanted)):
+        return None
+    if schema.column_names is None and len(names) == len(wanted) and set(positions) == {None}:
+        return None
+    absent = [name for name, position in zip(wanted, positions, strict=True) if position is None]
+    listed = ", ".join(map(repr, absent[:10])) + (f" and {len(absent) - 10} more" if len(absent) > 10 else "")
+    unused = [names[position] for position in sorted(set(range(len(names))).difference(positions))]
+    raise InputError(
+        f"The data lacks the column{'s' * (len(absent) > 1)} {listed}, which the model was trained on."
+        + suggest(absent[0], unused)
+    )
+
+
+def _find(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
+    counts, taken = Counter(names), set(wanted)
+    exact = {name: position for position, name in enumerate(names)}
+    loose: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        if name not in taken:
+            loose.setdefault(fold_name(name), []).append(position)
+    positions: list[int | None] = []
+    for name in wanted:
+        similar = [exact[name]] if name in exact else loose.pop(fold_name(name), [])
+        if counts[name] > 1 or len(similar) > 1:
+            raise InputError(f"The data has more than one column named {name!r}. Drop or rename all but one.")
+        positions.append(similar[0] if similar else None)
+    return positions
+
+
+def _convert(column: Column, schema: Schema, feature: int) -> NDArray[Any]:
+    kind, codes = schema.kinds[feature], schema.codes[feature]
+    if column.kind == kind and codes is None:
+        return column.values
+    missing = column.is_missing()
+    if missing.all():  # An empty column has no type worth the name.
+        return np.full(len(missing), np.nan, np.float32)
+    if codes is not None:
+        dtype = np.float32 if len(codes.by_label) <= 2**24 else np.float64
+        if column.kind == CATEGORY:
+            return column.lookup(map(codes.find, column.labels), dtype)
+        if column.kind == NUMBER and codes.takes_numbers:
+            values, indices = np.unique(column.values, return_inverse=True)
+            return np.array([codes.find(value) for value in values.tolist()], dtype)[indices]
+        if column.kind != NUMBER:
+            values, indices = np.unique(column.values, return_inverse=True)
+            return np.array([codes.find(moment_label(column.kind, x)) for x in values.tolist()], dtype)[indices]
+    elif kind == NUMBER and column.kind == CATEGORY:
+        numbers = [label_as_number(label) for label in column.labels]
+        converted = column.lookup(math.nan if number is None else number for number in numbers)
+        words = np.isnan(converted) & ~missing
+        if not words.any():
+            return converted
+        row = int(np.argmax(words))
+        raise wrong_kind(schema, feature, f"{column.labels[column.values[row]]!r} in row {row}")
+    raise wrong_kind(schema, feature, "text" if column.kind == CATEGORY else f"{column.kind}s")
+
+
+def _fit_width(table: Table, schema: Schema, check_shape: bool) -> Table:
+    if table.n_features == len(schema.feature_names):
+        return table
+    if check_shape:
+        raise _width_error(table.n_features, schema)
+    return ResizedTable(table, schema.n_features)
+
+
+def _width_error(n_columns: int, schema: Schema) -> InputError:
+    return InputError(
+        f"The number of features in data ({n_columns}) is not the same as it was in training data "
+        f"({schema.n_features}). Pass the same columns, or set predict_disable_shape_check=true to predict anyway."
+    )

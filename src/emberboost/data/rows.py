@@ -1,0 +1,100 @@
+"""One row for prediction, read value by value: converting whole columns would cost far more than the trees do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from emberboost.data.columns import read_scalar, refuse_nested
+from emberboost.data.labels import plain_label
+from emberboost.data.matching import label_as_number, match_columns, place_labels, wrong_kind
+from emberboost.data.schema import CATEGORY, NUMBER, Schema
+from emberboost.data.sources import is_cell, is_pandas_frame, library_of, pandas_names
+from emberboost.data.table import ArrayTable, Table
+
+_PLAIN_CELLS = {float, int, str, bool, type(None)}
+_PLAIN_NUMBERS = {float, int, bool}
+
+
+def read_one_row(data: Any, schema: Schema) -> Table | None:
+    """None unless `data` is a single row. The result equals that row's in a larger table."""
+    if isinstance(data, list | tuple):
+        row = data[0] if len(data) == 1 and not is_cell(data[0]) else data
+        if isinstance(row, list | tuple):
+            return _read_list(row, schema) if len(row) > 0 and _are_cells(row) else None
+        data = row if isinstance(row, Mapping) else None
+    if isinstance(data, Mapping) and not hasattr(data, "tocsr"):
+        values = list(data.values())
+        return _read(tuple(map(str, data)), values, schema) if values and _are_cells(values) else None
+    if is_pandas_frame(data):
+        return _read_pandas(data, schema) if len(data) == 1 else None
+    if library_of(data) == "pandas" and type(data).__name__ == "Series":
+        return _read(tuple(map(str, data.index.tolist())), data.tolist(), schema)
+    if library_of(data) == "polars" and getattr(data, "height", None) == 1 and not schema.unplaced_labels:
+        if not any(getattr(dtype, "time_unit", None) == "ns" for dtype in data.dtypes):  # Python's dates stop at µs.
+            return _read(tuple(data.columns), data.row(0), schema)
+    return None
+
+
+def _are_cells(values: Sequence[Any]) -> bool:
+    return all(type(value) in _PLAIN_CELLS or is_cell(value) for value in values)
+
+
+def _read_list(row: Sequence[Any], schema: Schema) -> Table:
+    if len(row) == schema.n_features and all(type(x) in _PLAIN_NUMBERS or isinstance(x, np.number) for x in row):
+        return ArrayTable(np.array([row], np.float64))  # Like an array, it holds codes rather than labels.
+    return _read(None, row, schema)
+
+
+def _read_pandas(frame: Any, schema: Schema) -> Table:
+    # The public ways cost ten times as much: they build a Series per column, or copy every category's label.
+    arrays = frame._iter_column_arrays() if hasattr(frame, "_iter_column_arrays") else _public_arrays(frame)
+    names, values, declared = pandas_names(frame), [], set()
+    for position, array in enumerate(arrays):
+        if type(array) is np.ndarray and array.dtype.kind in "biuf":
+            values.append(float(array[0]) if array.dtype.kind == "f" else array.item(0))
+        else:
+            values.append(array[0])
+            if type(array).__name__ == "Categorical":
+                declared.add(position)
+    if schema.unplaced_labels:
+        positions = match_columns(names, len(names), schema)
+        schema = place_labels(schema, tuple(feature for feature, at in enumerate(positions) if at in declared))
+    return _read(names, values, schema)
+
+
+def _public_arrays(frame: Any) -> list[Any]:
+    return [series.array for _, series in frame.items()]
+
+
+def _read(names: tuple[str, ...] | None, values: Sequence[Any], schema: Schema) -> Table:
+    row, kinds, all_codes = [], schema.kinds, schema.codes
+    for feature, position in enumerate(match_columns(names, len(values), schema)):
+        value, codes = values[position], all_codes[feature]
+        if kinds[feature] == NUMBER and (type(value) is float or (type(value) is int and value.bit_length() < 64)):
+            row.append(value)
+        elif type(value) is str and codes is not None:
+            row.append(codes.find(value))
+        else:
+            row.append(_read_cell(value, schema, feature))
+    return ArrayTable(np.array([row], np.float64))
+
+
+def _read_cell(value: Any, schema: Schema, feature: int) -> float:
+    kind, number = read_scalar(value)
+    expected, codes = schema.kinds[feature], schema.codes[feature]
+    if kind is None:
+        return math.nan
+    if kind == expected and codes is None:
+        return number
+    refuse_nested(value, schema.feature_names[feature], 0)
+    if codes is not None and (kind != NUMBER or codes.takes_numbers):
+        return codes.find(plain_label(value))
+    if expected == NUMBER and kind == CATEGORY and (spelled := label_as_number(plain_label(value))) is not None:
+        return spelled
+    if hasattr(value, "start_time"):  # a pandas Period
+        return _read_cell(value.start_time, schema, feature)
+    raise wrong_kind(schema, feature, repr(value))

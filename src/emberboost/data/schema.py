@@ -1,0 +1,149 @@
+"""What a model remembers about its input: column names, their kinds and the labels of categories."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+from emberboost.data.labels import Label, LabelCodes, plain_label
+from emberboost.errors import InputError
+
+NUMBER = "number"  # booleans too
+CATEGORY = "category"  # read as the position of its label
+DATETIME = "datetime"  # seconds since 1970 in UTC; dates too
+TIME = "time"  # seconds since midnight
+DURATION = "duration"  # seconds
+KINDS = (NUMBER, CATEGORY, DATETIME, TIME, DURATION)
+
+FORMAT_VERSION = 1
+
+Labels = tuple[Label, ...]
+
+
+@lru_cache(maxsize=8)
+def default_names(n_features: int) -> tuple[str, ...]:
+    return tuple(f"Column_{i}" for i in range(n_features))
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A feature's kind says how it is read; `categorical` says how it is split.
+
+    They differ for an ordered category, which splits as a number, and for integer codes that split as categories.
+    """
+
+    feature_names: tuple[str, ...]
+    categorical: tuple[int, ...] = ()
+    kinds: tuple[str, ...] = ()  # one per feature; left out, all are numbers
+    labels: tuple[Labels | None, ...] = ()  # one per feature; None unless its kind is CATEGORY
+    column_names: tuple[str, ...] | None = None  # of the training frame, which later frames must then have
+    # LightGBM's files list the labels of a frame's category columns in order, without saying which those were.
+    unplaced_labels: tuple[Labels, ...] = ()
+    _memo: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        count = len(self.feature_names)
+        object.__setattr__(self, "feature_names", tuple(self.feature_names))
+        object.__setattr__(self, "categorical", tuple(self.categorical))
+        object.__setattr__(self, "kinds", tuple(self.kinds) or (NUMBER,) * count)
+        object.__setattr__(self, "labels", tuple(self.labels) or (None,) * count)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _schema_from_json, (self.to_json(),)  # Pickles then last as long as model files do.
+
+    @property
+    def n_features(self) -> int:
+        return len(self.feature_names)
+
+    @cached_property
+    def codes(self) -> tuple[LabelCodes | None, ...]:
+        return tuple(None if labels is None else LabelCodes(labels) for labels in self.labels)
+
+    @property
+    def pandas_categorical(self) -> list[list[Label]] | None:
+        """The value of the last line of LightGBM's model text."""
+        lists = self.unplaced_labels or [labels for labels in self.labels if labels is not None]
+        return [list(labels) for labels in lists] if lists or self.column_names is not None else None
+
+    @classmethod
+    def from_lightgbm(
+        cls, feature_names: Iterable[str], categorical: Iterable[int], pandas_categorical: Any = None
+    ) -> Schema:
+        """The schema of a model file that has none of ours."""
+        lists = pandas_categorical or []
+        if not isinstance(lists, list) or not all(isinstance(labels, list) for labels in lists):
+            raise InputError("The model's pandas_categorical must be a list of lists of labels.")
+        unplaced = tuple(tuple(map(plain_label, labels)) for labels in lists)
+        schema = cls(tuple(feature_names), tuple(categorical), unplaced_labels=unplaced)
+        return schema.with_labels_at(schema.categorical) if len(unplaced) == len(schema.categorical) else schema
+
+    def with_labels_at(self, features: Sequence[int]) -> Schema:
+        """Give `unplaced_labels` to these features, in order."""
+        placed = dict(zip(features, self.unplaced_labels, strict=True))
+        labels = tuple(placed.get(feature) for feature in range(self.n_features))
+        return replace(self, kinds=tuple(NUMBER if x is None else CATEGORY for x in labels), labels=labels)
+
+    def joined(self, other: Schema) -> Schema:
+        """This schema's features, then the other's."""
+        named = self.column_names is not None and other.column_names is not None
+        columns = (*(self.column_names or ()), *(other.column_names or ()))
+        return Schema(
+            self.feature_names + other.feature_names,
+            self.categorical + tuple(self.n_features + feature for feature in other.categorical),
+            self.kinds + other.kinds,
+            self.labels + other.labels,
+            columns if named and len(set(columns)) == len(columns) else None,
+        )
+
+    def to_json(self) -> str:
+        """One line of ASCII."""
+        fields = ("feature_names", "categorical", "kinds", "labels", "column_names", "unplaced_labels")
+        content = {"version": FORMAT_VERSION} | {name: getattr(self, name) for name in fields}
+        return json.dumps(content, separators=(",", ":"), allow_nan=False)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Schema:
+        try:
+            content = json.loads(text, parse_constant=str)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"The stored schema is damaged: it is not JSON ({error}).") from None
+        _require(isinstance(content, dict) and type(content.get("version")) is int, "version")
+        if content["version"] > FORMAT_VERSION:
+            raise InputError(f"The schema has format {content['version']}, from a later release. Upgrade Emberboost.")
+        names, categorical, kinds, labels, columns, unplaced = (
+            content.get(key)
+            for key in ("feature_names", "categorical", "kinds", "labels", "column_names", "unplaced_labels")
+        )
+        _require(_is_list(names, str), "feature_names")
+        count = len(names)
+        _require(_is_list(categorical, int) and all(0 <= feature < count for feature in categorical), "categorical")
+        _require(_is_list(kinds, str) and len(kinds) == count and set(kinds) <= set(KINDS), "kinds")
+        _require(isinstance(labels, list) and len(labels) == count, "labels")
+        for kind, entry in zip(kinds, labels, strict=True):
+            _require(_is_list(entry, str, int, float, bool) if kind == CATEGORY else entry is None, "labels")
+        _require(columns is None or (_is_list(columns, str) and len(columns) == count), "column_names")
+        _require(_is_list(unplaced, list) and all(_is_list(x, str, int, float, bool) for x in unplaced), "labels")
+        return cls(
+            tuple(names),
+            tuple(categorical),
+            tuple(kinds),
+            tuple(None if entry is None else tuple(map(plain_label, entry)) for entry in labels),
+            None if columns is None else tuple(columns),
+            tuple(tuple(map(plain_label, entry)) for entry in unplaced),
+        )
+
+
+def _schema_from_json(text: str) -> Schema:
+    return Schema.from_json(text)
+
+
+def _is_list(value: Any, *types: type) -> bool:
+    return isinstance(value, list) and all(type(item) in types for item in value)
+
+
+def _require(holds: bool, key: str) -> None:
+    if not holds:
+        raise InputError(f"The stored schema is damaged: its {key!r} entry is missing or not valid.")

@@ -1,0 +1,204 @@
+"""Recognises what the user passed: a block of numbers, or a frame of typed columns."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from emberboost.data.columns import Column, read_column
+from emberboost.data.device import import_array, is_foreign_array, to_host
+from emberboost.data.sequence import SequenceTable, is_sequence
+from emberboost.data.table import ArrayTable, SparseTable, StackedTable, Table
+from emberboost.errors import InputError
+
+
+class UnknownDataError(InputError, TypeError):
+    """The object is of no type that holds a table."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Columns that are converted only when asked for, so that unused ones cost nothing and cannot fail."""
+
+    names: tuple[str, ...] | None
+    n_rows: int
+    n_columns: int
+    # (position, the kind that a model expects there or None) -> column. Only text files need the kind.
+    column: Callable[[int, str | None], Column]
+    numbers: Callable[[], Any] | None = None  # the whole frame as one array, if all columns have one numeric type
+    from_file: bool = False
+
+    def name(self, position: int) -> str:
+        return f"Column_{position}" if self.names is None else self.names[position]
+
+
+def library_of(data: Any) -> str:
+    return type(data).__module__.partition(".")[0]
+
+
+def is_pandas_frame(data: Any) -> bool:
+    return isinstance(data, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+
+
+def pandas_names(frame: Any) -> tuple[str, ...]:
+    return tuple(map(str, frame.columns.tolist()))
+
+
+def open_source(data: Any) -> Table | Frame:
+    if isinstance(data, np.ndarray):
+        return _from_array(data)
+    if isinstance(data, Frame):
+        return data
+    if is_pandas_frame(data):
+        return _from_pandas(data)
+    if isinstance(data, list | tuple):
+        return _from_list(data)
+    if hasattr(data, "tocsr"):  # Before Mapping: a DOK matrix is a dict.
+        return _from_sparse(data)
+    if isinstance(data, Mapping):
+        return _from_mapping(data)
+    if is_foreign_array(data) and not hasattr(data, "columns"):
+        return _from_array(import_array(data))
+    if is_sequence(data):
+        return SequenceTable(data)
+    if isinstance(data, str | os.PathLike):
+        raise UnknownDataError("Reading a path is not built yet.")
+    return _from_other(data)
+
+
+def frame_of(names: tuple[str, ...] | None, columns: list[Any]) -> Frame:
+    lengths = [len(column) for column in columns]
+    frame = Frame(names, max(lengths, default=0), len(columns), lambda i, _: read_column(columns[i], frame.name(i)))
+    for position, length in enumerate(lengths):
+        if length != frame.n_rows:
+            raise InputError(f"Column {frame.name(position)!r} has {length} rows, but another has {frame.n_rows}.")
+    return frame
+
+
+def _from_array(array: Any) -> Table | Frame:
+    if array.dtype.names and array.ndim == 1:
+        return frame_of(array.dtype.names, [array[name] for name in array.dtype.names])
+    if array.ndim != 2:
+        if array.size == 0:
+            raise InputError("The data is empty: it has no rows.")
+        raise InputError(
+            f"The data must be 2 dimensional (rows, features), but its shape is {array.shape}. "
+            "For a single feature, pass data.reshape(-1, 1)."
+        )
+    if array.dtype.kind == "c":
+        raise InputError("Complex data is not supported. Pass the real and imaginary parts as separate features.")
+    if not isinstance(array, np.ndarray):
+        return ArrayTable(array, on_device=True)
+    if type(array) is not np.ndarray:
+        if isinstance(array, np.ma.MaskedArray):
+            array = np.ma.filled(array.astype(np.float64 if array.dtype.kind in "biuf" else object), np.nan)
+        array = np.asarray(array)
+    if array.dtype.kind not in "biuf":
+        return frame_of(None, list(array.T))
+    return ArrayTable(array if array.flags.aligned else array.copy())
+
+
+def _from_sparse(matrix: Any) -> Table:
+    if len(matrix.shape) != 2 or matrix.dtype.kind not in "biuf":
+        raise InputError(f"Sparse data must be 2 dimensional and real, not {matrix.dtype} of shape {matrix.shape}.")
+    if library_of(matrix) == "cupyx":
+        matrix = matrix.get()
+    try:  # SciPy trusts these indices, and writes out of bounds if they are wrong.
+        if hasattr(matrix, "check_format"):
+            matrix.check_format(full_check=True)
+    except ValueError as error:
+        raise InputError(f"The sparse matrix is malformed: {error}.") from None
+    return SparseTable(matrix)
+
+
+def _from_pandas(frame: Any) -> Frame:
+    names, dtypes = pandas_names(frame), set(frame.dtypes.tolist())
+    uniform = len(dtypes) == 1 and all(isinstance(x, np.dtype) and x.kind in "biuf" for x in dtypes)
+    return Frame(
+        names,
+        len(frame),
+        len(names),
+        lambda i, _: read_column(frame.iloc[:, i], names[i]),
+        frame.to_numpy if uniform else None,
+    )
+
+
+def _from_mapping(data: Mapping[Any, Any]) -> Frame:
+    """Columns by name, or one row if no value is a collection."""
+    columns = [to_host(import_array(x)) if is_foreign_array(x) else x for x in data.values()]
+    single = [is_cell(column) for column in columns]
+    if all(single):
+        columns = [[value] for value in columns]
+    elif any(single):
+        raise InputError(
+            f"Column {list(data)[single.index(True)]!r} is a single value, but others are collections. "
+            "Pass one value a column for one row, or a list for every column."
+        )
+    return frame_of(tuple(map(str, data)), columns)
+
+
+def is_cell(value: Any) -> bool:
+    return isinstance(value, str | bytes) or not hasattr(value, "__len__") or getattr(value, "ndim", None) == 0
+
+
+def _from_list(rows: list[Any] | tuple[Any, ...]) -> Table | Frame:
+    if len(rows) == 0:
+        raise InputError("The data is empty: it has no rows.")
+    if all(is_sequence(part) or (isinstance(part, np.ndarray) and part.ndim == 2) for part in rows):
+        return _stack([open_source(part) for part in rows])
+    if all(isinstance(row, Mapping) for row in rows):
+        keys = list(dict.fromkeys(key for row in rows for key in row))
+        return frame_of(tuple(map(str, keys)), [[row.get(key) for row in rows] for key in keys])
+    for i, row in enumerate(rows):
+        if is_cell(row) or isinstance(row, Mapping):
+            raise InputError(f"The data must be 2 dimensional, a list of rows, but row {i} is {row!r}.")
+        if len(row) != len(rows[0]):
+            raise InputError(f"Row {i} has {len(row)} values, but row 0 has {len(rows[0])}.")
+    try:
+        array = np.array(rows)
+    except ValueError:  # Nested cells, which reading the columns will name.
+        pass
+    else:
+        if array.dtype.kind in "biuf":
+            return _from_array(array)
+    return frame_of(None, [list(column) for column in zip(*rows, strict=True)])
+
+
+def _stack(parts: list[Any]) -> Table:
+    for i, part in enumerate(parts):
+        if isinstance(part, Frame):
+            raise InputError(f"A list of arrays must hold numbers only, but array {i} does not.")
+        if part.n_features != parts[0].n_features:
+            raise InputError(f"Part {i} has {part.n_features} features, but part 0 has {parts[0].n_features}.")
+    return StackedTable(parts)
+
+
+def _from_other(data: Any) -> Table | Frame:
+    library, kind = library_of(data), type(data).__name__
+    if library == "pyarrow" and hasattr(data, "column_names"):
+        return frame_of(tuple(data.column_names), data.columns)
+    if library == "polars" and kind == "DataFrame":
+        return frame_of(tuple(data.columns), data.get_columns())
+    if kind == "LazyFrame":
+        raise UnknownDataError("Cannot read a LazyFrame. Call .collect() on it first.")
+    if hasattr(data, "columns"):
+        import narwhals
+
+        frame = narwhals.from_native(data, eager_only=True, pass_through=True)
+        if isinstance(frame, narwhals.DataFrame):
+            return _from_other(frame.to_arrow())
+    if hasattr(data, "__array__"):
+        return _from_array(np.asarray(data))
+    if hasattr(data, "__arrow_c_stream__"):
+        import pyarrow
+
+        return _from_other(pyarrow.table(data))
+    raise UnknownDataError(
+        f"Cannot read data of type {kind}. Pass a 2-D array, a data frame, an Arrow table, a sparse matrix, "
+        "a list of rows, a dict of columns or a path."
+    )
