@@ -25,7 +25,7 @@ class Forest:
     num_class: int = 1
     objective: str = ""  # LightGBM's objective line, such as "binary sigmoid:1"; empty for a custom objective.
     average_output: bool = False
-    parameters: dict[str, Any] = field(default_factory=dict)  # Training parameters, by canonical name.
+    parameters: dict[str, str] = field(default_factory=dict)  # As `params.to_saved` spells them.
     trees: list[Tree] = field(default_factory=list)
     best_iteration: int = 0  # Rounds to predict with by default; 0 for all.
     class_labels: list[Any] | None = None  # What class 0, 1, ... stand for: JSON scalars.
@@ -38,6 +38,14 @@ class Forest:
     @property
     def n_rounds(self) -> int:
         return len(self.trees) // self.n_outputs
+
+    @property
+    def monotone_constraints(self) -> list[int]:
+        """One sign for each feature, or none at all."""
+        signs = self.parameters.get("monotone_constraints", "").split(",")
+        if len(signs) == self.n_features and {"-1", "0", "1"}.issuperset(signs):
+            return [int(sign) for sign in signs]
+        return []
 
     def copy(self) -> Forest:
         """A forest that can grow or change without touching this one. The trees themselves are shared."""

@@ -29,6 +29,11 @@ CATEGORICAL = 1
 DEFAULT_LEFT = 2
 MISSING_SHIFT = 2
 MISSING_NONE, MISSING_ZERO, MISSING_NAN = 0, 1, 2
+# Two flags of our own, for what XGBoost's trees can say and LightGBM's cannot.
+CATEGORY_NAN_LEFT = 16  # A missing category goes left, with the set.
+KEEPS_TINY_VALUES = 32  # Values within ZERO_BAND of 0 are compared as they are.
+
+ZERO_BAND = float(np.float32(1e-35))  # LightGBM reads a value of at most this size as 0.
 
 NO_BOUNDARIES = np.zeros(1, np.int32)
 NO_WORDS = np.zeros(0, np.uint32)

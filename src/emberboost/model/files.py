@@ -1,0 +1,47 @@
+"""Telling the model formats apart."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from emberboost.errors import InputError
+from emberboost.model.checks import read_json, refuse
+from emberboost.model.forest import Forest
+from emberboost.model.text import read_text
+from emberboost.model.ubjson import read_ubjson
+from emberboost.model.xgboost_model import read_xgboost
+
+_UBJSON_START = re.compile(rb"\{[iUIlL#]")
+_JSON_START = re.compile(r"\ufeff?\s*[{\[]")
+
+
+def read_model(content: str | bytes | bytearray) -> Forest:
+    """Read LightGBM's model text, or XGBoost's JSON or UBJSON. Anything damaged raises InputError."""
+    if not isinstance(content, str):
+        if _UBJSON_START.match(content):
+            return read_xgboost(read_ubjson(bytes(content)))
+        content = _decode(content)
+    if _JSON_START.match(content):
+        return read_xgboost(read_json(content.removeprefix("\ufeff"), "its JSON"))
+    return read_text(content)
+
+
+def load_model(path: str | os.PathLike[str]) -> Forest:
+    try:
+        with open(path, "rb") as file:
+            content = file.read()
+    except OSError as error:
+        raise InputError(f"Could not open the model file {os.fspath(path)}: {error.strerror}.") from error
+    return read_model(content)
+
+
+def _decode(content: bytes | bytearray) -> str:
+    if content.startswith(b"\x80"):
+        refuse("it looks like a pickle. If you trust it, open it with pickle.load")
+    if content.startswith(b"binf"):
+        refuse("it is in XGBoost's old binary format. Save it from XGBoost with a name that ends in .json or .ubj")
+    try:
+        return content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8")
+    except UnicodeDecodeError as error:
+        refuse(f"it is not text in UTF-8 (see byte {error.start:,}), nor XGBoost's UBJSON")

@@ -1,0 +1,169 @@
+"""XGBoost's JSON and UBJSON tree models as a forest."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emberboost import log
+from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
+from emberboost.model.checks import MAX_OUTPUTS, check_trees, excerpt, refuse
+from emberboost.model.forest import Forest
+from emberboost.model.tree import Tree
+from emberboost.model.xgboost_trees import Section, TreeReader
+
+MAX_FEATURES = 1 << 22  # Lower than for model text, as a bare count makes us invent that many names.
+
+# Our objective with the same link, and the scale on which XGBoost stores the base score.
+_OBJECTIVES = {
+    "reg:squarederror": ("regression", "raw"),
+    "reg:linear": ("regression", "raw"),
+    "reg:squaredlogerror": ("regression", "raw"),
+    "reg:pseudohubererror": ("huber", "raw"),
+    "reg:absoluteerror": ("regression_l1", "raw"),
+    "reg:quantileerror": ("quantile", "raw"),
+    "reg:expectileerror": ("regression", "raw"),
+    "reg:logistic": ("cross_entropy", "probability"),
+    "binary:logistic": ("binary sigmoid:1", "probability"),
+    "binary:logitraw": ("", "raw"),
+    "count:poisson": ("poisson", "mean"),
+    "reg:gamma": ("gamma", "mean"),
+    "reg:tweedie": ("tweedie", "mean"),
+    "survival:cox": ("poisson", "mean"),
+    "survival:aft": ("poisson", "mean"),
+    "multi:softprob": ("multiclass", "raw"),
+    "multi:softmax": ("multiclass", "raw"),
+    "rank:ndcg": ("lambdarank", "raw"),
+    "rank:map": ("lambdarank", "raw"),
+    "rank:pairwise": ("lambdarank", "raw"),
+}
+
+
+@np.errstate(all="ignore")  # Values that overflow are refused by check_trees.
+def read_xgboost(document: object) -> Forest:
+    if not isinstance(document, dict) or "learner" not in document:
+        refuse("it is JSON, but not what XGBoost's save_model writes. Dumps (dump_model, get_dump) cannot be loaded")
+    learner = Section(document["learner"], "learner")
+    sizes = learner.section("learner_model_param")
+    n_features = sizes.count("num_feature", 1, MAX_FEATURES)
+    n_outputs = max(sizes.count(name, 0, MAX_OUTPUTS, default=1) for name in ("num_class", "num_target")) or 1
+    name = learner.section("objective").text("name")
+    if name not in _OBJECTIVES:
+        refuse(f"XGBoost's objective {excerpt(name)} has no counterpart here. These do: {', '.join(_OBJECTIVES)}")
+    objective, scale = _OBJECTIVES[name]
+
+    booster = learner.section("gradient_booster")
+    if (kind := booster.text("name")) not in ("gbtree", "dart"):
+        refuse(f"XGBoost's booster {excerpt(kind)} is not a tree model. Only gbtree and dart can be loaded")
+    model = (booster.section("gbtree") if "gbtree" in booster else booster).section("model")
+    trees = _read_rounds(model, booster, n_features, n_outputs) or [Tree.constant(0.0)] * n_outputs
+    starts = _base_scores(sizes.text("base_score"), scale, n_outputs).tolist()
+    trees[:n_outputs] = [tree.shifted(start) for tree, start in zip(trees, starts, strict=False)]
+    check_trees(trees, n_features)
+
+    objective = _objective_line(objective, scale, name, n_outputs)
+    return Forest(
+        schema=_read_schema(learner, model, n_features),
+        feature_infos=["none"] * n_features,
+        n_outputs=n_outputs,
+        num_class=n_outputs,
+        objective=objective,
+        parameters={"objective": objective.partition(" ")[0] or "custom", "num_class": str(n_outputs)},
+        trees=trees,
+    )
+
+
+def _objective_line(objective: str, scale: str, name: str, n_outputs: int) -> str:
+    if objective == "multiclass":
+        return f"multiclass num_class:{n_outputs}"
+    if n_outputs == 1:
+        return objective
+    if scale == "mean":
+        refuse(f"XGBoost's objective {name!r} with several targets has no counterpart here")
+    return f"multiclassova num_class:{n_outputs} sigmoid:1" if scale == "probability" else ""
+
+
+def _read_rounds(model: Section, booster: Section, n_features: int, n_outputs: int) -> list[Tree]:
+    """The trees in our order. Each of XGBoost's parallel trees becomes a round of its own."""
+    model.get("trees")
+    documents = model.items("trees")
+    outputs = model.integers("tree_info", len(documents)).tolist()
+    holder = next((section for section in (booster, model) if "weight_drop" in section), None)
+    has_weights = holder is not None and len(holder.floats("weight_drop"))
+    weights = holder.floats("weight_drop", len(documents)).tolist() if holder and has_weights else None
+    reader = TreeReader(n_features)
+    by_output: list[list[Tree]] = [[] for _ in range(n_outputs)]
+    for number, (nodes, first) in enumerate(zip(documents, outputs, strict=True)):
+        trees = reader.read(Section(nodes, f"tree {number}"))
+        if first < 0 or first + len(trees) > n_outputs:
+            refuse(f"XGBoost's tree {number} adds to an output outside 0 to {n_outputs - 1}")
+        for output, tree in enumerate(trees, first):
+            by_output[output].append(tree.scaled(weights[number]) if weights else tree)
+    if len({len(trees) for trees in by_output}) > 1:
+        refuse("XGBoost's tree_info gives the outputs unequal numbers of trees")
+    return [tree for trees in zip(*by_output, strict=True) for tree in trees]
+
+
+def _base_scores(text: str, scale: str, n_outputs: int) -> NDArray[np.float64]:
+    try:
+        scores = np.array([float(word) for word in text.strip("[]").split(",")], np.float32).astype(np.float64)
+        scores = np.broadcast_to(scores, n_outputs)
+    except ValueError:
+        refuse(f"XGBoost's base_score should be one number or {n_outputs:,}, not {excerpt(text)}")
+    if scale == "probability":
+        scores = np.log(scores / (1 - scores))
+    elif scale == "mean":
+        scores = np.log(scores)
+    if not np.isfinite(scores).all():
+        refuse(f"XGBoost's base_score {excerpt(text)} is out of range for its objective")
+    return scores
+
+
+def _read_schema(learner: Section, model: Section, n_features: int) -> Schema:
+    names, types = (_per_feature(learner, part, n_features) for part in ("feature_names", "feature_types"))
+    by_feature = _category_labels(model, n_features)
+    labels = tuple(tuple(by_feature[i]) if i in by_feature else None for i in range(n_features))
+    return Schema(
+        feature_names=tuple(names) or default_names(n_features),
+        categorical=tuple(feature for feature, kind in enumerate(types) if kind == "c"),
+        kinds=tuple(NUMBER if entry is None else CATEGORY for entry in labels),
+        labels=labels,
+        column_names=tuple(names) or None,
+    )
+
+
+def _per_feature(learner: Section, name: str, n_features: int) -> list[str]:
+    words = learner.items(name)
+    if words and (len(words) != n_features or not all(isinstance(word, str) for word in words)):
+        refuse(f"XGBoost's {name} should have one text for each of {n_features:,} features")
+    return words
+
+
+def _category_labels(model: Section, n_features: int) -> dict[int, list[Any]]:
+    """By feature, the labels that XGBoost 3.1 and later store for the categories of a data frame."""
+    columns = model.section("cats").items("enc") if "cats" in model else []
+    if len(columns) > n_features:
+        refuse(f"XGBoost's cats describe {len(columns):,} features, but the model has {n_features:,}")
+    labels: dict[int, list[Any]] = {}
+    for feature, members in enumerate(columns):
+        column = Section(members, f"categories of feature {feature}")
+        values = column.integers("values")
+        if not len(values):
+            continue
+        if "offsets" not in column:
+            labels[feature] = values.tolist()
+            continue
+        text, offsets = values.astype(np.uint8).tobytes(), column.integers("offsets").tolist()
+        if offsets != sorted(offsets) or min(offsets, default=0) < 0:
+            refuse(f"XGBoost's {column.path} have offsets out of order")
+        if not text.isascii():
+            log.warning(
+                f"XGBoost cuts category labels that are not ASCII in the wrong places, so those of feature {feature} "
+                "are not loaded. Pass that feature as its category codes."
+            )
+            continue
+        labels[feature] = [text[start:stop].decode() for start, stop in pairwise(offsets)]
+    return labels
