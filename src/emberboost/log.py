@@ -1,0 +1,63 @@
+"""Messages to the user, filtered by `verbosity` and sent to the registered logger."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+_PACKAGE_FOLDER = str(Path(__file__).parent)
+
+# As in LightGBM, the last verbosity given stays in force until another is given.
+_verbosity = 1
+_registered: tuple[Callable[[str], Any], Callable[[str], Any]] | None = None  # (info, warning)
+
+
+def register_logger(logger: Any, info_method_name: str = "info", warning_method_name: str = "warning") -> None:
+    """Send all messages to the two named methods of `logger` instead of printing them."""
+    global _registered
+    send_info, send_warning = getattr(logger, info_method_name, None), getattr(logger, warning_method_name, None)
+    if not callable(send_info) or not callable(send_warning):
+        raise TypeError(f"Logger must provide '{info_method_name}' and '{warning_method_name}' method")
+    _registered = (send_info, send_warning)
+
+
+def set_verbosity(level: int) -> None:
+    """Below 0: nothing. 0: warnings. 1: information too. Above 1: debugging too."""
+    global _verbosity
+    _verbosity = level
+
+
+def verbosity() -> int:
+    return _verbosity
+
+
+def debug(text: str) -> None:
+    if _verbosity > 1:
+        announce(f"[Emberboost] [Debug] {text}")
+
+
+def info(text: str) -> None:
+    if _verbosity > 0:
+        announce(f"[Emberboost] [Info] {text}")
+
+
+def warning(text: str) -> None:
+    if _verbosity >= 0:
+        (_registered[1] if _registered else print)(f"[Emberboost] [Warning] {text}")
+
+
+def announce(text: str) -> None:
+    """Output that the user asked for, such as a callback's: shown at every verbosity."""
+    (_registered[0] if _registered else print)(text)
+
+
+def caution(text: str) -> None:
+    """A likely mistake in the calling code: a Python warning, raised at every verbosity."""
+    if _registered:
+        _registered[1](text)
+        return
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, stacklevel=level)

@@ -1,0 +1,64 @@
+"""Parameters that are recognised but cannot be honoured. Each raises unless it is at its default."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from emberboost.errors import InputError
+from emberboost.params.table import SPECS
+
+_ONE_MACHINE = "Training runs in one process, on one device."
+
+# For each name, what to do instead, if there is anything.
+UNBUILT = {
+    "boosting": "",
+    "data_sample_strategy": "",
+    "bagging_fraction": "",
+    "pos_bagging_fraction": "",
+    "neg_bagging_fraction": "",
+    "bagging_by_query": "",
+    "feature_fraction": "",
+    "feature_fraction_bynode": "",
+    "extra_trees": "",
+    "monotone_constraints": "",
+    "monotone_constraints_method": "",
+    "monotone_penalty": "",
+    "interaction_constraints": "",
+    "feature_contri": "",
+    "forcedsplits_filename": "",
+    "forcedbins_filename": "",
+    "max_bin_by_feature": "",
+    "cegb_penalty_split": "",
+    "cegb_penalty_feature_lazy": "",
+    "cegb_penalty_feature_coupled": "",
+    "linear_tree": "",
+    "use_quantized_grad": "",
+    "pred_early_stop": "",
+    "predict_disable_shape_check": "",
+    "header": "",
+    "label_column": "",
+    "weight_column": "",
+    "group_column": "",
+    "ignore_column": "",
+    "config": "",
+    "task": "",
+    "snapshot_freq": "",
+    "save_binary": "",
+    "gpu_platform_id": "",
+    "convert_model_language": "LightGBM and treelite can turn the saved model into source code.",
+    "convert_model": "LightGBM and treelite can turn the saved model into source code.",
+    "parser_config_file": "Parse the file in Python and pass the table.",
+    "num_gpu": _ONE_MACHINE,
+    "gpu_device_id_list": _ONE_MACHINE,
+    "num_machines": _ONE_MACHINE,
+    "machines": _ONE_MACHINE,
+    "machine_list_filename": _ONE_MACHINE,
+    "local_listen_port": _ONE_MACHINE,
+    "time_out": _ONE_MACHINE,
+    "pre_partition": _ONE_MACHINE,
+}
+
+
+def refuse_unbuilt(given: Mapping[str, Any]) -> None:
+    for name in sorted(given.keys() & UNBUILT.keys()):
+        if given[name] != SPECS[name].default:
+            raise InputError(f"{name}={given[name]!r} is not supported. {UNBUILT[name] or 'Leave it at its default.'}")
