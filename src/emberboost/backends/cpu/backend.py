@@ -1,0 +1,71 @@
+"""Memory and parallel loops on the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from emberboost.backends.base import Backend, Buffer
+from emberboost.backends.cpu.jit import Compiled, jit
+from emberboost.backends.cpu.threads import run_tasks, thread_count
+from emberboost.formulas.signatures import typed_arguments
+
+MIN_TASK_COST = 20_000  # About what waking a thread takes, in `map`'s units of cost.
+MAX_TASK_COST = 20_000_000  # Keeps the caller's thread in reach of Ctrl-C.
+TASKS_PER_THREAD = 4
+
+
+class CpuBackend(Backend):
+    device_type = "cpu"
+
+    def __init__(self, num_threads: int = 0) -> None:
+        self.n_threads = thread_count(num_threads)
+
+    def empty(self, size: int, dtype: DTypeLike) -> Buffer:
+        return np.empty(size, dtype)
+
+    def zeros(self, size: int, dtype: DTypeLike) -> Buffer:
+        return np.zeros(size, dtype)
+
+    def clear(self, buffer: Buffer) -> None:
+        buffer.view(np.uint8).fill(0)
+
+    def upload(self, array: np.ndarray) -> Buffer:
+        return np.ascontiguousarray(array).reshape(-1)
+
+    def write(self, buffer: Buffer, array: np.ndarray, start: int = 0) -> None:
+        buffer[start : start + array.size] = array.reshape(-1)
+
+    def download(self, buffer: Buffer, start: int = 0, stop: int | None = None) -> np.ndarray:
+        return np.array(buffer[start:stop])
+
+    def map(self, formula: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:
+        loop, typed = _loop_over(formula), typed_arguments(formula, arguments)
+        self.run_ranges(n, cost, lambda start, stop: loop(start, stop, typed))
+
+    def run_ranges(self, n: int, cost: int, work: Callable[[int, int], object]) -> None:
+        """Cover range(n) with calls of `work(start, stop)`, on as many threads as the cost repays."""
+        total = n * max(cost, 1)
+        balanced = min(total // MIN_TASK_COST, self.n_threads * TASKS_PER_THREAD) if self.n_threads > 1 else 1
+        n_tasks = min(n, max(balanced, 1 + total // MAX_TASK_COST))
+        if n_tasks == 1:
+            work(0, n)
+        else:
+            run_tasks(self.n_threads, n_tasks, lambda task: work(n * task // n_tasks, n * (task + 1) // n_tasks))
+
+
+def _loop_over(formula: Callable[..., None]) -> Compiled:
+    if "cpu_loop" not in formula.__dict__:
+
+        def loop(start: int, stop: int, arguments: tuple[Any, ...]) -> None:
+            # Knowing that the index is not negative lets LLVM drop Numba's wrap-around and vectorise.
+            for i in range(max(start, 0), stop):
+                formula(i, *arguments)
+
+        loop.__name__ = f"map_{formula.__name__}"
+        formula.__dict__["cpu_loop"] = jit(loop)
+    compiled: Compiled = formula.__dict__["cpu_loop"]
+    return compiled

@@ -1,0 +1,117 @@
+"""Machine operations that Numba does not offer: the formula built-ins, atomics, vector adds and prefetching."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, type_callable
+
+from emberboost.formulas import language
+
+_I32, _I64, _BYTES = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, position: int = 0) -> Any:
+    """Point at `array[index]`, where the array is the argument at `position` and the index follows it."""
+    array = context.make_array(signature.args[position])(context, builder, arguments[position])
+    index = context.cast(builder, arguments[position + 1], signature.args[position + 1], types.int64)
+    return builder.gep(array.data, [index])
+
+
+def _define_unary(function: Callable[..., Any], source: Any, result: Any, emit: Callable[[Any, Any], Any]) -> None:
+    @type_callable(function)
+    def type_call(_: Any) -> Any:
+        return lambda x: result
+
+    @lower_builtin(function, types.Number)
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return emit(builder, context.cast(builder, arguments[0], signature.args[0], source))
+
+
+_F64, _F32 = ir.DoubleType(), ir.FloatType()
+_define_unary(language.sqrt, types.float64, types.float64, lambda b, x: _call(b, "llvm.sqrt.f64", _F64, x))
+_define_unary(language.floor, types.float64, types.float64, lambda b, x: _call(b, "llvm.floor.f64", _F64, x))
+_define_unary(language.bits_of, types.float64, types.uint64, lambda b, x: b.bitcast(x, _I64))
+_define_unary(language.bits_of_f32, types.float32, types.uint32, lambda b, x: b.bitcast(x, _I32))
+_define_unary(language.float_from_bits, types.uint64, types.float64, lambda b, x: b.bitcast(x, _F64))
+_define_unary(
+    language.round_to_int, types.float32, types.int32, lambda b, x: b.fptosi(_call(b, "llvm.rint.f32", _F32, x), _I32)
+)
+
+
+@type_callable(language.atomic_add)
+def _type_atomic_add(_: Any) -> Any:
+    return lambda array, index, value: types.int64 if array.dtype == types.int64 else None
+
+
+@lower_builtin(language.atomic_add, types.Array, types.Integer, types.Integer)
+def _lower_atomic_add(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    value = context.cast(builder, arguments[2], signature.args[2], types.int64)
+    return builder.atomic_rmw("add", _address(context, builder, signature, arguments), value, "seq_cst")
+
+
+@intrinsic
+def atomic_read(_: Any, array: Any, index: Any) -> Any:
+    """Read an int64, and see everything written before it was."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load_atomic(_address(context, builder, signature, arguments), "acquire", 8)
+
+    return types.int64(array, index), emit
+
+
+@intrinsic
+def atomic_replace(_: Any, array: Any, index: Any, expected: Any, value: Any) -> Any:
+    """Store an int64 if the element holds `expected`, and say whether it did."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments)
+        return builder.extract_value(builder.cmpxchg(address, arguments[2], arguments[3], "seq_cst", "seq_cst"), 1)
+
+    return types.boolean(array, index, types.int64, types.int64), emit
+
+
+@intrinsic
+def yield_core(_: Any) -> Any:
+    """Let another thread have this core, if one is waiting for it."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        _call(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", _I32)
+        return context.get_dummy_value()
+
+    return types.void(), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, arguments), _BYTES)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        return context.get_dummy_value()
+
+    return types.void(array, index), emit
+
+
+@intrinsic
+def add_pair(_: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
+    """Add to two adjacent int64 elements with one vector instruction."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(_I64, 2)
+        address = builder.bitcast(_address(context, builder, signature, arguments), vector.as_pointer())
+        pair = builder.insert_element(ir.Constant(vector, ir.Undefined), arguments[2], _I32(0))
+        pair = builder.insert_element(pair, arguments[3], _I32(1))
+        builder.store(builder.add(builder.load(address, align=8, typ=vector), pair), address, align=8)
+        return context.get_dummy_value()
+
+    return types.void(array, index, types.int64, types.int64), emit

@@ -1,0 +1,1 @@
+"""The GPU back end: one set of kernels, one launcher, and a small adapter per runtime."""

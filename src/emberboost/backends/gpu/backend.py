@@ -1,0 +1,116 @@
+"""Memory and launches on any GPU runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from emberboost.backends.base import Backend, Buffer
+from emberboost.backends.gpu.program import Program
+from emberboost.backends.gpu.runtime import DeviceBuffer, Launch, Runtime
+from emberboost.errors import DeviceError
+from emberboost.formulas.signatures import GENERIC_ELEMENTS, Pointer, scalar_name, signature_of, typed_arguments
+
+GROUP_THREADS = 256  # Every supported device allows work-groups of this size.
+MAP_GROUPS_PER_UNIT = 32
+ALIGNMENT = 256  # Sizes round up to this, so that a vector load at the end of a buffer stays inside it.
+
+
+class Kernel:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+
+    def __call__(self, groups: int | tuple[int, int], threads: int, *arguments: Any, local_bytes: int = 0) -> None:
+        """Queue a launch. A Python int is passed as i64, a float as f64 and a bool as u8."""
+        grid = groups if isinstance(groups, tuple) else (groups, 1)
+        if grid[0] > 0 and grid[1] > 0:
+            self._launch(grid, threads, [_passed(argument) for argument in arguments], local_bytes)
+
+
+def _passed(argument: Any) -> Any:
+    if isinstance(argument, DeviceBuffer):
+        return argument.memory
+    if isinstance(argument, bool | np.bool_):
+        return np.uint8(argument)
+    if isinstance(argument, np.generic):
+        return argument
+    return np.int64(argument) if isinstance(argument, int) else np.float64(argument)
+
+
+class GpuBackend(Backend):
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.device_type = runtime.device_type
+        self.limits = runtime.limits
+        self._programs: dict[Program, Callable[[str], Launch]] = {}
+        self._kernels: dict[tuple[Program, str], Kernel] = {}
+
+    def empty(self, size: int, dtype: DTypeLike) -> Buffer:
+        element = np.dtype(dtype)
+        n_bytes = (int(size) * element.itemsize // ALIGNMENT + 1) * ALIGNMENT
+        try:
+            return DeviceBuffer(self.runtime.allocate(n_bytes), element, int(size))
+        except MemoryError as error:
+            raise DeviceError(
+                f"The {self.device_type} device, with {self.limits.memory_bytes / 2**20:,.0f} MB, has no room for "
+                f"another {n_bytes / 2**20:,.0f} MB. Lower histogram_pool_size, max_bin or num_leaves, free the "
+                "memory that other work holds, or use device_type='cpu'."
+            ) from error
+
+    def clear(self, buffer: Buffer) -> None:
+        if buffer.size:
+            self.runtime.clear(buffer.memory, buffer.nbytes)
+
+    def upload(self, array: np.ndarray) -> Buffer:
+        buffer = self.empty(array.size, array.dtype)
+        self.write(buffer, array)
+        return buffer
+
+    def write(self, buffer: Buffer, array: np.ndarray, start: int = 0) -> None:
+        if array.dtype != buffer.dtype or start + array.size > buffer.size:
+            raise ValueError(f"{array.size} of {array.dtype} do not fit {buffer.size} of {buffer.dtype} at {start}")
+        if array.size:
+            source = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+            self.runtime.write(buffer.memory, start * buffer.dtype.itemsize, source)
+
+    def download(self, buffer: Buffer, start: int = 0, stop: int | None = None) -> np.ndarray:
+        size = (buffer.size if stop is None else min(stop, buffer.size)) - start
+        target = np.empty(size * buffer.dtype.itemsize, np.uint8)
+        if size:
+            self.runtime.read(buffer.memory, start * buffer.dtype.itemsize, target)
+        return target.view(buffer.dtype)
+
+    def kernel(self, program: Program, name: str) -> Kernel:
+        """Return a program's kernel, compiling the program the first time."""
+        kernel = self._kernels.get((program, name))
+        if kernel is None:
+            if program not in self._programs:
+                self._programs[program] = self.runtime.compile(program.source())
+            kernel = self._kernels[program, name] = Kernel(self._programs[program](name))
+        return kernel
+
+    def map(self, formula: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:
+        typed = typed_arguments(formula, arguments)
+        kernel = self.kernel(Program(mapped=formula, types=generic_types(formula, typed)), "run_map")
+        kernel(self.groups_for(n), GROUP_THREADS, int(n), *typed)
+
+    def groups_for(self, n_threads: int) -> int:
+        """Return the work-groups for a kernel whose threads stride over `n_threads` items."""
+        return min(-(-int(n_threads) // GROUP_THREADS), self.limits.n_units * MAP_GROUPS_PER_UNIT)
+
+    def record(self, queue_work: Callable[[], None]) -> Callable[[], None]:
+        return self.runtime.record(queue_work)
+
+
+def generic_types(formula: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[tuple[str, str], ...]:
+    """Say what Real and Code stand for, given the arguments that follow a mapped formula's index."""
+    kinds = list(signature_of(formula).parameters.values())[1:]
+    found = {
+        (str(kind.element), scalar_name(argument.dtype))
+        for kind, argument in zip(kinds, arguments, strict=True)
+        if isinstance(kind, Pointer) and kind.element in GENERIC_ELEMENTS
+    }
+    return tuple(sorted(found))

@@ -1,0 +1,91 @@
+// The spellings that differ between CUDA, HIP and OpenCL C. Kernels and printed formulas use only these.
+#ifdef __OPENCL_VERSION__
+
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#pragma OPENCL FP_CONTRACT OFF
+typedef long i64;
+typedef ulong u64;
+#define KERNEL __kernel
+#define GROUP_OF(threads, resident_groups)
+#define FUNCTION static inline
+#define GLOBAL __global
+#define LOCAL __local
+#define LOCAL_POINTER __local
+#define LARGE_LOCAL(type, name, size) __local type name[size]
+#define RESTRICT restrict
+#define LOCAL_ID ((int)get_local_id(0))
+#define LOCAL_SIZE ((int)get_local_size(0))
+#define GROUP_ID ((int)get_group_id(0))
+#define N_GROUPS ((int)get_num_groups(0))
+#define GROUP_ID_Y ((int)get_group_id(1))
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define MAKE_STRUCT(type, ...) ((type){__VA_ARGS__})
+#define ATOMIC_ADD_32(address, value) atom_add(address, value)
+#define ATOMIC_ADD_I64(address, value) atom_add(address, (i64)(value))
+#define bits_of(x) as_ulong((double)(x))
+#define bits_of_f32(x) as_uint((float)(x))
+#define float_from_bits(bits) as_double((u64)(bits))
+#define round_to_int(x) convert_int_rte(x)
+#undef atomic_add
+
+#else
+
+#if defined(__HIPCC__) || defined(__HIPCC_RTC__)
+#pragma clang fp contract(off)
+#endif
+typedef long long i64;
+typedef unsigned long long u64;
+#define KERNEL extern "C" __global__
+#define GROUP_OF(threads, resident_groups) __launch_bounds__(threads, resident_groups)
+#define FUNCTION static __device__ __forceinline__
+#define GLOBAL
+#define LOCAL __shared__
+#define LOCAL_POINTER
+#define LARGE_LOCAL(type, name, size) extern __shared__ type name[]  // The launch gives its size.
+#define RESTRICT __restrict__
+#define LOCAL_ID ((int)threadIdx.x)
+#define LOCAL_SIZE ((int)blockDim.x)
+#define GROUP_ID ((int)blockIdx.x)
+#define N_GROUPS ((int)gridDim.x)
+#define GROUP_ID_Y ((int)blockIdx.y)
+#define BARRIER() __syncthreads()
+#define MAKE_STRUCT(type, ...) (type{__VA_ARGS__})
+#define ATOMIC_ADD_32(address, value) atomicAdd(address, value)
+#define ATOMIC_ADD_I64(address, value) ((i64)atomicAdd((u64 *)(address), (u64)(value)))
+#define bits_of(x) ((u64)__double_as_longlong(x))
+#define bits_of_f32(x) __float_as_uint(x)
+#define float_from_bits(bits) __longlong_as_double((i64)(bits))
+#define round_to_int(x) __float2int_rn(x)
+
+#endif
+
+typedef double f64;
+typedef float f32;
+typedef int i32;
+typedef unsigned int u32;
+typedef unsigned short u16;
+typedef unsigned char u8;
+#define FORMULA FUNCTION
+#define GLOBAL_ID ((i64)GROUP_ID * LOCAL_SIZE + LOCAL_ID)
+#define GLOBAL_SIZE ((i64)N_GROUPS * LOCAL_SIZE)
+#define UNROLL _Pragma("unroll")
+#define atomic_add(array, index, value) ATOMIC_ADD_I64((array) + (index), value)
+
+#if defined(__CUDA_ARCH__) && !defined(__HIPCC_RTC__) && !defined(__HIPCC__)
+// CuPy compiles with float32 denormals flushed to zero; spelt out, these conversions keep them as a CPU does.
+FUNCTION f64 WIDEN(f64 x) { return x; }
+FUNCTION f64 WIDEN(f32 x) { f64 wide; asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(x)); return wide; }
+FUNCTION f32 narrow(f64 x) { f32 single; asm("cvt.rn.f32.f64 %0, %1;" : "=f"(single) : "d"(x)); return single; }
+#else
+#define WIDEN(x) ((f64)(x))
+#define narrow(x) ((f32)(x))
+#endif
+
+#define abs_f64(x) fabs(x)
+FUNCTION i64 abs_i64(i64 a) { return a < 0 ? -a : a; }
+FUNCTION i64 min_i64(i64 a, i64 b) { return a < b ? a : b; }
+FUNCTION i64 max_i64(i64 a, i64 b) { return a > b ? a : b; }
+// Python's // and %, which round down where C rounds toward zero.
+FUNCTION i64 floor_divide(i64 a, i64 b) { const i64 q = a / b; return q - (q * b != a && (a < 0) != (b < 0)); }
+FUNCTION i64 floor_remainder(i64 a, i64 b) { return a - floor_divide(a, b) * b; }

@@ -1,0 +1,135 @@
+"""The vocabulary of formulas: typed Python that means the same to Numba and to a C compiler.
+
+A formula may use assignments, `if`, `while`, `for ... in range`, tuples as results, numeric constants from its module
+or closure, other formulas and the built-ins below. Both sides of an operator have one type (f64, f32, i64 or u64), so
+casts are explicit; only an i32 widens by itself, and an integer literal may stand beside an f64. Indices are never
+negative, i64 must not overflow, and a float cast to an integer must be in range.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+
+if TYPE_CHECKING:
+    f64 = f32 = Real = float
+    i64 = i32 = u64 = u32 = u16 = u8 = Code = int
+else:
+    f64, f32, i64, i32 = np.float64, np.float32, np.int64, np.int32
+    u64, u32, u16, u8 = np.uint64, np.uint32, np.uint16, np.uint8
+
+    class Real:
+        """An array element that is f32 or f64, the same throughout one launch. Read it through `f64()`."""
+
+    class Code:
+        """An array element of any one integer type throughout one launch. Read it through `i64()`."""
+
+
+Element = TypeVar("Element")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Array(Generic[Element]):
+    """A flat array in a formula's signature: a NumPy array on the CPU, a global pointer on a device."""
+
+    if TYPE_CHECKING:
+
+        def __getitem__(self, index: int) -> Element: ...
+        def __setitem__(self, index: int, value: Element) -> None: ...
+
+
+class Record:
+    """Annotated scalar fields with one layout, as a NumPy dtype and as a C struct. Formulas hold them by reference."""
+
+    dtype: ClassVar[np.dtype[Any]]
+
+    def __init_subclass__(cls) -> None:
+        scalars = {
+            name: globals()[kind] if isinstance(kind, str) else kind for name, kind in cls.__annotations__.items()
+        }
+        cls.dtype = np.dtype(list(scalars.items()), align=True)
+
+    @classmethod
+    def single(cls, **values: float) -> np.ndarray:
+        """Return an array of one record; fields that are not given are zero."""
+        array = np.zeros(1, cls.dtype)
+        for name, value in values.items():
+            array[name] = value
+        return array
+
+
+def formula(function: Function) -> Function:
+    """Mark a function as a formula. It stays callable as plain Python."""
+    function.is_formula = True  # type: ignore[attr-defined]
+    return function
+
+
+def is_formula(value: object) -> bool:
+    return getattr(value, "is_formula", False) is True
+
+
+def outer_names(function: Callable[..., Any]) -> dict[str, Any]:
+    """Return the names that a function sees outside itself: its module's, then its closure's."""
+    cells = (cell.cell_contents for cell in function.__closure__ or ())
+    return {**function.__globals__, **dict(zip(function.__code__.co_freevars, cells, strict=True))}
+
+
+# Built-ins. Each has its C spelling in the kernels' prelude and its machine code in the CPU back end's intrinsics.
+
+
+def sqrt(x: f64) -> f64:
+    return math.sqrt(x) if x >= 0 else math.nan
+
+
+def floor(x: f64) -> f64:
+    return f64(np.floor(x))
+
+
+def round_to_int(x: f32) -> i32:
+    """Round to the nearest integer, halves to even."""
+    return i32(np.rint(x))
+
+
+def bits_of(x: f64) -> u64:
+    return u64(np.float64(x).view(np.uint64))
+
+
+def bits_of_f32(x: f32) -> u32:
+    return u32(np.float32(x).view(np.uint32))
+
+
+def float_from_bits(bits: u64) -> f64:
+    return f64(np.uint64(bits).view(np.float64))
+
+
+def atomic_add(array: Array[i64], index: i64, value: i64) -> i64:
+    """Add to an element that other threads may be adding to, and return what it held."""
+    before = array[index]
+    array[index] = before + value
+    return before
+
+
+BUILT_INS: tuple[Callable[..., Any], ...] = (
+    sqrt,
+    floor,
+    round_to_int,
+    bits_of,
+    bits_of_f32,
+    float_from_bits,
+    atomic_add,
+)
+
+
+@formula
+def larger(a: f64, b: f64) -> f64:
+    """`max` for floats, which Numba and C define differently on NaN. Gives `a` unless `b` is greater."""
+    return b if b > a else a
+
+
+@formula
+def smaller(a: f64, b: f64) -> f64:
+    """`min` for floats. Gives `a` unless `b` is less."""
+    return b if b < a else a

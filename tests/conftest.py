@@ -1,0 +1,55 @@
+"""Fixtures that run a test on every device present, and a closing line that names the others."""
+
+import functools
+import os
+
+import pytest
+
+from emberboost.backends import list_devices, select_backend
+from emberboost.params import resolve_params
+
+DEVICES = ("cpu", "opencl", "cuda")
+REQUIRED_IN_CI = ("opencl",)
+
+
+@functools.cache
+def problem_with(device_type):
+    """Return why a device cannot be used, or an empty string."""
+    problems = [device.problem for device in list_devices() if device.device_type == device_type]
+    return "" if "" in problems else " ".join(problems)
+
+
+def require(device_type):
+    if problem := problem_with(device_type):
+        if os.environ.get("CI") and device_type in REQUIRED_IN_CI:
+            pytest.fail(f"CI needs {device_type}: {problem}")
+        pytest.skip(problem)
+    return device_type
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    """A value for device_type."""
+    return require(request.param)
+
+
+@pytest.fixture(params=DEVICES[1:])
+def gpu_device(request):
+    """A device_type that runs the kernels, for comparing with the CPU."""
+    return require(request.param)
+
+
+@pytest.fixture
+def backend(device):
+    return select_backend(resolve_params({"device_type": device}))
+
+
+@pytest.fixture
+def gpu_backend(gpu_device):
+    return select_backend(resolve_params({"device_type": gpu_device}))
+
+
+def pytest_terminal_summary(terminalreporter):
+    for device_type in DEVICES:
+        if problem := problem_with(device_type):
+            terminalreporter.write_line(f"Skipped device {device_type}: {problem}")
