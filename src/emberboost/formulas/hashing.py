@@ -1,0 +1,37 @@
+"""Randomness as a hash of (seed, purpose, round, item), so that no draw depends on the order of the others."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from emberboost.formulas.language import f64, formula, i64, u64
+
+# SplitMix64's constants.
+_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
+_FIRST_MULTIPLIER = np.uint64(0xBF58476D1CE4E5B9)
+_SECOND_MULTIPLIER = np.uint64(0x94D049BB133111EB)
+_UNIT = 2.0**-53
+
+# Purposes: one seed gives unrelated draws to each.
+BIN_SAMPLE, TREE_FEATURES, NODE_FEATURES, EXTRA_THRESHOLD, BAGGING, GOSS, DROPOUT, ROUNDING, RANKING = range(9)
+
+
+@formula
+def mix(key: u64, item: i64) -> u64:
+    """Derive the key of one of a key's items."""
+    z = key + (u64(item) + u64(1)) * u64(_INCREMENT)
+    z = (z ^ (z >> 30)) * u64(_FIRST_MULTIPLIER)
+    z = (z ^ (z >> 27)) * u64(_SECOND_MULTIPLIER)
+    return z ^ (z >> 31)
+
+
+@formula
+def draw(seed: i64, purpose: i64, round_number: i64) -> u64:
+    """Return the key for one purpose in one round."""
+    return mix(mix(mix(u64(0), seed), purpose), round_number)
+
+
+@formula
+def uniform(key: u64, item: i64) -> f64:
+    """Return a number in [0, 1)."""
+    return f64(i64(mix(key, item) >> 11)) * _UNIT
