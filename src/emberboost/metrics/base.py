@@ -1,0 +1,50 @@
+"""What the round loop asks of a metric."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from emberboost.backends import Backend, Buffer, Collective
+from emberboost.objectives import BoundTargets, Link, Objective
+from emberboost.objectives.labels import Labels, Survey, survey
+from emberboost.params import Params
+
+Result = tuple[str, float, bool]  # A name, its value, and whether higher is better.
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A metric with its settings, before it has seen data."""
+
+    name: str
+    params: Params
+    objective: Objective | None
+    family: type[BoundMetric]
+
+    def bind(self, backend: Backend, targets: BoundTargets, collective: Collective) -> BoundMetric:
+        """Check the labels, and prepare to score these rows."""
+        return self.family(self, backend, targets, collective)
+
+
+class BoundMetric(ABC):
+    def __init__(self, metric: Metric, backend: Backend, targets: BoundTargets, collective: Collective) -> None:
+        self.name, self.params, self.objective = metric.name, metric.params, metric.objective
+        self.backend, self.targets, self.collective = backend, targets, collective
+        self.user = f"metric='{self.name}'"
+        self.link = self.objective.link if self.objective else Link()
+        self.n_outputs = self.objective.n_outputs if self.objective else max(self.params.num_class, targets.n_labels)
+        if self.objective:
+            targets.require_labels(self.objective.n_labels, self.user)
+        self.prepare()
+
+    def survey(self, labels: Labels) -> Survey:
+        return survey(self.backend, self.targets, self.collective, labels, self.user)
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Do the work that does not depend on the scores."""
+
+    @abstractmethod
+    def evaluate(self, scores: Buffer) -> list[Result]:
+        """Measure raw scores, f64[n_outputs, n_rows], over all shards."""

@@ -1,0 +1,28 @@
+"""Objectives: valid labels, start scores, gradients and links. They name formulas and know no device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from emberboost.objectives.base import BoundObjective, Objective
+from emberboost.objectives.classification import Logistic, Softmax
+from emberboost.objectives.links import Link, link_from_text
+from emberboost.objectives.pointwise import TRAITS, Pointwise
+from emberboost.objectives.targets import BoundTargets
+from emberboost.params import Params
+
+__all__ = ["BoundObjective", "BoundTargets", "Link", "Objective", "create_objective", "link_from_text"]
+
+_FAMILIES: dict[str, Callable[[Params, int], Objective]] = {
+    **dict.fromkeys(("binary", "multiclassova"), Logistic),
+    **dict.fromkeys(("multiclass", "multi:softprob", "multi:softmax"), Softmax),
+}
+
+
+def create_objective(params: Params, n_labels: int = 1) -> Objective | None:
+    """Return the objective for data with `n_labels` label columns, or None if the caller brings the gradients."""
+    if params.objective == "custom":
+        return None
+    if params.objective in TRAITS:
+        return Pointwise(params, n_labels, TRAITS[params.objective])
+    return _FAMILIES[params.objective](params, n_labels)

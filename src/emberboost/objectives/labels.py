@@ -1,0 +1,128 @@
+"""Which labels an objective or a metric takes, and the pass that checks and sums them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+
+from emberboost.backends import Backend, Collective
+from emberboost.backends.exact_sums import ExactSums
+from emberboost.errors import InputError
+from emberboost.formulas.labels import (
+    N_INVALID,
+    N_NOT_ZERO,
+    N_SUMS,
+    VALUE,
+    WEIGHTED_VALUES,
+    WEIGHTS,
+    survey_labels,
+)
+from emberboost.objectives.targets import BoundTargets
+
+LARGEST = float(np.finfo(np.float32).max)
+
+
+class LabelError(InputError):
+    """Some label is not one that the objective or metric takes."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    wanted: str
+    advice: str
+    least: float = -LARGEST
+    most: float = LARGEST
+    whole: bool = False
+    not_zero: bool = False
+
+
+FINITE = Labels("finite labels", "Correct or drop such rows.")
+NOT_NEGATIVE = Labels(
+    "labels >= 0", "Correct the labels, or use objective='regression' if negative values are expected.", least=0
+)
+POSITIVE = Labels("labels > 0", "Correct the labels, or use 'tweedie', which allows zeros.", least=0, not_zero=True)
+PROBABILITIES = Labels("labels in [0, 1]", "Rescale the labels, or use objective='regression'.", least=0, most=1)
+ZERO_OR_ONE = Labels(
+    "labels of 0 or 1",
+    "Use objective='multiclass' for more classes, or 'cross_entropy' for probabilities.",
+    least=0,
+    most=1,
+    whole=True,
+)
+SIGNS = Labels("labels of -1 or 1", "", least=-1, most=1, whole=True, not_zero=True)
+
+
+def classes(n_classes: int) -> Labels:
+    advice = f"Label must be in [0, {n_classes}): number the classes from 0, and set num_class to their count."
+    return Labels(f"whole labels from 0 to {n_classes - 1}", advice, least=0, most=n_classes - 1, whole=True)
+
+
+def grades(n_gains: int) -> Labels:
+    advice = "A label is a grade of relevance and an index into label_gain: regrade the labels, or lengthen label_gain."
+    return Labels(f"whole labels from 0 to {n_gains - 1}", advice, least=0, most=n_gains - 1, whole=True)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Totals over all shards; the lists have an entry for each label column or class."""
+
+    n_rows: int
+    weight: float
+    weighted_values: list[float]
+    n_not_zero: list[int]
+
+    @property
+    def means(self) -> list[float]:
+        return [total / self.weight for total in self.weighted_values]
+
+
+def survey(
+    backend: Backend,
+    targets: BoundTargets,
+    collective: Collective,
+    labels: Labels,
+    user: str,
+    summed: int = VALUE,
+    n_classes: int = 0,
+) -> Survey:
+    """Check the labels for `user`, such as "objective='binary'", and sum them: one launch and one wait."""
+    if n_classes:
+        targets.require_labels(1, user)
+    n_columns = n_classes or targets.n_labels
+    sums = ExactSums(backend, collective, targets.n_rows, n_columns * N_SUMS, n_columns)
+    limits = (labels.least, labels.most, labels.whole, labels.not_zero)
+    sums.add(survey_labels, targets.label, *targets.weights, targets.n_rows, summed, *limits)
+    totals = sums.take()
+    if any(totals[N_INVALID::N_SUMS]):
+        _name_invalid_row(targets, collective, labels, user)
+    if not totals[WEIGHTS] > 0:
+        raise InputError(f"{user} needs some weight, but the sum of weights is zero. Give some rows a positive weight.")
+    n_not_zero = [int(count) for count in totals[N_NOT_ZERO::N_SUMS]]
+    return Survey(collective.total_rows(targets.n_rows), totals[WEIGHTS], totals[WEIGHTED_VALUES::N_SUMS], n_not_zero)
+
+
+def _name_invalid_row(targets: BoundTargets, collective: Collective, labels: Labels, user: str) -> NoReturn:
+    values = np.atleast_2d(targets.host.label).T.astype(np.float64)
+    valid = (values >= labels.least) & (values <= labels.most)
+    if labels.whole:
+        valid &= values == np.floor(values)
+    if labels.not_zero:
+        valid &= values != 0
+    found = [(collective.first_row + row, column, values[row, column]) for row, column in np.argwhere(~valid)[:1]]
+    row, column, value = next(fault for faults in collective.gather(found) for fault in faults)
+    place = f"row {row}" + (f" of label column {column}" if targets.n_labels > 1 else "")
+    if np.isnan(value):
+        raise LabelError(f"{user} needs {labels.wanted}, but {place} has NaN. Drop the rows whose label is missing.")
+    shown = str(np.float32(value)).removesuffix(".0")
+    raise LabelError(f"{user} needs {labels.wanted}, but {place} has {shown}. {labels.advice}")
+
+
+def require_exposures(targets: BoundTargets, collective: Collective, user: str) -> None:
+    """Refuse a weight of zero, for the loss that reads weights as exposures."""
+    weight = targets.host.weight
+    zeros = [] if weight is None else (collective.first_row + np.flatnonzero(weight == 0)[:1]).tolist()
+    for rows in collective.gather(zeros):
+        if rows:
+            raise InputError(f"{user} reads a weight as an exposure, but row {rows[0]} has 0. Drop such rows.")

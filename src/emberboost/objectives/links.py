@@ -1,0 +1,90 @@
+"""The transform from raw scores to predictions, and how a model file's objective line names it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from emberboost.backends import Backend, Buffer
+from emberboost.errors import InputError
+from emberboost.formulas import links
+from emberboost.formulas.links import EXP, IDENTITY, LOGISTIC, SIGNED_SQUARE, SOFTMAX, SOFTPLUS, SORTED
+
+# LightGBM knows neither word, so it refuses these models rather than misreads them.
+MULTI_OUTPUT = "multi_output"  # Followed by the line of each output's objective.
+MULTI_QUANTILE = "multi_quantile"
+
+_ROOTED = ("regression", "regression_l1", "fair", "quantile", "mape")
+_KINDS = {
+    **dict.fromkeys(("custom", "huber", "lambdarank", "rank_xendcg", *_ROOTED), IDENTITY),
+    **dict.fromkeys(("poisson", "gamma", "tweedie"), EXP),
+    **dict.fromkeys(("binary", "multiclassova", "cross_entropy", "xentropy"), LOGISTIC),
+    **dict.fromkeys(("cross_entropy_lambda", "xentlambda"), SOFTPLUS),
+    **dict.fromkeys(("multiclass", "multi:softprob", "multi:softmax"), SOFTMAX),
+    MULTI_QUANTILE: SORTED,
+}
+
+
+@dataclass(frozen=True)
+class Link:
+    """`kind` and `slope` are the arguments of `formulas.links.link_row`."""
+
+    kind: int = IDENTITY
+    slope: float = 1.0
+    picks_class: bool = False  # Prediction gives the best class's index; evaluation still sees probabilities.
+
+    def apply(
+        self,
+        backend: Backend,
+        scores: Buffer,
+        n_rows: int,
+        n_outputs: int,
+        *,
+        by_row: bool = False,
+        into: Buffer | None = None,
+    ) -> None:
+        """Transform scores[n_outputs, n_rows], or [n_rows, n_outputs] if `by_row`, in place or `into` a buffer."""
+        if self.kind != IDENTITY or into is not None:
+            arguments = (scores, scores if into is None else into, *_strides(n_rows, n_outputs, by_row), n_outputs)
+            backend.map(links.link_rows, n_rows, *arguments, self.kind, self.slope, cost=3 * n_outputs)
+
+    def classes(self, backend: Backend, scores: Buffer, n_rows: int, n_outputs: int, *, by_row: bool = False) -> Buffer:
+        """Return f64[n_rows]: the index of each row's highest score."""
+        best = backend.empty(n_rows, np.float64)
+        strides = _strides(n_rows, n_outputs, by_row)
+        backend.map(links.pick_classes, n_rows, scores, best, *strides, n_outputs, cost=n_outputs)
+        return best
+
+
+def _strides(n_rows: int, n_outputs: int, by_row: bool) -> tuple[int, int]:
+    return (n_outputs, 1) if by_row else (1, n_rows)
+
+
+def link_from_text(text: str) -> Link:
+    """Read an objective line, such as "binary sigmoid:1"; an empty one is a custom objective's."""
+    name, *options = text.removeprefix(MULTI_OUTPUT + " ").split() or ["custom"]
+    if name not in _KINDS:
+        raise InputError(f"The model's objective is unknown: {text[:60]!r}. It may come from a later release.")
+    if name in _ROOTED and "sqrt" in options:
+        return Link(SIGNED_SQUARE)
+    slope = _read_slope(text, options) if name in ("binary", "multiclassova") else 1.0
+    return Link(_KINDS[name], slope, picks_class=name == "multi:softmax")
+
+
+def _read_slope(text: str, options: list[str]) -> float:
+    given = [option.removeprefix("sigmoid:") for option in options if option.startswith("sigmoid:")]
+    try:
+        slope = float(given[-1])
+    except (IndexError, ValueError):
+        slope = math.nan
+    if not 0 < slope < math.inf:
+        raise InputError(f"The model's objective line needs a positive sigmoid, but it reads {text[:60]!r}.")
+    return slope
+
+
+def number_text(value: float) -> str:
+    """As LightGBM writes it, with more digits where those would change it."""
+    short = f"{value:g}"
+    return short if float(short) == value else repr(float(value))

@@ -1,0 +1,51 @@
+"""A data set's labels and weights on a back end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emberboost.backends import Backend, Buffer
+from emberboost.data.targets import Targets
+from emberboost.errors import InputError
+
+MAX_ROWS = 2**31 - 1  # In one shard, where rows are sorted or selected: their numbers are 32 bits wide.
+
+
+@dataclass(frozen=True, eq=False)
+class BoundTargets:
+    host: Targets
+    n_rows: int
+    n_labels: int  # Label columns.
+    label: Buffer  # f32[n_labels, n_rows]
+    weight: Buffer  # f32[n_rows]; a placeholder unless `weighted`
+    weighted: bool
+
+    @classmethod
+    def upload(cls, backend: Backend, targets: Targets) -> BoundTargets:
+        label = backend.upload(targets.label)
+        weight = label if targets.weight is None else backend.upload(targets.weight)
+        n_labels, n_rows = np.atleast_2d(targets.label).shape
+        return cls(targets, n_rows, n_labels, label, weight, targets.weight is not None)
+
+    @property
+    def weights(self) -> tuple[Buffer, bool]:
+        """The two arguments by which formulas take weights."""
+        return self.weight, self.weighted
+
+    def first_label(self, output: int) -> int:
+        """Where an output's labels start. One column serves all outputs."""
+        return output * self.n_rows if self.n_labels > 1 else 0
+
+    def require_labels(self, n_labels: int, user: str) -> None:
+        if self.n_labels != n_labels:
+            raise InputError(f"{user} takes {n_labels} label column(s) here, but the data has {self.n_labels}.")
+
+    def query_starts(self, user: str) -> np.ndarray:
+        self.require_labels(1, user)
+        if self.host.group_starts is None:
+            raise InputError(
+                f"Ranking tasks require query information, and {user} has none. Pass `group`, the size of each query."
+            )
+        return self.host.group_starts

@@ -1,0 +1,83 @@
+"""Run objectives and metrics by themselves, on one shard or on several threads."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from emberboost.backends import Collective
+from emberboost.backends.cpu.backend import CpuBackend
+from emberboost.data.targets import Targets
+from emberboost.metrics import create_metrics
+from emberboost.objectives import BoundTargets, create_objective
+from emberboost.params import resolve_params
+
+CPU = CpuBackend(1)
+ALONE = Collective()
+
+
+def targets_of(label, weight=None, group=None, position=None):
+    return Targets(
+        np.ascontiguousarray(label, np.float32),
+        None if weight is None else np.ascontiguousarray(weight, np.float32),
+        group_starts=None if group is None else np.concatenate([[0], np.cumsum(group)]).astype(np.int64),
+        position=None if position is None else np.ascontiguousarray(position, np.int32),
+    )
+
+
+def bind(backend, params, targets, collective=ALONE):
+    bound = BoundTargets.upload(backend, targets)
+    objective = create_objective(resolve_params({"verbose": -1, **params}), bound.n_labels)
+    return objective.bind(backend, bound, collective)
+
+
+def gradients_of(backend, bound, scores):
+    """Return the gradients and the hessians, each in the shape of the scores."""
+    scores = np.ascontiguousarray(scores, np.float64)
+    pairs = backend.empty(2 * scores.size, np.float32)
+    bound.compute_gradients(backend.upload(scores), pairs)
+    return np.moveaxis(backend.download(pairs).reshape(*scores.shape, 2), -1, 0)
+
+
+def evaluate(backend, params, targets, scores, collective=ALONE):
+    params = resolve_params({"verbose": -1, **params})
+    bound = BoundTargets.upload(backend, targets)
+    scores = backend.upload(np.ascontiguousarray(scores, np.float64))
+    metrics = create_metrics(params, create_objective(params, bound.n_labels))
+    return [result for metric in metrics for result in metric.bind(backend, bound, collective).evaluate(scores)]
+
+
+def on_shards(cuts, work):
+    """Return `work(rows, collective)` for each slice between the cuts, run side by side."""
+    count = len(cuts) - 1
+    barrier, posts = threading.Barrier(count, timeout=60), [None] * count
+
+    class Shard(Collective):
+        n_shards = count
+
+        def __init__(self, index):
+            self.index, self.first_row = index, cuts[index]
+
+        def gather(self, item):
+            posts[self.index] = item
+            barrier.wait()
+            items = list(posts)
+            barrier.wait()
+            return items
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(lambda i: work(slice(cuts[i], cuts[i + 1]), Shard(i)), range(count)))
+
+
+def labels_for(objective, rng, signal):
+    """Valid labels that depend on the signal; multiclass ones have four classes."""
+    noisy = signal + rng.normal(size=len(signal))
+    if objective == "binary":
+        return noisy > 0.5
+    if objective.startswith("multi") or objective in ("lambdarank", "rank_xendcg"):
+        return np.digitize(noisy, [-0.5, 0.7, 1.5])
+    if objective.startswith("cross_entropy"):
+        return np.clip(0.5 + 0.3 * noisy, 0, 1)
+    if objective in ("poisson", "tweedie"):
+        return rng.poisson(np.exp(noisy / 2))
+    return np.exp(noisy / 2) if objective == "gamma" else 3 * noisy
