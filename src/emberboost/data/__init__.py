@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,10 @@ def read_table(data: Any, schema: Schema, check_shape: bool = True) -> Table:
             data = data.reshape(1, width)
         if type(data) is np.ndarray and data.shape[1:] == (width,) and data.dtype.kind == "f" and data.flags.aligned:
             return ArrayTable(data)
+    elif isinstance(data, str | os.PathLike):
+        from emberboost.data.files import read_prediction_file
+
+        return read_prediction_file(data, schema)
     elif check_shape and (row := read_one_row(data, schema)) is not None:
         return row
     return conform(open_source(data), schema, check_shape)

@@ -113,7 +113,7 @@ def _seconds(values: NDArray[Any]) -> NDArray[np.float64]:
     return np.where(np.isnat(values), np.nan, whole + ticks / _TICKS_PER_SECOND[unit])
 
 
-def _text_column(indices: NDArray[Any], values: Iterable[Any]) -> Column:
+def text_column(indices: NDArray[Any], values: Iterable[Any]) -> Column:
     """Sorts the labels, so that codes depend neither on the order of rows nor on the library."""
     labels = [plain_label(value) for value in values]
     ordered = sorted(set(labels), key=sort_key)
@@ -156,7 +156,7 @@ def _from_objects(values: Sequence[Any], name: str) -> Column:
         if kind is not None:
             refuse_nested(value, name, row)
             indices[row] = seen.setdefault(plain_label(value), len(seen))
-    return _text_column(indices, seen)
+    return text_column(indices, seen)
 
 
 def _from_pandas(series: Any, name: str) -> Column:
@@ -173,7 +173,7 @@ def _from_pandas(series: Any, name: str) -> Column:
     if isinstance(dtype, pd.PeriodDtype):
         return _from_numpy(np.asarray(array.to_timestamp()), name)
     if isinstance(dtype, pd.StringDtype) or (dtype.kind == "O" and pd.api.types.infer_dtype(array) == "string"):
-        return _text_column(*pd.factorize(array))
+        return text_column(*pd.factorize(array))
     if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):  # nullable
         if array.isna().any():
             return Column(NUMBER, array.to_numpy(np.result_type(dtype.numpy_dtype, np.float32), na_value=np.nan))
@@ -221,7 +221,7 @@ def _from_arrow_labels(array: Any) -> Column:
         array = array.combine_chunks()
     indices, values = array.indices.fill_null(-1).to_numpy(), array.dictionary.to_pylist()
     if not declared:
-        return _text_column(indices, values)
+        return text_column(indices, values)
     position: dict[Label, int] = {}  # An Arrow dictionary may hold nulls and repeats.
     codes = [-1 if x is None or x != x else position.setdefault(plain_label(x), len(position)) for x in values]
     return Column(CATEGORY, np.array([*codes, -1], np.int32)[indices], tuple(position), True, array.type.ordered)

@@ -13,7 +13,7 @@ import numpy as np
 from emberboost.data.columns import Column
 from emberboost.data.labels import number_in
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
-from emberboost.data.sources import Frame
+from emberboost.data.sources import CODES, Frame
 from emberboost.data.table import MAX_FEATURES, MAX_ROWS, ArrayTable, ColumnTable, Table
 from emberboost.errors import InputError
 
@@ -43,9 +43,9 @@ def infer(source: Table | Frame, feature_name: Any, categorical_feature: Any) ->
     read, categorical = [], []
     wanted = set(chosen or ())
     for feature in range(n_features):
-        column = source.column(feature, None)
+        column = source.column(feature, CODES if feature in wanted else None)
         if column.kind == CATEGORY and not column.declared and feature not in wanted:
-            column = _numbers_in_text(column, source.name(feature), named=source.names is not None)
+            column = _numbers_in_text(column, source, feature)
         if feature in wanted and column.kind not in (NUMBER, CATEGORY):
             raise InputError(f"Column {names[feature]!r} is a {column.kind}. Make it text to use it as a category.")
         # As in LightGBM, a category type splits as a number if it is ordered or left out of an explicit list.
@@ -129,19 +129,20 @@ def _codes(column: Column) -> Any:
     return column.lookup(range(len(column.labels)), np.float32 if len(column.labels) <= _FLOAT32_CODES else np.float64)
 
 
-def _numbers_in_text(column: Column, name: str, named: bool) -> Column:
+def _numbers_in_text(column: Column, frame: Frame, position: int) -> Column:
     """Text that spells measurements becomes numbers. In a frame, digits alone (postcodes, ids) stay labels."""
     parsed = [number_in(label) if isinstance(label, str) else label for label in column.labels]
     is_word = np.array([number is None for number in parsed], bool)
     if not is_word.any():
-        if not named or any("." in str(label) for label in column.labels):
+        if frame.names is None or any("." in str(label) for label in column.labels):
             return Column(NUMBER, column.lookup(float(number or 0) for number in parsed))
         return column
     rows = np.bincount(column.values[column.values >= 0], minlength=len(parsed))
     if are_strays(int(rows[is_word].sum()), int(is_word.sum()), int(rows[~is_word].sum()), int((~is_word).sum())):
         row = int(np.argmax(np.append(is_word, False)[column.values]))
         raise InputError(
-            f"Column {name!r} holds numbers, but row {row} has {column.labels[column.values[row]]!r}. Correct it or "
-            "make it missing, or name the column in categorical_feature if its values are labels."
+            f"Column {frame.name(position)!r} holds numbers, but {frame.place(row)} has "
+            f"{column.labels[column.values[row]]!r}. Correct it or make it missing, or name the column in "
+            "categorical_feature if its values are labels."
         )
     return column

@@ -6,6 +6,7 @@ import datetime as dt
 import decimal
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,13 +14,15 @@ import numpy as np
 
 Label = str | int | float | bool
 
+# In lower case. "None", "-" and "?" are left out: among labels they are often real answers.
+MISSING_IN_TEXT = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>", "nat", "\\n"})
 NUMBER_PATTERN = r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:inf|infinity))"
-_NUMBER = re.compile(NUMBER_PATTERN)
+_NUMBER = re.compile(NUMBER_PATTERN, re.ASCII)
 
 
 def number_in(text: str) -> float | None:
     """The number that `text` spells, if it does. Stricter than float(), which takes "1_000" and "nan"."""
-    return float(text) if _NUMBER.fullmatch(text.strip()) else None
+    return float(text) if _NUMBER.fullmatch(text.strip(" \t\r\n")) else None
 
 
 def plain_label(value: Any) -> Label:
@@ -49,6 +52,16 @@ def plain_label(value: Any) -> Label:
     return str(value)
 
 
+def tidy_label(text: str) -> str:
+    """Removes differences that cannot be seen: padding, no-break spaces and the way accents are stored."""
+    return text.strip() if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
+
+
+def fold_label(text: str) -> str:
+    """The same for labels that were probably meant to be the same."""
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".") or text
+
+
 def sort_key(label: Label) -> tuple[bool, Label]:
     return isinstance(label, str), label
 
@@ -61,9 +74,12 @@ class LabelCodes:
         for code, label in enumerate(labels):
             self.by_label.setdefault(label, float(code))
         self._by_number: dict[float, float] = {}
+        self._by_tidy_text: dict[str, float] = {}
         for code, label in enumerate(labels):
-            if isinstance(label, str) and (number := _number_or_truth(label)) is not None:
-                self._by_number.setdefault(number, float(code))
+            if isinstance(label, str):
+                self._by_tidy_text.setdefault(tidy_label(label), float(code))
+                if (number := _number_or_truth(label)) is not None:
+                    self._by_number.setdefault(number, float(code))
         self._has_numbers = not all(isinstance(label, str) for label in labels)
         self.takes_numbers = self._has_numbers or bool(self._by_number) or not labels
 
@@ -75,7 +91,9 @@ class LabelCodes:
         if not isinstance(label, str):
             return self._by_number.get(label, math.nan)
         number = _number_or_truth(label) if self._has_numbers else None
-        return math.nan if number is None else self.by_label.get(number, math.nan)
+        if number is not None and number in self.by_label:
+            return self.by_label[number]
+        return self._by_tidy_text.get(tidy_label(label), math.nan)
 
 
 def _number_or_truth(text: str) -> float | None:

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emberboost import log
 from emberboost.data.columns import Column, moment_label
 from emberboost.data.inference import are_positions, suggest
-from emberboost.data.labels import Label, number_in
+from emberboost.data.labels import MISSING_IN_TEXT, Label, fold_label, number_in, tidy_label
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
 from emberboost.data.sources import Frame
 from emberboost.data.table import ArrayTable, ColumnTable, ResizedTable, Table
@@ -33,7 +34,15 @@ def conform(source: Table | Frame, schema: Schema, check_shape: bool) -> Table:
     columns = [source.column(position, kind) for position, kind in zip(positions, schema.kinds, strict=False)]
     schema = place_labels(schema, tuple(feature for feature, column in enumerate(columns) if column.declared))
     vectors = [_convert(column, schema, feature) for feature, column in enumerate(columns)]
+    if source.path is not None:
+        for feature, (column, vector) in enumerate(zip(columns, vectors, strict=True)):
+            if column.kind == CATEGORY and schema.labels[feature]:
+                _tell_unseen(source, column, vector, schema, feature)
     return _fit_width(ColumnTable(vectors), schema, check_shape)
+
+
+def matches_by_name(names: tuple[str, ...] | None, schema: Schema) -> bool:
+    return names is not None and _by_name(names, schema) is not None
 
 
 def place_labels(schema: Schema, declared: tuple[int, ...]) -> Schema:
@@ -58,7 +67,7 @@ def match_columns(
 
 def fold_name(name: str) -> str:
     """Ignores case and padding, and takes blanks as the underscores that LightGBM turns them into."""
-    return re.sub(r"\s+", "_", name.strip()).casefold()
+    return re.sub(r"\s+", "_", tidy_label(name)).casefold()
 
 
 def label_as_number(label: Label) -> float | None:
@@ -89,8 +98,8 @@ def _by_name(names: tuple[str, ...], schema: Schema) -> tuple[int, ...] | None:
     if names in (schema.column_names, schema.feature_names):
         return tuple(range(len(names)))
     wanted = schema.column_names or schema.feature_names
-    positions = _find(wanted, names)
-    if None in positions and None not in (renamed := _find(schema.feature_names, names)):
+    positions = find_columns(wanted, names)
+    if None in positions and None not in (renamed := find_columns(schema.feature_names, names)):
         positions = renamed
     if None not in positions:
         return tuple(position for position in positions if position is not None)
@@ -107,7 +116,7 @@ def _by_name(names: tuple[str, ...], schema: Schema) -> tuple[int, ...] | None:
     )
 
 
-def _find(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
+def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
     counts, taken = Counter(names), set(wanted)
     exact = {name: position for position, name in enumerate(names)}
     loose: dict[str, list[int]] = {}
@@ -149,6 +158,21 @@ def _convert(column: Column, schema: Schema, feature: int) -> NDArray[Any]:
         row = int(np.argmax(words))
         raise wrong_kind(schema, feature, f"{column.labels[column.values[row]]!r} in row {row}")
     raise wrong_kind(schema, feature, "text" if column.kind == CATEGORY else f"{column.kind}s")
+
+
+def _tell_unseen(frame: Frame, column: Column, codes: NDArray[Any], schema: Schema, feature: int) -> None:
+    """In a file, an unseen label is often a slip of the pen."""
+    is_label = np.array([str(label).lower() not in MISSING_IN_TEXT for label in column.labels] + [False])
+    unseen = np.isnan(codes) & is_label[column.values]
+    if unseen.any():
+        row = int(np.argmax(unseen))
+        label = str(column.labels[column.values[row]])
+        known = {fold_label(str(known)): known for known in schema.labels[feature] or ()}
+        hint = f" Did you mean {known[fold_label(label)]!r}?" if fold_label(label) in known else ""
+        log.warning(
+            f"{frame.path}: In {int(unseen.sum()):,} of {len(unseen):,} rows, {schema.feature_names[feature]!r} has a "
+            f"label that training did not see, which counts as missing: {label[:80]!r} in {frame.place(row)}.{hint}"
+        )
 
 
 def _fit_width(table: Table, schema: Schema, check_shape: bool) -> Table:

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emberboost.data.columns import Column, read_column
 from emberboost.data.device import import_array, is_foreign_array, to_host
 from emberboost.data.sequence import SequenceTable, is_sequence
 from emberboost.data.table import ArrayTable, SparseTable, StackedTable, Table
 from emberboost.errors import InputError
+
+# Asked of a text column that the user calls categorical: numbers if they can serve as codes, else labels.
+CODES = "codes"
 
 
 class UnknownDataError(InputError, TypeError):
@@ -31,10 +35,25 @@ class Frame:
     # (position, the kind that a model expects there or None) -> column. Only text files need the kind.
     column: Callable[[int, str | None], Column]
     numbers: Callable[[], Any] | None = None  # the whole frame as one array, if all columns have one numeric type
-    from_file: bool = False
+    place: Callable[[int], str] = "row {}".format  # where the user finds a row
+    path: str | None = None
 
     def name(self, position: int) -> str:
         return f"Column_{position}" if self.names is None else self.names[position]
+
+    def without(self, positions: Collection[int]) -> Frame:
+        kept = [position for position in range(self.n_columns) if position not in positions]
+        names = None if self.names is None else tuple(self.names[position] for position in kept)
+        return replace(
+            self, names=names, n_columns=len(kept), column=lambda i, kind: self.column(kept[i], kind), numbers=None
+        )
+
+    def take(self, rows: NDArray[Any]) -> Frame:
+        def column(position: int, kind: str | None) -> Column:
+            whole = self.column(position, kind)
+            return replace(whole, values=whole.values[rows])
+
+        return replace(self, n_rows=len(rows), column=column, numbers=None, place=lambda i: self.place(int(rows[i])))
 
 
 def library_of(data: Any) -> str:
@@ -52,7 +71,7 @@ def pandas_names(frame: Any) -> tuple[str, ...]:
 def open_source(data: Any) -> Table | Frame:
     if isinstance(data, np.ndarray):
         return _from_array(data)
-    if isinstance(data, Frame):
+    if isinstance(data, Frame) or hasattr(type(data), "block"):
         return data
     if is_pandas_frame(data):
         return _from_pandas(data)
@@ -67,7 +86,7 @@ def open_source(data: Any) -> Table | Frame:
     if is_sequence(data):
         return SequenceTable(data)
     if isinstance(data, str | os.PathLike):
-        raise UnknownDataError("Reading a path is not built yet.")
+        raise UnknownDataError(f"{os.fsdecode(data)!r} is a path. Pass it to Dataset or to Booster.predict.")
     return _from_other(data)
 
 

@@ -1,0 +1,161 @@
+"""CSV and its relatives. Arrow splits the cells; each column gets its kind when it is first asked for."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from emberboost import log
+from emberboost.data.columns import Column
+from emberboost.data.files.cells import Conventions, TextColumn, is_value
+from emberboost.data.files.layout import Layout, find_layout, is_filler, scan
+from emberboost.data.labels import tidy_label
+from emberboost.data.sources import Frame
+from emberboost.errors import InputError
+
+MAX_COLUMNS = 2**20
+_MAX_TOTAL_COLUMN = 100
+_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
+
+
+def read_delimited(text: bytes, header: bool | None, known_names: Collection[str], conventions: Conventions) -> Frame:
+    layout = find_layout(text, header, known_names)
+    if layout.width == 1 and layout.rows and _is_spaced(layout.rows[-1].cells[0]):
+        text = re.sub(rb"(?m)^ +| +$", b"", text)
+        text = re.sub(rb" +", b"\t", text)
+        layout = find_layout(text, header, known_names)
+    if not layout.rows:
+        raise InputError("It is empty: it has a header but no rows.")
+    if layout.width > MAX_COLUMNS:
+        raise InputError(f"It has {layout.width:,} columns; the limit for a text file is {MAX_COLUMNS:,}.")
+    if layout.n_title_lines:
+        log.info(f"The table starts on line {(layout.header or layout.rows[0]).line}; what is above it is left out.")
+
+    def place(row: int) -> str:
+        record = next(itertools.islice(scan(text, layout.delimiter, layout.start), row, None), None)
+        return f"row {row}" if record is None else f"line {record.line}"
+
+    columns = _drop_fillers(_split(text, layout))
+    columns = _drop_total(columns)
+    names, columns = _name_columns(columns, layout)
+    conventions = conventions.completed_by(cell for row in layout.rows[:100] for cell in row.cells[:100])
+    if conventions.decimal_mark is None and layout.delimiter == b",":
+        conventions = replace(conventions, decimal_mark=".")
+
+    @functools.cache
+    def column(position: int, expected: str | None) -> Column:
+        return TextColumn(columns[position], frame.name(position), conventions, place).read(expected)
+
+    frame = Frame(names, len(columns[0]), len(columns), column, place=place)
+    return frame
+
+
+def _is_spaced(line: str) -> bool:
+    cells = line.split()
+    return len(cells) > 1 and not is_value(line) and all(map(is_value, cells[:100]))
+
+
+def _split(text: bytes, layout: Layout) -> list[Any]:
+    """Columns of trimmed strings."""
+    body, delimiter = text[layout.start :], layout.delimiter
+    has_quotes = b'"' in body
+    if has_quotes and delimiter + b' "' in body:  # Arrow sees a quote only at the very start of a cell.
+        body = re.sub(rb'(?m)(^|%s) *+("(?:[^"]++|"")*+")' % re.escape(delimiter), rb"\1\2", body)
+    names = [str(i) for i in range(layout.width)]
+    longest = max(row.end - row.start for row in layout.rows)
+
+    def on_ragged(row: Any) -> str:
+        return "skip" if is_filler([cell.strip(' "\t\xa0') for cell in row.text.split(delimiter.decode())]) else "error"
+
+    def parse(block_size: int) -> Any:
+        return csv.read_csv(
+            pa.BufferReader(body if body.endswith(b"\n") else body + b"\n"),
+            # Arrow's threads would call `on_ragged`, and can then deadlock or abort when Python exits.
+            csv.ReadOptions(column_names=names, block_size=min(block_size, 2**31 - 1), use_threads=False),
+            csv.ParseOptions(
+                delimiter=delimiter.decode(), newlines_in_values=has_quotes, invalid_row_handler=on_ragged
+            ),
+            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        )
+
+    try:
+        table = parse(max(1 << 22, 1000 * longest))
+    except pa.ArrowInvalid:
+        _check_records(text, layout)
+        table = parse(len(body) + 1)  # Nothing is wrong with it, so a row was longer than a block.
+    if has_quotes and any(pc.any(pc.match_substring(column, "\n")).as_py() for column in table.columns):
+        _check_records(text, layout)  # A stray quote would swallow rows without a word.
+    return [pc.utf8_trim_whitespace(column) for column in table.columns]
+
+
+def _check_records(text: bytes, layout: Layout) -> None:
+    for record in scan(text, layout.delimiter, layout.start):
+        if record.misquoted:
+            raise InputError(f"A quote on line {record.line} is never closed. Close it, or double it if it is text.")
+        if len(record.cells) != layout.width:
+            raise InputError(
+                f"Line {record.line} has {len(record.cells)} cells, but the table has {layout.width} columns "
+                f"separated by {layout.delimiter.decode()!r}. Complete or remove the line, and put cells that hold "
+                "the separator in double quotes."
+            )
+
+
+def _drop_fillers(columns: list[Any]) -> list[Any]:
+    filler = pc.or_(pc.equal(columns[0], ""), pc.starts_with(columns[0], "```"))
+    for column in columns[1:]:
+        if not pc.any(filler).as_py():
+            return columns
+        filler = pc.and_(filler, pc.equal(column, ""))
+    count = pc.sum(filler).as_py()
+    if not count:
+        return columns
+    if count == len(filler):
+        raise InputError("It is empty: its rows hold no values.")
+    log.info(f"{count} empty row{'s are' if count > 1 else ' is'} left out.")
+    return [column.filter(pc.invert(filler)) for column in columns]
+
+
+def _drop_total(columns: list[Any]) -> list[Any]:
+    """Leaves out a last row that starts with "Total", a word that its column has nowhere else."""
+    if len(columns[0]) < 3:
+        return columns
+    for column in columns[:_MAX_TOTAL_COLUMN]:
+        last = column[-1].as_py()
+        if _TOTAL.fullmatch(last) and pc.sum(pc.equal(column, last)).as_py() == 1:
+            log.warning(f"The last row says {last!r}, so it is taken for a row of totals and left out.")
+            return [column[:-1] for column in columns]
+        if last and not is_value(last):
+            break
+    return columns
+
+
+def _name_columns(columns: list[Any], layout: Layout) -> tuple[tuple[str, ...] | None, list[Any]]:
+    if layout.header is None:
+        return None, columns
+    if layout.header.misquoted:
+        raise InputError(f"A quote on line {layout.header.line} is never closed. Close it, or double it if it is text.")
+    names, kept = [], []
+    for position, (name, column) in enumerate(itertools.zip_longest(layout.header.cells, columns)):
+        if not name and (column is None or pc.all(pc.equal(column, "")).as_py()):
+            continue
+        if name is None or column is None:
+            raise InputError(
+                f"The header on line {layout.header.line} has {len(layout.header.cells)} names, but line "
+                f"{layout.rows[0].line} has {layout.width} cells. Give each column one name."
+            )
+        if not name and position == 0 and len(columns) > 1 and pc.count_distinct(column).as_py() == len(column):
+            log.info("The first column has no name and no repeats, so it is taken for row numbers and left out.")
+            continue
+        names.append(tidy_label(name) or f"Column_{position}")
+        kept.append(column)
+    if not kept:
+        raise InputError("It is empty: its columns hold no values.")
+    return tuple(names), kept

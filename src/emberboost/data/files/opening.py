@@ -1,0 +1,126 @@
+"""From a path to bytes, and from bytes to UTF-8 text with plain line ends. Formats go by content, not by name."""
+
+from __future__ import annotations
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import os
+import sys
+import zipfile
+import zlib
+from typing import Any
+
+import pyarrow as pa
+
+from emberboost.errors import InputError
+
+_CHUNK = 1 << 24
+_MAX_LAYERS = 3  # of compression, one inside the other
+_BOMS = [  # UTF-32's come first, as one starts with UTF-16's.
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+_WORKBOOK = "It is a spreadsheet workbook. Save the sheet as CSV."
+
+
+def read_bytes(path: str) -> bytes:
+    """The file's content, decompressed. "-" is standard input."""
+    if path == "-":
+        content = sys.stdin.buffer.read()
+    else:
+        with open(path, "rb") as file:
+            content = file.read()
+    for _ in range(_MAX_LAYERS + 1):
+        try:
+            stream = _decompressor(content)
+            if stream is None:
+                return content
+            content = _read_bounded(stream)
+        except InputError:
+            raise
+        except (OSError, EOFError, ValueError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+            raise InputError(f"It is compressed, but cut short or damaged ({error}).") from None
+    raise InputError(f"It is compressed more than {_MAX_LAYERS} times over. Unpack it first.")
+
+
+def to_utf8(content: bytes) -> bytes:
+    """Reads UTF-8, UTF-16 and UTF-32, and anything else as Windows-1252."""
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(_WORKBOOK)
+    encoding = next((name for bom, name in _BOMS if content.startswith(bom)), None) or _unmarked_utf16(content[:512])
+    try:
+        if encoding is not None:
+            content = content.decode(encoding).encode()
+        elif not content.isascii():
+            content.decode()
+    except UnicodeDecodeError as error:
+        if encoding is not None:
+            raise InputError(f"It starts as {encoding.upper()} text, but is damaged at byte {error.start}.") from None
+        content = _from_windows_1252(content, error.start)
+    head = content[:4096]
+    if len(head.translate(None, bytes([*range(9), *range(14, 27)]))) < 0.95 * len(head):
+        raise InputError("It is neither text (CSV, TSV, LibSVM) nor Parquet nor Arrow.")
+    content = content.removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
+    return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
+
+
+def _from_windows_1252(content: bytes, first_bad: int) -> bytes:
+    lenient = content.decode(errors="replace")
+    damaged = lenient.count("\ufffd")
+    if content.startswith(codecs.BOM_UTF8) or len(lenient) - len(lenient.encode("ascii", "ignore")) > 2 * damaged:
+        line = content.count(b"\n", 0, first_bad) + 1
+        raise InputError(f"It is mostly UTF-8, but line {line} is in another encoding. Save all of it as UTF-8.")
+    try:
+        return content.decode("cp1252").encode()
+    except UnicodeDecodeError:
+        return content.decode("latin-1").encode()
+
+
+def _unmarked_utf16(head: bytes) -> str | None:
+    even, odd = head[0::2].count(0), head[1::2].count(0)
+    if max(even, odd) * 4 > len(head) and min(even, odd) * 16 <= len(head):
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return None
+
+
+def _decompressor(content: bytes) -> Any:
+    if content.startswith(b"\x1f\x8b"):
+        return gzip.open(io.BytesIO(content))
+    if content.startswith(b"BZh") and content[4:10] in (b"1AY&SY", b"\x17rE8P\x90"):
+        return bz2.open(io.BytesIO(content))
+    if content.startswith(b"\xfd7zXZ\x00"):
+        return lzma.open(io.BytesIO(content))
+    for magic, codec in ((b"\x28\xb5\x2f\xfd", "zstd"), (b"\x04\x22\x4d\x18", "lz4")):
+        if content.startswith(magic):
+            return pa.CompressedInputStream(pa.BufferReader(content), codec)
+    if not content.startswith(b"PK\x03\x04"):
+        return None
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    members = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
+    if "xl/workbook.xml" in members or "content.xml" in members:
+        raise InputError(_WORKBOOK)
+    if len(members) != 1:
+        raise InputError(f"The zip archive holds {len(members)} files. Unpack it and name the one to read.")
+    return archive.open(members[0])
+
+
+def _read_bounded(stream: Any) -> bytes:
+    limit, out = expansion_limit(), io.BytesIO()
+    while chunk := stream.read(_CHUNK):
+        out.write(chunk)
+        if out.tell() > limit:
+            raise InputError(f"It unpacks to more than {limit / 2**30:.1f} GiB, a third of this machine's memory.")
+    return out.getvalue()
+
+
+def expansion_limit() -> int:
+    """Parsing needs room for the text, its cells and its numbers."""
+    try:
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 3
+    except (AttributeError, ValueError, OSError):
+        return 1 << 35

@@ -1,0 +1,205 @@
+"""LightGBM's conventions for data files: column options, and side files named after the data file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emberboost import log
+from emberboost.data.columns import Column
+from emberboost.data.files.cells import Conventions
+from emberboost.data.files.libsvm import LibsvmFile
+from emberboost.data.files.opening import read_bytes, to_utf8
+from emberboost.data.files.reading import open_file, reading
+from emberboost.data.inference import suggest
+from emberboost.data.labels import number_in
+from emberboost.data.matching import conform, find_columns, matches_by_name
+from emberboost.data.schema import CATEGORY, NUMBER, Schema
+from emberboost.data.sources import Frame
+from emberboost.data.table import Table
+from emberboost.errors import InputError
+
+if TYPE_CHECKING:
+    from emberboost.params import Params
+
+Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """The arguments of a Dataset."""
+
+    data: Frame | Table
+    label: Any = None
+    weight: Any = None
+    group: Any = None  # the size of each query
+    init_score: Any = None
+    position: Any = None
+
+
+def read_data_file(path: Path, params: Params, schema: Schema | None = None) -> DataFile:
+    """Read a file to train on, or with the training `schema` one to validate on."""
+    options = (params.label_column, params.weight_column, params.group_column, params.ignore_column)
+    names = [name for option in options if option.startswith("name:") for name in option[5:].split(",")]
+    source = open_file(path, params.header, names)
+    if isinstance(source, Frame):
+        return with_side_files(_split_roles(source, params), path)
+    with reading(os.fsdecode(path)):
+        return with_side_files(_split_sparse_roles(source, params, schema), path)
+
+
+def read_prediction_file(
+    path: Path,
+    schema: Schema,
+    params: Params | None = None,
+    has_header: bool | None = None,
+    conventions: Conventions | None = None,
+) -> Table:
+    header = True if has_header or (params is not None and params.header) else None
+    source = open_file(path, header, schema.column_names or schema.feature_names, conventions)
+    check_shape = params is None or not params.predict_disable_shape_check
+    return conform(features_for(source, schema, params.label_column if params else ""), schema, check_shape)
+
+
+def features_for(source: Frame | LibsvmFile, schema: Schema, label_column: str = "") -> Frame | Table:
+    """A file to predict may still hold its label. Where columns go by order, it shows as one column too many."""
+    if isinstance(source, LibsvmFile):
+        return source.table.resized(schema.n_features)
+    if source.n_columns != schema.n_features + 1 or matches_by_name(source.names, schema):
+        return source
+    return source.without(_positions(label_column or "0", source, "label_column")[:1])
+
+
+def find_column(frame: Frame, name: str, role: str) -> int:
+    """The position of the column with this name; failing that, of a number or a name like Column_3."""
+    names = tuple(frame.name(position) for position in range(frame.n_columns))
+    position = find_columns([name], names)[0]
+    if position is not None:
+        return position
+    if name.isdecimal() and len(name) < 20 and int(name) < frame.n_columns:
+        return int(name)
+    if frame.names is None:
+        raise InputError(f"{frame.path}: It has no header, so give {role} as a number from 0 to {len(names) - 1}.")
+    listed = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
+    raise InputError(
+        f"{frame.path}: It has no column {name!r} for {role}." + (suggest(name, names) or f" It has {listed}.")
+    )
+
+
+def query_sizes(ids: NDArray[Any]) -> NDArray[np.int64]:
+    """From an id for each row. The rows of one query must be neighbours."""
+    starts = np.concatenate([[0], np.flatnonzero(ids[1:] != ids[:-1]) + 1])
+    _, firsts = np.unique(ids[starts], return_index=True)
+    if len(firsts) < len(starts):
+        row = starts[np.setdiff1d(np.arange(len(starts)), firsts)[0]]
+        raise InputError(f"The rows of each query must be together, but row {row} returns to an earlier query id.")
+    return np.diff(starts, append=len(ids))
+
+
+def with_side_files(file: DataFile, path: Path) -> DataFile:
+    """Adds PATH.weight, .query, .init and .position, where they exist and no column has that role."""
+    found: dict[str, Any] = {}
+    for role, suffix in (("weight", "weight"), ("group", "query"), ("init_score", "init"), ("position", "position")):
+        side = f"{os.fsdecode(path)}.{suffix}"
+        if getattr(file, role) is None and os.path.isfile(side):
+            with reading(side):
+                found[role] = read_side_file(to_utf8(read_bytes(side)).decode(), role, file.data.n_rows)
+            log.info(f"Read {role} from {side}.")
+    return replace(file, **found)
+
+
+def read_side_file(text: str, role: str, n_rows: int) -> NDArray[Any]:
+    lines = [(number, cells) for number, line in enumerate(text.split("\n"), 1) if (cells := line.split())]
+    if not lines or (role != "group" and len(lines) != n_rows):
+        raise InputError(f"It has {len(lines)} lines, but the data has {n_rows} rows.")
+    if role == "position":  # Any words will do; they are numbered in order of appearance.
+        ids: dict[str, int] = {}
+        return np.array([ids.setdefault(" ".join(cells), len(ids)) for _, cells in lines], np.int32)
+    width, rows = len(lines[0][1]) if role == "init_score" else 1, []
+    for number, cells in lines:
+        rows.append([number_in(cell) for cell in cells])
+        if len(cells) != width or None in rows[-1]:
+            wanted = "one number" if width == 1 else f"{width} numbers"
+            raise InputError(f"Line {number} has {' '.join(cells)[:80]!r} rather than {wanted}.")
+    values = np.array(rows, np.float64)
+    return values[:, 0] if width == 1 else values
+
+
+def _positions(option: str, frame: Frame, name: str) -> list[int]:
+    items = [item.strip() for item in option.removeprefix("name:").split(",") if item.strip()]
+    if option and not items:
+        raise InputError(f"{name}={option!r} names no column.")
+    return [find_column(frame, item, name) for item in items]
+
+
+def _split_roles(frame: Frame, params: Params) -> DataFile:
+    at = _positions(params.label_column or "0", frame, "label_column")[:1]
+    label, rest = frame.column(at[0], NUMBER), frame.without(at)  # Other columns' numbers do not count the label.
+    weight = _positions(params.weight_column, rest, "weight_column")[:1]
+    group = _positions(params.group_column, rest, "group_column")[:1]
+    return DataFile(
+        _ignoring(rest, {*weight, *group, *_positions(params.ignore_column, rest, "ignore_column")}),
+        numbers_of(label, frame, at[0]),
+        numbers_of(rest.column(weight[0], NUMBER), rest, weight[0]) if weight else None,
+        query_sizes(rest.column(group[0], CATEGORY).values) if group else None,
+    )
+
+
+def numbers_of(column: Column, frame: Frame, position: int) -> NDArray[Any]:
+    """The values of a column that must have a number in every row."""
+    if column.kind != NUMBER:
+        raise InputError(f"{frame.path}: Column {frame.name(position)!r} must hold numbers, but it is a {column.kind}.")
+    missing = column.is_missing()
+    if missing.any():
+        where = frame.place(int(np.argmax(missing)))
+        raise InputError(
+            f"{frame.path}: Column {frame.name(position)!r} needs a number in every row; {where} has none."
+        )
+    return column.values
+
+
+def _ignoring(frame: Frame, ignored: Collection[int]) -> Frame:
+    """As in LightGBM, such columns keep their place among the features. Being constant, they are never split."""
+
+    def column(position: int, expected: str | None) -> Column:
+        if position not in ignored:
+            return frame.column(position, expected)
+        try:
+            if frame.column(position, NUMBER).kind == NUMBER:
+                return Column(NUMBER, np.zeros(frame.n_rows, np.int8))
+        except InputError:
+            pass
+        return Column(CATEGORY, np.full(frame.n_rows, -1, np.int8), declared=True, ordered=True)
+
+    return replace(frame, column=column)
+
+
+def _split_sparse_roles(file: LibsvmFile, params: Params, schema: Schema | None) -> DataFile:
+    if params.label_column not in ("", "0"):
+        raise InputError("A LibSVM file has its label first. Leave label_column out.")
+    table = file.table if schema is None else file.table.resized(schema.n_features)
+    chosen: dict[str, list[int]] = {}
+    for name in ("weight_column", "group_column", "ignore_column"):
+        items = [item.strip() for item in getattr(params, name).split(",") if item.strip()]
+        if not all(item.isdecimal() and len(item) < 20 and int(item) < table.n_features for item in items):
+            raise InputError(f"For this LibSVM file, {name} takes feature numbers below {table.n_features}.")
+        chosen[name] = [int(item) for item in items]
+
+    def values_of(feature: int) -> NDArray[Any]:
+        values, cells = np.zeros(table.n_rows), np.flatnonzero(table.features == feature)
+        values[np.searchsorted(table.starts, cells, side="right") - 1] = table.values[cells]
+        return values
+
+    query = values_of(chosen["group_column"][0]) if chosen["group_column"] else file.query
+    unused = np.isin(table.features, [feature for features in chosen.values() for feature in features])
+    return DataFile(
+        table.keeping(~unused, table.n_features),
+        file.label,
+        values_of(chosen["weight_column"][0]) if chosen["weight_column"] else None,
+        None if query is None else query_sizes(query),
+    )
