@@ -31,6 +31,12 @@ def test_a_float32_label_is_not_copied():
     assert read_targets(5, label).label is label
 
 
+def test_several_labels_are_output_major():
+    targets = read_targets(3, pd.DataFrame({"a": [1, 2, 3], "b": [4.0, 5.0, 6.0]}))
+    assert targets.n_rows == 3 and targets.label.flags.c_contiguous
+    assert targets.take(np.array([2, 0])).label.tolist() == [[3, 1], [6, 4]]
+
+
 def test_initial_scores_are_output_major():
     for scores in ([[1, 4], [2, 5], [3, 6]], [1, 2, 3, 4, 5, 6], pa.table({"a": [1, 2, 3], "b": [4, 5, 6]})):
         assert read_targets(3, None, init_score=scores).init_score.tolist() == [[1, 2, 3], [4, 5, 6]]

@@ -20,7 +20,7 @@ from emberboost.errors import InputError
 class Targets:
     """Contiguous host arrays, possibly the user's own: never write to them."""
 
-    label: NDArray[np.float32]  # [n]; its values are checked by the objective
+    label: NDArray[np.float32]  # [n], or [n_outputs, n] for several; its values are checked by the objective
     weight: NDArray[np.float32] | None = None  # [n]
     init_score: NDArray[np.float64] | None = None  # [n_outputs, n]
     group_starts: NDArray[np.int64] | None = None  # [n_groups + 1]
@@ -28,7 +28,7 @@ class Targets:
 
     @property
     def n_rows(self) -> int:
-        return len(self.label)
+        return int(self.label.shape[-1])
 
     def take(self, rows: NDArray[np.integer[Any]]) -> Targets:
         """The targets of these rows. Neighbours from one query stay one query."""
@@ -37,7 +37,7 @@ class Targets:
             queries = np.searchsorted(self.group_starts, rows, side="right")
             starts = np.concatenate([[0], np.flatnonzero(np.diff(queries)) + 1, [len(rows)]]).astype(np.int64)
         return Targets(
-            self.label[rows],
+            self.label.take(rows, axis=-1),
             None if self.weight is None else self.weight[rows],
             None if self.init_score is None else self.init_score.take(rows, axis=1),
             starts,
@@ -61,7 +61,10 @@ def read_targets(
 
 
 def read_label(label: Any, n_rows: int) -> NDArray[np.float32]:
-    return _to_float32(_read_vector(label, "label", n_rows), "label")
+    values = _read_numbers(label, "label")
+    if values.ndim == 2 and values.shape[1] > 1 and len(values) == n_rows:
+        return _to_float32(values.T, "label")
+    return _to_float32(_read_vector(values, "label", n_rows), "label")
 
 
 def read_weight(weight: Any, n_rows: int) -> NDArray[np.float32] | None:
@@ -129,8 +132,8 @@ def _to_float32(values: NDArray[Any], what: str) -> NDArray[np.float32]:
         with np.errstate(over="raise"):
             return np.require(values, np.float32, ["C", "A"])
     except FloatingPointError:
-        row = int(np.argmax(np.isfinite(values) & (np.abs(values) > np.finfo(np.float32).max)))
-        raise InputError(f"The {what} of row {row} is {values[row]:g}, too large for float32. Rescale it.") from None
+        at = tuple(np.argwhere(np.isfinite(values) & (np.abs(values) > np.finfo(np.float32).max))[0])
+        raise InputError(f"The {what} of row {at[-1]} is {values[at]:g}, too large for float32. Rescale it.") from None
 
 
 def _read_vector(data: Any, what: str, n_rows: int | None) -> NDArray[Any]:

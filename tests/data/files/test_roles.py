@@ -20,7 +20,9 @@ def test_column_options_agree_with_lightgbm(tmp_path, options):
     lightgbm = pytest.importorskip("lightgbm")
     path = tmp_path / "t.csv"
     path.write_text(TABLE.replace("a", "1").replace("b", "2").replace("c", "3"))
-    given = dict(zip(("label", "weight", "query", "ignore_column"), options, strict=True)) | {"header": True}
+    given = dict(zip(("label_column", "weight_column", "query", "ignore_column"), options, strict=True)) | {
+        "header": True
+    }
     theirs = lightgbm.Dataset(path, params=given | {"verbose": -1}).construct()
     path.write_text(TABLE)
     file = read_data_file(path, resolve_params(given))
