@@ -8,32 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# A child is a split's index, or ~index of a leaf. A categorical split's threshold indexes `cat_boundaries`.
-SPLIT = np.dtype(
-    [
-        ("threshold", "f8"),
-        ("gain", "f8"),
-        ("value", "f8"),
-        ("weight", "f8"),
-        ("count", "i8"),
-        ("feature", "i4"),
-        ("left", "i4"),
-        ("right", "i4"),
-        ("decision_type", "i4"),
-    ]
-)
+from emberboost.formulas import predict
+
+# A categorical split's threshold indexes `cat_boundaries`.
+SPLIT = np.dtype(predict.StoredSplit.dtype.descr)
 LEAF = np.dtype([("value", "f8"), ("weight", "f8"), ("count", "i8")])
 
-# decision_type: two flags, then the missing type in bits 2 and 3.
-CATEGORICAL = 1
-DEFAULT_LEFT = 2
-MISSING_SHIFT = 2
-MISSING_NONE, MISSING_ZERO, MISSING_NAN = 0, 1, 2
-# Two flags of our own, for what XGBoost's trees can say and LightGBM's cannot.
-CATEGORY_NAN_LEFT = 16  # A missing category goes left, with the set.
-KEEPS_TINY_VALUES = 32  # Values within ZERO_BAND of 0 are compared as they are.
-
-ZERO_BAND = float(np.float32(1e-35))  # LightGBM reads a value of at most this size as 0.
+CATEGORICAL, DEFAULT_LEFT, MISSING_SHIFT = predict.CATEGORICAL, predict.DEFAULT_LEFT, predict.MISSING_SHIFT
+MISSING_NONE, MISSING_ZERO, MISSING_NAN = predict.MISSING_NONE, predict.MISSING_ZERO, predict.MISSING_NAN
+CATEGORY_NAN_LEFT, KEEPS_TINY_VALUES = predict.CATEGORY_NAN_LEFT, predict.KEEPS_TINY_VALUES
+ZERO_BAND = predict.ZERO_BAND
 
 NO_BOUNDARIES = np.zeros(1, np.int32)
 NO_WORDS = np.zeros(0, np.uint32)
@@ -107,5 +91,5 @@ class Tree:
 
 
 def join_records(arrays: list[NDArray[Any]], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Concatenate record arrays, read-only. np.concatenate spends microseconds on each one's dtype."""
-    return np.frombuffer(b"".join([array.tobytes() for array in arrays]), dtype)
+    """Concatenate record arrays. np.concatenate spends microseconds on each one's dtype."""
+    return np.frombuffer(bytearray().join([array.tobytes() for array in arrays]), dtype)

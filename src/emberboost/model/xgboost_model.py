@@ -35,7 +35,7 @@ _OBJECTIVES = {
     "survival:cox": ("poisson", "mean"),
     "survival:aft": ("poisson", "mean"),
     "multi:softprob": ("multiclass", "raw"),
-    "multi:softmax": ("multiclass", "raw"),
+    "multi:softmax": ("multi:softmax", "raw"),
     "rank:ndcg": ("lambdarank", "raw"),
     "rank:map": ("lambdarank", "raw"),
     "rank:pairwise": ("lambdarank", "raw"),
@@ -71,14 +71,17 @@ def read_xgboost(document: object) -> Forest:
         n_outputs=n_outputs,
         num_class=n_outputs,
         objective=objective,
-        parameters={"objective": objective.partition(" ")[0] or "custom", "num_class": str(n_outputs)},
+        parameters={
+            "objective": objective.partition(" ")[0].replace("multi:softmax", "multiclass") or "custom",
+            "num_class": str(n_outputs),
+        },
         trees=trees,
     )
 
 
 def _objective_line(objective: str, scale: str, name: str, n_outputs: int) -> str:
-    if objective == "multiclass":
-        return f"multiclass num_class:{n_outputs}"
+    if name.startswith("multi:"):
+        return f"{objective} num_class:{n_outputs}"
     if n_outputs == 1:
         return objective
     if scale == "mean":

@@ -136,7 +136,7 @@ class TreeReader:
         """Rewrite the categorical splits in place. XGBoost sends the set right, so the children swap."""
         boundaries, words = [0], [np.zeros(0, np.uint32)]
         n_nodes = nodes.section("tree_param").count("num_nodes", 1, 2 * MAX_LEAVES)
-        chosen = np.flatnonzero(nodes.integers("split_type", n_nodes)[inner]) if "split_type" in nodes else []
+        chosen = np.flatnonzero(nodes.integers("split_type", n_nodes)[inner]) if "split_type" in nodes else inner[:0]
         if len(chosen):
             codes, owners = nodes.integers("categories"), nodes.integers("categories_nodes").tolist()
             starts, sizes = (

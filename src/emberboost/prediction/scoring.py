@@ -1,0 +1,123 @@
+"""Scores and leaf indices from one state of a forest."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emberboost.backends.base import Backend, Buffer
+from emberboost.backends.compact import CompactForest, Rows, compact_forest
+from emberboost.backends.cpu import predict as on_cpu
+from emberboost.backends.cpu.backend import CpuBackend
+from emberboost.backends.cpu.jit import jit
+from emberboost.backends.gpu import predict as on_gpu
+from emberboost.backends.gpu.backend import GpuBackend
+from emberboost.formulas.links import link_row
+from emberboost.formulas.predict import locate_row, score_row
+from emberboost.model.flat import flatten
+from emberboost.model.tree import Tree
+from emberboost.objectives.links import Link
+
+WALK_COST = 15  # One row down one stored tree, in the units of `Backend.map`.
+MIN_COMPACT_ROWS = 64  # Fewer do not repay laying the trees out afresh.
+
+
+class Summation(NamedTuple):
+    """Which trees add up to a raw score, and how. The order is that of `score_row`'s parameters."""
+
+    n_outputs: int
+    first_round: int
+    n_rounds: int
+    check_every: int
+    clear_lead: float
+    divisor: float
+
+    @property
+    def rounds(self) -> range:
+        return range(self.first_round, self.first_round + self.n_rounds)
+
+
+class Scorer:
+    """Keeps the trees on each back end that has used them. Threads that race only repeat each other's work."""
+
+    def __init__(self, trees: list[Tree]) -> None:
+        self.trees = list(trees)
+        flat = self.flat = flatten(self.trees)
+        self._arrays = (flat.splits, flat.starts, flat.sets, flat.values, flat.terms)
+        self._host_model = (*self._arrays, flat.is_linear)
+        self._stored: dict[object, tuple[Buffer, ...]] = {}
+        self._compact: dict[object, CompactForest | None] = {}
+
+    def score_few(self, x: NDArray[Any], summation: Summation, link: Link) -> NDArray[np.float64]:
+        """Flat [row, output] for a host array, in a single call on this thread."""
+        n_rows, n_features = x.shape
+        out = np.empty(n_rows * summation.n_outputs)
+        values = x.astype(np.float64, "C").ravel()
+        _score_few(values, n_rows, n_features, *self._host_model, *summation, link.kind, link.slope, out)
+        return out
+
+    def score(self, backend: Backend, rows: Rows, summation: Summation, out: Buffer) -> None:
+        """Fill out[row, output] with raw scores. Every way gives the same bits."""
+        is_batch = rows.n_rows >= MIN_COMPACT_ROWS and not summation.check_every
+        compact = self._compact_on(backend, rows.values.dtype == np.float32) if is_batch else None
+        arguments = (rows, summation.n_outputs, summation.rounds, summation.divisor, out)
+        if compact and isinstance(backend, CpuBackend):
+            on_cpu.score_rows(backend, compact, *arguments)
+        elif compact and isinstance(backend, GpuBackend) and on_gpu.group_size(backend.limits, compact):
+            on_gpu.score_rows(backend, compact, *arguments)
+        else:
+            model, cost = self._stored_on(backend), WALK_COST * summation.n_rounds * summation.n_outputs
+            backend.map(score_row, rows.n_rows, *rows[:3], *model, self.flat.is_linear, *summation, out, cost=cost)
+
+    def locate(self, backend: Backend, rows: Rows, first_tree: int, n_trees: int, out: Buffer) -> None:
+        """Fill out[row, tree] with leaf indices."""
+        model = self._stored_on(backend)[:3]
+        backend.map(locate_row, rows.n_rows, *rows[:3], *model, first_tree, n_trees, out, cost=WALK_COST * n_trees)
+
+    def _stored_on(self, backend: Backend) -> tuple[Buffer, ...]:
+        key = memory_of(backend)
+        if key not in self._stored:
+            self._stored[key] = tuple(map(backend.upload, self._arrays))
+        return self._stored[key]
+
+    def _compact_on(self, backend: Backend, is_narrow: bool) -> CompactForest | None:
+        key = (memory_of(backend), is_narrow)
+        if key not in self._compact:
+            self._compact[key] = compact_forest(backend, self.flat, is_narrow)
+        return self._compact[key]
+
+
+def memory_of(backend: Backend) -> object:
+    """Equal for back ends that can read each other's buffers."""
+    return "host" if isinstance(backend, CpuBackend) else backend
+
+
+@jit
+def _score_few(
+    x: Any,
+    n_rows: int,
+    n_features: int,
+    splits: Any,
+    starts: Any,
+    sets: Any,
+    values: Any,
+    terms: Any,
+    is_linear: bool,
+    n_outputs: int,
+    first_round: int,
+    n_rounds: int,
+    check_every: int,
+    clear_lead: float,
+    divisor: float,
+    link_kind: int,
+    link_slope: float,
+    out: Any,
+) -> None:
+    # Arguments come one by one because Numba takes microseconds to find the type of a tuple.
+    model = (splits, starts, sets, values, terms, is_linear)
+    summation = (n_outputs, first_round, n_rounds, check_every, clear_lead, divisor)
+    for row in range(n_rows):
+        score_row(row, x, n_features, 1, *model, *summation, out)
+        link_row(out, row * n_outputs, 1, n_outputs, link_kind, link_slope)

@@ -1,0 +1,111 @@
+"""Where a prediction runs, and how a table of any size passes through there."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from emberboost import log
+from emberboost.backends.base import Backend, Buffer
+from emberboost.backends.compact import Rows
+from emberboost.backends.gpu.backend import GpuBackend
+from emberboost.backends.gpu.runtime import DeviceBuffer
+from emberboost.backends.select import cpu_backend, device_backend, select_backend
+from emberboost.data.table import Table
+from emberboost.errors import DeviceError
+from emberboost.params import Params
+
+# Work is counted in walks of one row down one tree. Below this, a CPU is done before a device has its input.
+MIN_DEVICE_WORK = 500_000
+TRAINING_CELLS_PER_WALK = 10  # `select_backend` counts work as training does.
+HOST_CHUNK_BYTES = 64 << 20
+DEVICE_CHUNK_BYTES = 512 << 20
+
+# Fills a flat buffer with the results for some rows.
+Job = Callable[[Rows, Buffer], None]
+
+_first_process = os.getpid()
+
+
+def choose_backend(table: Table, params: Params, work: float, strict_device: bool) -> Backend:
+    """Device arrays stay where they are. For others `device_type` is a preference, unless `strict_device`."""
+    if table.on_device:
+        return _backend_of(table.block(0, 0))
+    if strict_device:
+        return select_backend(params, work * TRAINING_CELLS_PER_WALK)
+    # A GPU runtime that the parent started does not work in a forked child.
+    if work >= MIN_DEVICE_WORK and os.getpid() == _first_process:
+        try:
+            return select_backend(params, work * TRAINING_CELLS_PER_WALK)
+        except DeviceError as error:
+            log.debug(f"Predicting on the CPU: {error}")
+    return cpu_backend(params.num_threads)
+
+
+def _backend_of(array: Any) -> Backend:
+    import cupy
+
+    return device_backend("rocm" if cupy.cuda.runtime.is_hip else "cuda", array.device.id)
+
+
+def stream(backend: Backend, table: Table, job: Job, width: int, dtype: DTypeLike) -> Any:
+    """Run a job a chunk of rows at a time. The result is [row, width], on the device if the table is."""
+    row_bytes = table.n_features * table.dtype.itemsize + width * np.dtype(dtype).itemsize
+    chunk = max(_chunk_bytes(backend) // row_bytes, 1)
+    if table.on_device:
+        assert isinstance(backend, GpuBackend)
+        return _stream_in_place(backend, table, job, width, dtype, chunk)
+    result = np.empty((table.n_rows, width), dtype)
+    for start in range(0, table.n_rows if width else 0, chunk):
+        rows = _rows_of(table.block(start, start + chunk), lambda values: backend.upload(_read_only(values)))
+        target = result[start : start + chunk].reshape(-1)
+        if isinstance(backend, GpuBackend):
+            out = backend.empty(target.size, dtype)
+            job(rows, out)
+            backend.runtime.read(out.memory, 0, target.view(np.uint8))
+        else:
+            job(rows, target)
+    return result
+
+
+def _stream_in_place(backend: GpuBackend, table: Table, job: Job, width: int, dtype: DTypeLike, chunk: int) -> Any:
+    import cupy
+
+    def borrow(array: Any) -> Buffer:
+        return DeviceBuffer(backend.runtime.borrow(array), array.dtype, array.size)
+
+    with table.block(0, 0).device:
+        result = cupy.empty((table.n_rows, width), dtype)
+        for start in range(0, table.n_rows if width else 0, chunk):
+            rows = _rows_of(table.block(start, start + chunk), borrow)
+            out = borrow(result[start : start + chunk].reshape(-1))
+            job(rows, out)
+            backend.download(
+                out, 0, 1
+            )  # Waits: both arrays belong to the caller's stream, which does not wait for ours.
+    return result
+
+
+def _chunk_bytes(backend: Backend) -> int:
+    if isinstance(backend, GpuBackend):
+        return min(DEVICE_CHUNK_BYTES, backend.limits.memory_bytes // 16, backend.limits.max_allocation // 2)
+    return HOST_CHUNK_BYTES
+
+
+def _rows_of(block: Any, place: Callable[[Any], Buffer]) -> Rows:
+    """A block keeps its order in memory, and is copied only if it has gaps."""
+    n_rows, n_features = block.shape
+    if abs(block.strides[0]) < abs(block.strides[1]):
+        return Rows(place(block.T.ravel()), 1, n_rows, n_rows)
+    return Rows(place(block.ravel()), n_features, 1, n_rows)
+
+
+def _read_only(values: Any) -> Any:
+    """Numba would compile everything once for writable input and again for read-only input."""
+    view = (values if values.flags.aligned else values.copy()).view()
+    view.flags.writeable = False
+    return view
