@@ -11,3 +11,7 @@ class InputError(LightGBMError, ValueError):
 
 class DeviceError(LightGBMError):
     """A device is absent, unusable or out of memory."""
+
+
+class LGBMDeprecationWarning(FutureWarning):
+    """An argument that LightGBM has deprecated."""

@@ -32,19 +32,24 @@ def verbosity() -> int:
     return _verbosity
 
 
+def library_name() -> str:
+    """The name that messages go under. Tools that import us as lightgbm look for that one in its log."""
+    return "LightGBM" if sys.modules.get("lightgbm") is sys.modules["emberboost"] else "Emberboost"
+
+
 def debug(text: str) -> None:
     if _verbosity > 1:
-        announce(f"[Emberboost] [Debug] {text}")
+        announce(f"[{library_name()}] [Debug] {text}")
 
 
 def info(text: str) -> None:
     if _verbosity > 0:
-        announce(f"[Emberboost] [Info] {text}")
+        announce(f"[{library_name()}] [Info] {text}")
 
 
 def warning(text: str) -> None:
     if _verbosity >= 0:
-        (_registered[1] if _registered else print)(f"[Emberboost] [Warning] {text}")
+        (_registered[1] if _registered else print)(f"[{library_name()}] [Warning] {text}")
 
 
 def announce(text: str) -> None:

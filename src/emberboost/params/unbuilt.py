@@ -32,7 +32,6 @@ UNBUILT = {
     "cegb_penalty_feature_coupled": "",
     "linear_tree": "",
     "use_quantized_grad": "",
-    "pred_early_stop": "",
     "predict_disable_shape_check": "",
     "config": "",
     "task": "",

@@ -1,0 +1,1 @@
+"""What stands behind LightGBM's import paths. Import from those, not from here."""

@@ -1,0 +1,66 @@
+"""Binned features together with how their columns were read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from emberboost.api.archive import Arrays
+from emberboost.data import Schema, Table, read_table
+from emberboost.errors import InputError
+from emberboost.params import Params, resolve_params
+from emberboost.params.saved import as_lists
+
+if TYPE_CHECKING:
+    from emberboost.boosting import BinnedSet
+
+
+@dataclass(frozen=True, eq=False)
+class Bins:
+    binned: BinnedSet
+    schema: Schema
+    settings: dict[str, Any]  # The values of the parameters that decide bin edges.
+
+    @classmethod
+    def build(cls, table: Table, schema: Schema, params: Params) -> Bins:
+        from emberboost.boosting import BinnedSet
+
+        return cls(BinnedSet.build(table, schema, params), schema, _settings(params))
+
+    def apply_to(self, data: Any, params: Params) -> Bins:
+        """Other rows, read and binned as these were."""
+        table = read_table(data, self.schema)
+        if table.n_rows == 0:
+            raise InputError("The data is empty: it has no rows.")
+        params = _with(params, self.settings)
+        return replace(self, binned=type(self.binned).build(table, self.schema, params, reference=self.binned))
+
+    def matches(self, other: Bins) -> bool:
+        """Whether a bin means the same values in both."""
+        return self.schema.labels == other.schema.labels and self.binned.mappers == other.binned.mappers
+
+    def to_stored(self) -> tuple[dict[str, Any], Arrays]:
+        settings = {name: as_lists(value) for name, value in self.settings.items()}
+        return {"schema": self.schema.to_json(), "settings": settings}, self.binned.to_arrays()
+
+    @classmethod
+    def from_stored(cls, facts: dict[str, Any], arrays: Arrays) -> Bins:
+        from emberboost.boosting import BinnedSet
+
+        if not isinstance(facts.get("schema"), str) or not isinstance(facts.get("settings"), dict):
+            raise InputError("The stored Dataset is damaged: its schema or its settings are missing.")
+        schema, binned = Schema.from_json(facts["schema"]), BinnedSet.from_arrays(arrays)
+        if binned.n_features != schema.n_features:
+            raise InputError("The stored Dataset is damaged: its bins and its schema differ in width.")
+        return cls(binned, schema, _settings(resolve_params(facts["settings"], warn=False)))
+
+
+def _settings(params: Params) -> dict[str, Any]:
+    from emberboost.boosting import BINNING_PARAMS
+
+    return {name: getattr(params, name) for name in sorted(BINNING_PARAMS)}
+
+
+def _with(params: Params, settings: dict[str, Any]) -> Params:
+    unchanged = all(getattr(params, name) == value for name, value in settings.items())
+    return params if unchanged else replace(params, **settings)

@@ -1,0 +1,94 @@
+"""Saving a fit as it runs, and resuming it to the very trees of an unbroken run."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from typing import Any
+
+import numpy as np
+
+from emberboost import log
+from emberboost.api.archive import Archive, under_prefix, with_prefix
+from emberboost.api.booster import Booster
+from emberboost.api.callbacks import CallbackEnv
+from emberboost.api.evaluation import EvalResult
+from emberboost.api.files import FilePath
+from emberboost.api.session import Session
+from emberboost.errors import InputError
+from emberboost.model import read_model
+from emberboost.params import INTERNAL_PARAMS, table, to_saved
+
+_ARCHIVE = Archive("checkpoint", version=1)
+# These may differ between the first run and the one that resumes it.
+_FREE_TO_CHANGE = (
+    table.names_in(table.device, table.command)
+    | INTERNAL_PARAMS
+    | {"num_iterations", "verbosity", "early_stopping_round", "early_stopping_min_delta", "first_metric_only"}
+)
+
+
+class Checkpoint:
+    order = 28  # Before early stopping, which may end the round.
+    before_iteration = False
+
+    def __init__(self, path: FilePath, period: int) -> None:
+        if period < 1:
+            raise InputError(f"A checkpoint's period must be at least 1, not {period}.")
+        self.path = path
+        self.period = period
+        self._identity: dict[str, Any] = {}
+        self._history: list[list[EvalResult]] = []
+
+    def __call__(self, env: CallbackEnv) -> None:
+        self._history.append(list(env.evaluation_result_list or ()))
+        if len(self._history) % self.period == 0 or env.iteration + 1 == env.end_iteration:
+            self._save(env.model)
+
+    def open(self, booster: Any, n_rounds: int) -> tuple[list[list[EvalResult]], Any]:
+        """The results of the rounds already run, and a function that moves the booster past them."""
+        if not isinstance(booster, Booster):
+            raise InputError("checkpoint() works with train() and the estimators, not with cv().")
+        session = booster._training()
+        self._identity, self._history = _identify(session), []
+        if not os.path.exists(self.path):
+            return [], lambda: None
+        facts, arrays = _ARCHIVE.read(self.path)
+        try:
+            differing = [name for name, value in facts["identity"].items() if self._identity.get(name) != value]
+            self._history = [[EvalResult(*result) for result in results] for results in facts["history"]]
+            forest = read_model(arrays["model"].tobytes())
+        except (KeyError, TypeError, AttributeError):
+            raise InputError(f"The checkpoint {os.fspath(self.path)} is damaged.") from None
+        if differing or len(self._history) > n_rounds:
+            reason = f"its {', '.join(differing)} differed" if differing else f"it ran {len(self._history)} rounds"
+            raise InputError(
+                f"The checkpoint {os.fspath(self.path)} is from another fit: {reason}. Delete it to start afresh."
+            )
+        log.info(f"Resuming from {os.fspath(self.path)} after round {len(self._history)}.")
+        return list(self._history), lambda: session.trainer.restore(forest.trees, under_prefix("trainer", arrays))
+
+    def _save(self, booster: Booster) -> None:
+        history = [[(r[0], r[1], float(r[2]), bool(r[3])) for r in results] for results in self._history]
+        arrays = with_prefix("trainer", booster._training().trainer.snapshot())
+        arrays["model"] = np.frombuffer(booster.model_to_string(num_iteration=-1).encode(), np.uint8)
+        _ARCHIVE.write(self.path, {"identity": self._identity, "history": history}, arrays)
+
+
+def _identify(session: Session) -> dict[str, Any]:
+    """What must be the same for a resumed fit to continue this one."""
+    digest = hashlib.sha256()
+    for dataset in session.datasets:
+        bins, targets = dataset._built("the bins")
+        for array in (*bins.binned.to_arrays().values(), *vars(targets).values()):
+            digest.update(b"" if array is None else np.ascontiguousarray(array).data)
+    params = {name: text for name, text in to_saved(session.params).items() if name not in _FREE_TO_CHANGE}
+    return params | {"data": digest.hexdigest(), "init_model": len(session.trainer.forest.trees)}
+
+
+def checkpoint(path: FilePath, period: int = 10) -> Checkpoint:
+    """Save the fit to `path` every `period` rounds and after the last. If the file exists, the fit resumes from it.
+
+    Run the same call again after a crash, on any device. A checkpoint of other data or parameters is refused.
+    """
+    return Checkpoint(path, period)

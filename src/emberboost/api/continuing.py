@@ -1,0 +1,54 @@
+"""Training on from an earlier model: one schema for old and new trees, and the old trees' scores."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emberboost.api.dataset import Dataset
+from emberboost.data import Schema, read_table
+from emberboost.data.matching import match_columns, place_labels
+from emberboost.errors import InputError
+from emberboost.model import Forest
+from emberboost.params import Params
+
+
+def raw_rows(dataset: Dataset, schema: Schema, purpose: str) -> tuple[Any, NDArray[np.int64] | None]:
+    """A Dataset's raw data, and which of its rows are meant (None for all)."""
+    owner, rows = dataset._source()
+    if owner is None:
+        raise InputError(f"Cannot {purpose} after freed raw data. Pass free_raw_data=False to Dataset to keep it.")
+    return owner._open({}, schema)[0], rows
+
+
+def initial_scores(forest: Forest, dataset: Dataset, params: Params) -> NDArray[np.float64]:
+    """The forest's raw predictions, [n_outputs, n]."""
+    from emberboost.prediction import Predictor
+
+    data, rows = raw_rows(dataset, forest.schema, "set predictor (init_model)")
+    scores = Predictor(forest).raw_scores(read_table(data, forest.schema), params)
+    return scores if rows is None else np.ascontiguousarray(scores[:, rows])
+
+
+def continued_schema(old: Schema, new: Schema) -> Schema:
+    """`new` if the old trees can read its codes; else the old columns and codes, with new labels after the old."""
+    if old.n_features != new.n_features:
+        raise InputError(f"init_model has {old.n_features} features, but the training data has {new.n_features}.")
+    order = match_columns(new.column_names, new.n_features, old)
+    old = place_labels(old, tuple(feature for feature, at in enumerate(order) if new.labels[at] is not None))
+    labels = tuple(
+        new.labels[at] if known is None else tuple(dict.fromkeys((*known, *(new.labels[at] or ()))))
+        for known, at in zip(old.labels, order, strict=True)
+    )
+    if order == tuple(range(new.n_features)) and labels == new.labels:
+        return new
+    return replace(
+        old,
+        labels=labels,
+        kinds=tuple(new.kinds[at] if old.labels[f] is None else old.kinds[f] for f, at in enumerate(order)),
+        categorical=tuple(f for f, at in enumerate(order) if at in new.categorical or f in old.categorical),
+        unplaced_labels=(),
+    )

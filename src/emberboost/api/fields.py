@@ -1,0 +1,48 @@
+"""A Dataset's per-row fields, between LightGBM's public shapes and `Targets`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emberboost.data import Targets, read_targets
+from emberboost.errors import InputError
+
+FIELDS = ("label", "weight", "init_score", "group", "position")
+
+
+def check_field_name(name: str) -> str:
+    name = "group" if name.strip() == "query" else name.strip()
+    if name not in FIELDS:
+        raise InputError(f"Unknown field name: {name}. The fields are {', '.join(FIELDS)}.")
+    return name
+
+
+def get_field(targets: Targets, name: str) -> NDArray[Any] | None:
+    """The field as `Dataset.get_field` gives it: `group` holds each query's first row, and then the row count."""
+    if name == "group":
+        return None if targets.group_starts is None else targets.group_starts.astype(np.int32)
+    values: NDArray[Any] | None = getattr(targets, name)
+    if values is None or name == "weight":
+        return values
+    if name == "position":  # Numbered in order of first appearance.
+        _, first_rows, codes = np.unique(values, return_index=True, return_inverse=True)
+        return np.argsort(np.argsort(first_rows)).astype(np.int32)[codes]
+    if values.ndim == 2:
+        return values[0] if len(values) == 1 else values.T
+    return values
+
+
+def get_attribute(targets: Targets, name: str) -> NDArray[Any] | None:
+    """The field as the Dataset's attribute holds it: `group` holds each query's size."""
+    values = get_field(targets, name)
+    return np.diff(values) if name == "group" and values is not None else values
+
+
+def with_field(targets: Targets, name: str, values: Any) -> Targets:
+    read = read_targets(targets.n_rows, **{"label": None, name: values})
+    stored = "group_starts" if name == "group" else name
+    return replace(targets, **{stored: getattr(read, stored)})

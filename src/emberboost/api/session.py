@@ -1,0 +1,155 @@
+"""A fit in progress: the trainer, and the Datasets that it was given."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from emberboost.api.bins import Bins
+from emberboost.api.continuing import continued_schema, initial_scores, raw_rows
+from emberboost.api.dataset import Dataset
+from emberboost.api.dataset_params import DATASET_PARAMS, changed_setting, only
+from emberboost.api.evaluation import EvalResult
+from emberboost.api.functions import DeviceFields, Function, Metrics, OnDevice, as_list, read_gradients, read_results
+from emberboost.data import Targets, read_table
+from emberboost.data.table import ArrayTable
+from emberboost.errors import InputError
+from emberboost.model import Forest
+from emberboost.params import MAIN_NAME, by_main_name, lookup, overlay, resolve_params, to_saved, without
+from emberboost.params.resolve import apply_verbosity
+
+_FIXED_DURING_TRAINING = ("num_class", "boosting", "metric", "device_type", "gpu_device_id")
+
+
+class Session:
+    def __init__(self, given: Mapping[str, Any], train_set: Dataset, init_forest: Forest | None) -> None:
+        from emberboost.boosting import Trainer
+
+        apply_verbosity(given)
+        self.bins, targets = train_set._build(given)
+        # The Dataset's parameters are the fit's too. Its other entries pass on only if misspelt, to be reported.
+        misspelt = {key: value for key, value in (train_set.params or {}).items() if key not in MAIN_NAME}
+        self.given = overlay(overlay(misspelt, given), train_set.get_params())
+        self.params = resolve_params(self.given, self.bins.schema.feature_names)
+        objective = lookup(given, "objective")
+        self.objective: Function | None = objective if callable(objective) else None
+        self._check_label(train_set)
+
+        self.init_forest = init_forest
+        if init_forest is not None:
+            self._align_with(init_forest, train_set)
+        self.datasets = [train_set]
+        self.version = train_set.version
+        self._device_fields: dict[int, DeviceFields] = {}
+        start = None if init_forest is None else self._starting_forest(init_forest)
+        self.trainer = Trainer(self.params, self.bins.binned, targets, self.bins.schema, start, self._scores(train_set))
+        self.trainer.forest.parameters = to_saved(self.params)
+        self._release(train_set)
+
+    def add_validation(self, dataset: Dataset) -> None:
+        binned, targets = self._bin_alike(dataset)
+        self.trainer.add_validation(binned, targets, self._scores(dataset))
+        self.datasets.append(dataset)
+        self._release(dataset)
+
+    def replace_training_set(self, dataset: Dataset) -> None:
+        binned, targets = self._bin_alike(dataset)
+        self.trainer.replace_training_set(binned, targets, self._scores(dataset))
+        self.datasets[0], self.version = dataset, dataset.version
+        self._device_fields.pop(0, None)
+        self._release(dataset)
+
+    def update(self, objective: Function | None) -> bool:
+        """Run one round. True if it found no split."""
+        if self.version != self.datasets[0].version:
+            self.replace_training_set(self.datasets[0])
+        objective = objective or self.objective
+        if objective is None:
+            if self.params.objective == "custom":
+                raise InputError("Cannot update due to null objective function. Pass fobj, or set an objective.")
+            return self.trainer.update()
+        if self.params.objective != "custom":
+            self.reset({"objective": "none"})
+        returned = objective(*self._arguments(objective, 0, raw=True))
+        shape = self.datasets[0].num_data(), self.trainer.forest.n_outputs
+        return self.trainer.update(read_gradients(returned, *shape, keep_on_device=self._uses_cupy()))
+
+    def evaluate(self, index: int, name: str, feval: Metrics) -> list[EvalResult]:
+        results = [EvalResult(name, *result) for result in self.trainer.evaluate(index)]
+        if feval:
+            for function in as_list(feval):
+                results += read_results(function(*self._arguments(function, index, raw=False)), name)
+        return results
+
+    def reset(self, changes: Mapping[str, Any]) -> None:
+        by_main_name(changes, warn=True)
+        given = overlay(self.given, changes)
+        # The metric does not follow a change of objective.
+        params = resolve_params(
+            overlay({"metric": self.params.metric}, given), self.bins.schema.feature_names, warn=False
+        )
+        fixed = [name for name in _FIXED_DURING_TRAINING if getattr(params, name) != getattr(self.params, name)]
+        if name := next(iter(fixed), None) or changed_setting(self.bins.settings, only(changes, DATASET_PARAMS)):
+            raise InputError(f"Cannot change {name} during training")
+        self.trainer.reset_params(params)
+        self.trainer.forest.parameters = to_saved(params)
+        self.given, self.params = given, params
+        if (objective := lookup(changes, "objective")) is not None:
+            self.objective = objective if callable(objective) else None
+
+    def _arguments(self, function: Function, index: int, raw: bool) -> tuple[Any, Any]:
+        """The scores and the data that a Python objective or metric is called with."""
+        data: Any = self.datasets[index]
+        if isinstance(function, OnDevice) and self._uses_cupy():
+            scores = self.trainer.device_scores(index, raw)
+            if index not in self._device_fields:
+                import cupy
+
+                with scores.device:
+                    fields = (data.get_label(), data.get_weight(), data.get_group())
+                    self._device_fields[index] = DeviceFields(*(x if x is None else cupy.asarray(x) for x in fields))
+            data = self._device_fields[index]
+        else:
+            scores = self.trainer.scores(index, raw)
+        return (scores[0] if len(scores) == 1 else scores.T), data
+
+    def _uses_cupy(self) -> bool:
+        return self.trainer.backend.device_type in ("cuda", "rocm")
+
+    def _check_label(self, dataset: Dataset) -> None:
+        if not dataset._has_label and self.params.objective != "custom":
+            raise InputError(f"The Dataset has no label, which objective={self.params.objective} needs. Pass label=.")
+
+    def _bin_alike(self, dataset: Dataset) -> tuple[Any, Targets]:
+        """A further Dataset's rows in this fit's bins."""
+        if dataset._bins is None and dataset.reference is None and dataset is not self.datasets[0]:
+            dataset.reference = self.datasets[0]
+        bins, targets = dataset._build({} if dataset._bins else without(self.given, *self.bins.settings))
+        self._check_label(dataset)
+        if bins.matches(self.bins):
+            return bins.binned, targets
+        data, rows = raw_rows(dataset, self.bins.schema, "set reference (the Dataset was binned apart from train_set)")
+        binned = self.bins.apply_to(data, self.params).binned
+        return (binned if rows is None else binned.subset(rows)), targets
+
+    def _align_with(self, forest: Forest, train_set: Dataset) -> None:
+        """Bin the rows again, for this fit only, if their columns or category codes differ from the old model's."""
+        schema = continued_schema(forest.schema, self.bins.schema)
+        if schema is not self.bins.schema:
+            data, rows = raw_rows(train_set, schema, "set predictor (init_model)")
+            table = read_table(data, schema)
+            table = table if rows is None else ArrayTable(table.take(rows), table.on_device)
+            self.bins = Bins.build(table, schema, self.params)
+
+    def _starting_forest(self, forest: Forest) -> Forest:
+        if forest.num_class != self.params.num_class:
+            raise InputError(f"init_model has num_class={forest.num_class}, but this fit has {self.params.num_class}.")
+        return replace(forest.copy(), schema=self.bins.schema, best_iteration=0)
+
+    def _scores(self, dataset: Dataset) -> Any:
+        return None if self.init_forest is None else initial_scores(self.init_forest, dataset, self.params)
+
+    def _release(self, dataset: Dataset) -> None:
+        if self.init_forest is None:  # Otherwise subsets and later fits need the raw values for their scores.
+            dataset._free_raw_data()

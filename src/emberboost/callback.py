@@ -1,0 +1,17 @@
+"""LightGBM's import path for callbacks."""
+
+from emberboost.api.callbacks import CallbackEnv, log_evaluation, record_evaluation, reset_parameter
+from emberboost.api.checkpoints import checkpoint
+from emberboost.api.progress import progress
+from emberboost.api.stopping import EarlyStopException, early_stopping
+
+__all__ = [
+    "CallbackEnv",
+    "EarlyStopException",
+    "checkpoint",
+    "early_stopping",
+    "log_evaluation",
+    "progress",
+    "record_evaluation",
+    "reset_parameter",
+]
