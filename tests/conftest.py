@@ -8,8 +8,9 @@ import pytest
 from emberboost.backends import list_devices, select_backend
 from emberboost.params import resolve_params
 
-DEVICES = ("cpu", "opencl", "cuda")
-REQUIRED_IN_CI = ("opencl",)
+DEVICES = ("cpu", "opencl", "cuda", "rocm", "sycl")
+# Devices whose absence fails their tests instead of skipping them.
+REQUIRED = os.environ.get("EMBERBOOST_REQUIRED_DEVICES", "opencl" if os.environ.get("CI") else "").split(",")
 
 
 @functools.cache
@@ -21,8 +22,8 @@ def problem_with(device_type):
 
 def require(device_type):
     if problem := problem_with(device_type):
-        if os.environ.get("CI") and device_type in REQUIRED_IN_CI:
-            pytest.fail(f"CI needs {device_type}: {problem}")
+        if device_type in REQUIRED:
+            pytest.fail(f"This run needs {device_type}: {problem}")
         pytest.skip(problem)
     return device_type
 

@@ -37,7 +37,6 @@ UNBUILT = {
     "task": "",
     "snapshot_freq": "",
     "save_binary": "",
-    "gpu_platform_id": "",
     "convert_model_language": "LightGBM and treelite can turn the saved model into source code.",
     "convert_model": "LightGBM and treelite can turn the saved model into source code.",
     "parser_config_file": "Parse the file in Python and pass the table.",

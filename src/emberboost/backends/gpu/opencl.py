@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import warnings
 from collections.abc import Callable
@@ -9,37 +10,64 @@ from typing import Any
 
 import numpy as np
 
-from emberboost.backends.gpu.runtime import DeviceInfo, Launch, Limits, Runtime
+from emberboost.backends.gpu.caches import ensure_opencl_caches
+from emberboost.backends.gpu.runtime import (
+    PORTABLE_GROUP,
+    DeviceInfo,
+    Launch,
+    Limits,
+    Runtime,
+    compile_error,
+    no_device,
+    shortfall,
+)
 
-REQUIRED_EXTENSIONS = {"cl_khr_fp64": "float64", "cl_khr_int64_base_atomics": "64-bit atomics"}
+REQUIRED_EXTENSIONS = {"float64": "cl_khr_fp64", "64-bit atomics": "cl_khr_int64_base_atomics"}
 INSTALL_DRIVER = "Install your GPU's OpenCL driver, or PoCL (pocl-opencl-icd) to run the kernels on the CPU."
 
 
-def _all_devices() -> list[Any]:
+def _all_devices() -> list[tuple[int, Any]]:
+    """Return each device with its platform's number."""
     import pyopencl
 
-    try:
-        return [device for platform in pyopencl.get_platforms() for device in platform.get_devices()]
-    except pyopencl.Error:
-        return []
+    devices: list[tuple[int, Any]] = []
+    with contextlib.suppress(pyopencl.Error):
+        for number, platform in enumerate(pyopencl.get_platforms()):
+            with contextlib.suppress(pyopencl.Error):  # One broken driver must not hide the others.
+                devices += [(number, device) for device in platform.get_devices()]
+    return devices
 
 
 def find_devices() -> list[DeviceInfo]:
+    ensure_opencl_caches()
     try:
         import pyopencl
-    except ImportError:
-        return [DeviceInfo("opencl", -1, "", problem="pyopencl is not installed. Install emberboost[opencl].")]
+    except ImportError as error:
+        cause = "is not installed" if error.name == "pyopencl" else f"does not load ({error})"
+        return no_device("opencl", f"pyopencl {cause}. Install emberboost[opencl].")
     found = []
-    for index, device in enumerate(_all_devices()):
-        lacks = [need for extension, need in REQUIRED_EXTENSIONS.items() if extension not in device.extensions.split()]
-        problem = f"{device.name} lacks {' and '.join(lacks)}." if lacks else ""
-        is_gpu = not device.type & pyopencl.device_type.CPU
-        found.append(DeviceInfo("opencl", index, device.name.strip(), is_gpu, problem))
-    return found or [DeviceInfo("opencl", -1, "", problem=f"No OpenCL device was found. {INSTALL_DRIVER}")]
+    for index, (platform, device) in enumerate(_all_devices()):
+        name, extensions = device.name.strip(), device.extensions.split()
+        abilities = {need: extension in extensions for need, extension in REQUIRED_EXTENSIONS.items()}
+        # Simulators claim to be every type at once.
+        is_gpu = bool(device.type & pyopencl.device_type.GPU) and not device.type & pyopencl.device_type.CPU
+        problem = shortfall(name, abilities, _limits(device))
+        found.append(DeviceInfo("opencl", index, name, is_gpu, problem, bool(device.host_unified_memory), platform))
+    return found or no_device("opencl", f"No OpenCL device was found. {INSTALL_DRIVER}")
 
 
 def open_device(index: int) -> Runtime:
     return OpenClRuntime(index)
+
+
+def _limits(device: Any) -> Limits:
+    return Limits(
+        n_units=device.max_compute_units,
+        max_group=min(device.max_work_group_size, PORTABLE_GROUP),
+        local_bytes=device.local_mem_size,
+        memory_bytes=device.global_mem_size,
+        max_allocation=device.max_mem_alloc_size,
+    )
 
 
 class OpenClRuntime(Runtime):
@@ -49,23 +77,23 @@ class OpenClRuntime(Runtime):
         import pyopencl
 
         self._cl: Any = pyopencl
-        device = _all_devices()[index]
+        _, device = _all_devices()[index]
         self._context = self._cl.Context([device])
         self._queue = self._cl.CommandQueue(self._context)
         self._launch_lock = threading.Lock()  # A kernel object holds its arguments until it is queued.
-        self.limits = Limits(
-            n_units=device.max_compute_units,
-            max_group=min(device.max_work_group_size, 256),  # Drivers refuse more for kernels with many registers.
-            local_bytes=device.local_mem_size,
-            memory_bytes=device.global_mem_size,
-            max_allocation=device.max_mem_alloc_size,
-        )
+        self.limits = _limits(device)
+        self.compile_options = ["-w"]
+        if device.single_fp_config & self._cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            self.compile_options.append("-cl-fp32-correctly-rounded-divide-sqrt")
 
     def allocate(self, n_bytes: int) -> Any:
         try:
-            return self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE, n_bytes)
+            memory = self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE, n_bytes)
+            # Drivers claim memory at its first use, so without this a full device would fail some later launch.
+            self._cl.enqueue_fill_buffer(self._queue, memory, np.uint8(0), 0, 1)
         except self._cl.Error as error:
             raise MemoryError(str(error)) from error
+        return memory
 
     def clear(self, memory: Any, n_bytes: int) -> None:
         self._cl.enqueue_fill_buffer(self._queue, memory, np.uint8(0), 0, n_bytes)
@@ -79,7 +107,10 @@ class OpenClRuntime(Runtime):
     def compile(self, source: str) -> Callable[[str], Launch]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", self._cl.CompilerWarning)
-            program = self._cl.Program(self._context, source).build()
+            try:
+                program = self._cl.Program(self._context, source).build(self.compile_options)
+            except self._cl.Error as error:
+                raise compile_error("opencl", error) from error
 
         def find(name: str) -> Launch:
             kernel = self._cl.Kernel(program, name)

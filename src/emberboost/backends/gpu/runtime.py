@@ -9,6 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from emberboost.errors import DeviceError
+
+PORTABLE_GROUP = 256  # Threads. Devices allow more, but OpenCL drivers refuse them for kernels with many registers.
+MIN_LOCAL_BYTES = 32 << 10
+
 
 @dataclass(frozen=True)
 class DeviceInfo:
@@ -17,6 +22,12 @@ class DeviceInfo:
     name: str
     is_gpu: bool = True
     problem: str = ""  # Why it cannot be used, and what to install; empty when it can.
+    is_integrated: bool = False  # It shares the host's memory, so a card of its own is likely faster.
+    platform: int = -1  # OpenCL's gpu_platform_id.
+
+    @property
+    def is_usable_gpu(self) -> bool:
+        return self.is_gpu and not self.problem
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,25 @@ class Limits:
     local_bytes: int  # Local memory of one work-group.
     memory_bytes: int
     max_allocation: int
+
+
+def no_device(device_type: str, problem: str) -> list[DeviceInfo]:
+    return [DeviceInfo(device_type, -1, "", problem=problem)]
+
+
+def shortfall(name: str, abilities: dict[str, bool], limits: Limits) -> str:
+    """Say what a device lacks that the kernels need, or return an empty string."""
+    needs = {
+        **abilities,
+        f"work-groups of {PORTABLE_GROUP} threads": limits.max_group >= PORTABLE_GROUP,
+        f"{MIN_LOCAL_BYTES >> 10} KB of local memory": limits.local_bytes >= MIN_LOCAL_BYTES,
+    }
+    lacks = [need for need, is_met in needs.items() if not is_met]
+    return f"{name} lacks {' and '.join(lacks)}." if lacks else ""
+
+
+def compile_error(device_type: str, log: object) -> DeviceError:
+    return DeviceError(f"The {device_type} device could not build a kernel; device_type='cpu' needs none. {log}")
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,6 +26,7 @@ typedef ulong u64;
 #define bits_of(x) as_ulong((double)(x))
 #define bits_of_f32(x) as_uint((float)(x))
 #define float_from_bits(bits) as_double((u64)(bits))
+#define f32_from_bits(bits) as_float((u32)(bits))
 #define round_to_int(x) convert_int_rte(x)
 #undef atomic_add
 
@@ -33,11 +34,13 @@ typedef ulong u64;
 
 #if defined(__HIPCC__) || defined(__HIPCC_RTC__)
 #pragma clang fp contract(off)
+#define GROUP_OF(threads, resident_groups) __launch_bounds__(threads)  // HIP's second bound counts something else.
+#else
+#define GROUP_OF(threads, resident_groups) __launch_bounds__(threads, resident_groups)
 #endif
 typedef long long i64;
 typedef unsigned long long u64;
 #define KERNEL extern "C" __global__
-#define GROUP_OF(threads, resident_groups) __launch_bounds__(threads, resident_groups)
 #define FUNCTION static __device__ __forceinline__
 #define GLOBAL
 #define LOCAL __shared__
@@ -56,6 +59,7 @@ typedef unsigned long long u64;
 #define bits_of(x) ((u64)__double_as_longlong(x))
 #define bits_of_f32(x) __float_as_uint(x)
 #define float_from_bits(bits) __longlong_as_double((i64)(bits))
+#define f32_from_bits(bits) __uint_as_float(bits)
 #define round_to_int(x) __float2int_rn(x)
 
 #endif
@@ -78,8 +82,17 @@ FUNCTION f64 WIDEN(f64 x) { return x; }
 FUNCTION f64 WIDEN(f32 x) { f64 wide; asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(x)); return wide; }
 FUNCTION f32 narrow(f64 x) { f32 single; asm("cvt.rn.f32.f64 %0, %1;" : "=f"(single) : "d"(x)); return single; }
 #else
-#define WIDEN(x) ((f64)(x))
-#define narrow(x) ((f32)(x))
+// CuPy on ROCm and many OpenCL drivers flush them too. A denormal is a whole number of steps of 2^-149.
+FUNCTION f64 widen_f32(f32 x) {
+    const u32 bits = bits_of_f32(x);
+    if (bits & 0x7f800000u) return (f64)x;
+    return (f64)(bits & 0x007fffffu) * (bits >> 31 ? -0x1p-149 : 0x1p-149);
+}
+FUNCTION f32 narrow(f64 x) {
+    if (!(fabs(x) < 0x1p-126)) return (f32)x;
+    return f32_from_bits((u32)rint(fabs(x) * 0x1p149) | (u32)(bits_of(x) >> 63) << 31);
+}
+#define WIDEN(x) (sizeof(x) == 4 ? widen_f32(x) : (f64)(x))
 #endif
 
 #define abs_f64(x) fabs(x)

@@ -1,0 +1,172 @@
+"""What CUDA and ROCm share: both go through CuPy, under CUDA's names."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from emberboost.backends.cpu.threads import available_cores, run_on_threads
+from emberboost.backends.gpu.caches import ensure_cupy_cache
+from emberboost.backends.gpu.runtime import DeviceInfo, Launch, Limits, Runtime, compile_error, no_device
+
+STAGE_BYTES = 4 << 20
+MAX_STAGING_THREADS = 12
+
+
+def find_cupy_devices(device_type: str, install: str, compiler_problem: Callable[[Any], str]) -> list[DeviceInfo]:
+    """List one vendor's GPUs. `compiler_problem(cupy)` says what is missing to build kernels, if anything."""
+    ensure_cupy_cache()
+    try:
+        import cupy
+    except ImportError as error:
+        cause = "is not installed" if error.name == "cupy" else "is installed but does not load"
+        return no_device(device_type, f"CuPy {cause}. {install}")
+    api = cupy.cuda.runtime
+    if api.is_hip != (device_type == "rocm"):
+        return no_device(device_type, f"This CuPy is built for {'ROCm' if api.is_hip else 'CUDA'}. {install}")
+    try:
+        gpus = [api.getDeviceProperties(index) for index in range(api.getDeviceCount())]
+    except (RuntimeError, OSError) as error:
+        return no_device(device_type, f"The GPU's driver is missing or did not start ({error}). {install}")
+    if not gpus:
+        return no_device(device_type, "The driver reports no GPU.")
+    problem = compiler_problem(cupy)
+    return [
+        DeviceInfo(device_type, index, gpu["name"].decode(), problem=problem, is_integrated=bool(gpu["integrated"]))
+        for index, gpu in enumerate(gpus)
+    ]
+
+
+class CupyRuntime(Runtime):
+    compile_options: ClassVar[tuple[str, ...]]
+    local_bytes_property: ClassVar[str]
+
+    def __init__(self, index: int) -> None:
+        import cupy
+
+        self._cupy = cupy
+        self._api = cupy.cuda.runtime
+        self._index = index
+        properties = self._api.getDeviceProperties(index)
+        self.limits = Limits(
+            n_units=properties["multiProcessorCount"],
+            max_group=properties["maxThreadsPerBlock"],
+            local_bytes=properties[self.local_bytes_property],
+            memory_bytes=properties["totalGlobalMem"],
+            max_allocation=properties["totalGlobalMem"],
+        )
+        with self._device():
+            self._stream = cupy.cuda.Stream(non_blocking=True)
+        self._staging_lock = threading.Lock()
+        self._stages: list[_Stage] = []
+
+    def _device(self) -> Any:
+        return self._cupy.cuda.Device(self._index)
+
+    def _queue(self) -> Any:
+        return self._stream
+
+    def _allow_local_bytes(self, kernel: Any, local_bytes: int) -> None:
+        """Prepare a kernel for launches with this much LARGE_LOCAL memory."""
+
+    def allocate(self, n_bytes: int) -> Any:
+        with self._device(), self._stream:
+            return self._cupy.ndarray(n_bytes, np.uint8)
+
+    def clear(self, memory: Any, n_bytes: int) -> None:
+        with self._device():
+            self._api.memsetAsync(memory.data.ptr, 0, n_bytes, self._queue().ptr)
+
+    def write(self, memory: Any, offset: int, source: np.ndarray) -> None:
+        address = memory.data.ptr + offset
+        with self._device():
+            if source.size > STAGE_BYTES:
+                self._write_staged(address, source)
+                return
+            # From pageable memory the call returns once the source has been read.
+            kind = self._api.memcpyHostToDevice
+            self._api.memcpyAsync(address, source.ctypes.data, source.size, kind, self._stream.ptr)
+
+    def _write_staged(self, address: int, source: np.ndarray) -> None:
+        """Copy through pinned buffers on many threads: the driver's own staging uses one, at a quarter of the speed."""
+        starts = iter(range(0, source.size, STAGE_BYTES))
+        origin = source.ctypes.data
+
+        def copy_pieces(thread: int) -> None:
+            with self._device():
+                stage = self._stages[thread]
+                for start in starts:
+                    stage.send(address + start, origin + start, min(STAGE_BYTES, source.size - start))
+                stage.stream.synchronize()
+
+        n_threads = min(available_cores(), MAX_STAGING_THREADS, -(-source.size // STAGE_BYTES))
+        with self._staging_lock:
+            self._stream.synchronize()  # Queued work may still use this memory.
+            self._stages += [_Stage(self._cupy) for _ in range(len(self._stages), n_threads)]
+            run_on_threads(n_threads, copy_pieces)
+
+    def read(self, memory: Any, offset: int, target: np.ndarray) -> None:
+        with self._device():
+            kind = self._api.memcpyDeviceToHost
+            self._api.memcpyAsync(target.ctypes.data, memory.data.ptr + offset, target.size, kind, self._stream.ptr)
+            self._stream.synchronize()
+
+    def compile(self, source: str) -> Callable[[str], Launch]:
+        module = self._cupy.RawModule(code=source, options=self.compile_options)
+
+        def find(name: str) -> Launch:
+            try:
+                with self._device():
+                    kernel = module.get_function(name)  # The first look-up compiles.
+            except self._cupy.cuda.compiler.CompileException as error:
+                raise compile_error(self.device_type, error) from error
+            allowed = 0
+
+            def launch(groups: tuple[int, int], threads: int, arguments: list[Any], local_bytes: int) -> None:
+                nonlocal allowed
+                with self._device():
+                    if local_bytes > allowed:
+                        self._allow_local_bytes(kernel, local_bytes)
+                        allowed = local_bytes
+                    kernel(groups, (threads,), tuple(arguments), shared_mem=local_bytes, stream=self._queue())
+
+            return launch
+
+        return find
+
+    def borrow(self, array: Any) -> Any | None:
+        if not isinstance(array, self._cupy.ndarray) or array.device.id != self._index:
+            return None
+        with self._device():
+            self._cupy.cuda.get_current_stream().synchronize()  # Its owner may still be writing it.
+        # Once freed, its memory is reused in the order of its owner's stream, which knows nothing of ours.
+        handle = array.view()
+        weakref.finalize(handle, self._release, array).atexit = False
+        return handle
+
+    def _release(self, array: Any) -> None:
+        self._stream.synchronize()
+
+
+class _Stage:
+    """Two pinned buffers and a stream: one buffer is filled while the other is sent."""
+
+    def __init__(self, cupy: Any) -> None:
+        self._api = cupy.cuda.runtime
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        self._halves = [
+            (cupy.cuda.alloc_pinned_memory(STAGE_BYTES), cupy.cuda.Event(disable_timing=True)) for _ in range(2)
+        ]
+
+    def send(self, target: int, source: int, n_bytes: int) -> None:
+        self._halves.reverse()
+        pinned, sent = self._halves[0]
+        sent.synchronize()
+        ctypes.memmove(pinned.ptr, source, n_bytes)
+        self._api.memcpyAsync(target, pinned.ptr, n_bytes, self._api.memcpyHostToDevice, self.stream.ptr)
+        sent.record(self.stream)
