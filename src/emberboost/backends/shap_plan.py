@@ -12,8 +12,9 @@ from emberboost.backends.base import Backend, Buffer
 from emberboost.backends.cpu.jit import jit
 from emberboost.errors import InputError
 from emberboost.formulas.shap import FORK, JOIN, N_STATES, PAIR, SWITCH, Branching, Step, fill_table
-from emberboost.model.flat import FlatForest
+from emberboost.model.flat import FlatForest, flatten
 from emberboost.model.slots import key_tests
+from emberboost.model.tree import LEAF, Tree, join_records
 
 # The trees are shared out among about this many parts, which run in parallel and are then added in order. It depends on
 # neither the device nor the rows, so neither changes the rounding.
@@ -36,12 +37,13 @@ class ShapPlan(NamedTuple):
     n_levels: int
 
 
-def plan_shap(backend: Backend, flat: FlatForest, n_outputs: int, divisor: float) -> ShapPlan:
+def plan_shap(backend: Backend, trees: list[Tree], n_outputs: int, divisor: float) -> ShapPlan:
     """Plan whole rounds of trees without linear leaves."""
+    flat = flatten(trees)
     splits, n_rounds = flat.splits, flat.n_trees // n_outputs
     tests = key_tests(splits, is_narrow=False)
     features, columns = np.unique(splits["feature"], return_inverse=True)
-    branchings, children = _branchings(flat, divisor)
+    branchings, children = _branchings(flat, join_records([tree.leaves for tree in trees], LEAF), divisor)
     tree_order = np.arange(flat.n_trees).reshape(n_rounds, n_outputs).T.ravel()
 
     n_steps = 3 * len(splits) - 2 * int(branchings["is_pair"].sum())
@@ -93,9 +95,9 @@ def _quadrature(n_points: int) -> tuple[NDArray[np.float64], NDArray[np.float64]
     return (points + 1) / 2, weights / 2
 
 
-def _branchings(flat: FlatForest, divisor: float) -> tuple[NDArray[Any], NDArray[np.int64]]:
+def _branchings(flat: FlatForest, leaves: NDArray[Any], divisor: float) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """Also children[split, side]: the split in the whole forest, or -1 for a leaf."""
-    splits, leaves = flat.splits, flat.leaves
+    splits = flat.splits
     tree = np.repeat(np.arange(flat.n_trees), np.diff(flat.starts))[:, None]
     child, root = np.column_stack([splits["left"], splits["right"]]).astype(np.int64), flat.starts[tree]
     is_leaf = child < 0

@@ -25,10 +25,9 @@ MISSING_IN_SET = 2
 @formula
 def ordered_key(x: f64, is_narrow: bool) -> u64:
     """An integer that orders as x does. Both zeros have the same one, and no number has 0 or all bits set."""
-    if is_narrow:
-        bits = u64(bits_of_f32(f32(x + 0.0)))
-        return bits ^ (u64(0xFFFFFFFF) if x < 0.0 else u64(0x80000000))
-    return ~bits_of(x) if x < 0.0 else bits_of(x + 0.0) | (u64(1) << 63)
+    bits = u64(bits_of_f32(f32(x + 0.0))) << 32 if is_narrow else bits_of(x + 0.0)
+    flips = (u64(0) - (bits >> 63)) | (u64(1) << 63)  # A branch on the sign would be mispredicted half of the time.
+    return (bits ^ flips) >> (32 if is_narrow else 0)
 
 
 @formula

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost.model.tree import CATEGORICAL, LEAF, SPLIT, LinearLeaves, Tree, join_records
+from emberboost.model.tree import CATEGORICAL, SPLIT, LinearLeaves, Tree, join_records
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,6 @@ class FlatForest:
     """
 
     splits: NDArray[Any]  # A categorical split's threshold is where its set starts in `sets`.
-    leaves: NDArray[Any]
     starts: NDArray[np.int64]
     sets: NDArray[np.uint32]  # Each is its number of words, then those words.
     values: NDArray[np.float64]
@@ -38,12 +37,12 @@ class FlatForest:
 def flatten(trees: list[Tree]) -> FlatForest:
     """This is on the clock of a fit's first prediction, so plain trees cost a few byte copies each and no more."""
     splits = join_records([tree.splits for tree in trees], SPLIT)
-    leaves = join_records([tree.leaves for tree in trees], LEAF)
     starts = np.array([0, *[len(tree.splits) for tree in trees]], np.int64).cumsum()
-    values, terms = leaves["value"].copy(), np.zeros(0, np.int64)
+    values = np.concatenate([np.zeros(0), *[tree.leaves["value"] for tree in trees]])
+    terms = np.zeros(0, np.int64)
     if any(tree.linear is not None for tree in trees):
         values, terms = _append_terms(trees, values)
-    return FlatForest(splits, leaves, starts, _gather_sets(trees, splits, starts), values, terms)
+    return FlatForest(splits, starts, _gather_sets(trees, splits, starts), values, terms)
 
 
 def _gather_sets(trees: list[Tree], splits: NDArray[Any], starts: NDArray[np.int64]) -> NDArray[np.uint32]:

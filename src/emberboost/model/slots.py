@@ -45,7 +45,7 @@ def _thresholds(stored: NDArray[np.float64], rounds_to_zero: NDArray[np.bool_]) 
 def _ordered_keys(thresholds: NDArray[np.float64], is_narrow: bool) -> NDArray[np.uint64]:
     """The key of the largest value of the input's type that is at most each threshold."""
     with np.errstate(over="ignore", under="ignore"):
-        nearest = thresholds.astype(np.float32 if is_narrow else np.float64)
+        nearest: NDArray[Any] = thresholds.astype(np.float32 if is_narrow else np.float64)
         value = np.where(nearest > thresholds, np.nextafter(nearest, -np.inf), nearest) + 0.0
     bits = value.view(f"u{value.itemsize}")
     return np.where(value < 0, ~bits, bits | (1 << 8 * value.itemsize - 1)).astype(np.uint64)

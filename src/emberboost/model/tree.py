@@ -92,4 +92,6 @@ class Tree:
 
 def join_records(arrays: list[NDArray[Any]], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Concatenate record arrays. np.concatenate spends microseconds on each one's dtype."""
-    return np.frombuffer(bytearray().join([array.tobytes() for array in arrays]), dtype)
+    # Lending an array's memory is slow too, so a small one is copied out instead.
+    pieces = [array.tobytes() if len(array) < 256 else np.ascontiguousarray(array).data for array in arrays]
+    return np.frombuffer(bytearray().join(pieces), dtype)

@@ -16,7 +16,6 @@ from emberboost.backends.shap_plan import ShapPlan, plan_shap
 from emberboost.errors import InputError
 from emberboost.formulas.predict_keys import fill_wide_keys
 from emberboost.formulas.shap import add_expected, add_interactions, add_parts
-from emberboost.model.flat import flatten
 from emberboost.model.tree import Tree
 
 # A plan takes about 100 bytes for each split and quadrature point, so a large forest is planned a segment at a time.
@@ -64,7 +63,7 @@ class Explainer:
                 backend.map(add_interactions, n, keys, count, *model, *scratch, *shape, out, cost=cost)
 
     def _plan(self, backend: Backend, trees: list[Tree]) -> ShapPlan:
-        return plan_shap(backend, flatten(trees), self.n_outputs, self.divisor)
+        return plan_shap(backend, trees, self.n_outputs, self.divisor)
 
     def _plans(self, backend: Backend, rows: Rows, out: Buffer, width: int) -> Iterator[ShapPlan]:
         """Start `out` at the expected values, and yield each plan that has splits to add to it."""
