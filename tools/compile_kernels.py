@@ -54,6 +54,9 @@ def join(programs: list[Path]) -> str:
     parts = [PRELUDE]
     for program in programs:
         body = program.read_text(encoding="utf-8").removeprefix(PRELUDE)
+        # Arrays sized by the launch have C linkage, as kernels do, so no namespace separates them.
+        for array in set(re.findall(r"LARGE_LOCAL\(\w+, (\w+)", body)):
+            body = re.sub(rf"\b{array}\b", f"{array}_{program.stem}", body)
         parts += [f"namespace program_{program.stem} {{", f'#line 1 "{program.name}"']
         parts += [KERNEL_NAME.sub(rf"\g<1>\g<2>_{program.stem}", body), "}"]
         parts += [f"#undef {macro}" for macro in re.findall(r"^\s*#define (\w+)", body, re.MULTILINE)]
@@ -110,7 +113,9 @@ def check(hiprtc: str, job: tuple[str, list[Path]]) -> list[str]:
             binary = build(nvrtc, "nvrtc", "CUBIN", join(programs), (*NVRTC_OPTIONS, f"-arch={target}"))
         else:
             describe = amd_needs
-            binary = build(hiprtc, "hiprtc", "Code", join(programs), (*HIPRTC_OPTIONS, f"--offload-arch={target}"))
+            binary = build(
+                hiprtc, "hiprtc", "Code", join(programs), (*HIPRTC_OPTIONS, "-w", f"--offload-arch={target}")
+            )
     except RuntimeError as error:
         return [f"{target}: {error}"]
     needs = {kernel: (fixed, threads) for kernel, fixed, threads in describe(ELFFile(io.BytesIO(binary)))}
