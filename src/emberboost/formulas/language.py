@@ -10,13 +10,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
 if TYPE_CHECKING:
-    f64 = f32 = Real = float
-    i64 = i32 = u64 = u32 = u16 = u8 = Code = int
+    f64: TypeAlias = float
+    f32: TypeAlias = float
+    Real: TypeAlias = float
+    i64: TypeAlias = int
+    i32: TypeAlias = int
+    u64: TypeAlias = int
+    u32: TypeAlias = int
+    u16: TypeAlias = int
+    u8: TypeAlias = int
+    Code: TypeAlias = int
 else:
     f64, f32, i64, i32 = np.float64, np.float32, np.int64, np.int32
     u64, u32, u16, u8 = np.uint64, np.uint32, np.uint16, np.uint8
@@ -112,6 +120,11 @@ def atomic_add(array: Array[i64], index: i64, value: i64) -> i64:
     return before
 
 
+def atomic_max(array: Array[i64], index: i64, value: i64) -> None:
+    """Raise an element, which other threads may be raising, to at least `value`."""
+    array[index] = max(array[index], value)
+
+
 BUILT_INS: tuple[Callable[..., Any], ...] = (
     sqrt,
     floor,
@@ -120,6 +133,7 @@ BUILT_INS: tuple[Callable[..., Any], ...] = (
     bits_of_f32,
     float_from_bits,
     atomic_add,
+    atomic_max,
 )
 
 

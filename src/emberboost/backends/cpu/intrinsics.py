@@ -60,6 +60,18 @@ def _lower_atomic_add(context: Any, builder: Any, signature: Any, arguments: Any
     return builder.atomic_rmw("add", _address(context, builder, signature, arguments), value, "seq_cst")
 
 
+@type_callable(language.atomic_max)
+def _type_atomic_max(_: Any) -> Any:
+    return lambda array, index, value: types.void if array.dtype == types.int64 else None
+
+
+@lower_builtin(language.atomic_max, types.Array, types.Integer, types.Integer)
+def _lower_atomic_max(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    value = context.cast(builder, arguments[2], signature.args[2], types.int64)
+    builder.atomic_rmw("max", _address(context, builder, signature, arguments), value, "seq_cst")
+    return context.get_dummy_value()
+
+
 @intrinsic
 def atomic_read(_: Any, array: Any, index: Any) -> Any:
     """Read an int64, and see everything written before it was."""

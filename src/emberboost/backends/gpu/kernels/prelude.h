@@ -29,6 +29,15 @@ typedef ulong u64;
 #define f32_from_bits(bits) as_float((u32)(bits))
 #define round_to_int(x) convert_int_rte(x)
 #undef atomic_add
+#undef atomic_max
+// From the base atomics alone: not every device has the extended ones.
+FUNCTION void ATOMIC_MAX_I64(GLOBAL i64 *address, i64 value) {
+    i64 held = atom_add(address, (i64)0), expected = value;
+    while (held < value && held != expected) {
+        expected = held;
+        held = atom_cmpxchg(address, expected, value);
+    }
+}
 
 #else
 
@@ -56,6 +65,7 @@ typedef unsigned long long u64;
 #define MAKE_STRUCT(type, ...) (type{__VA_ARGS__})
 #define ATOMIC_ADD_32(address, value) atomicAdd(address, value)
 #define ATOMIC_ADD_I64(address, value) ((i64)atomicAdd((u64 *)(address), (u64)(value)))
+#define ATOMIC_MAX_I64(address, value) ((void)atomicMax(address, (i64)(value)))
 #define bits_of(x) ((u64)__double_as_longlong(x))
 #define bits_of_f32(x) __float_as_uint(x)
 #define float_from_bits(bits) __longlong_as_double((i64)(bits))
@@ -75,6 +85,7 @@ typedef unsigned char u8;
 #define GLOBAL_SIZE ((i64)N_GROUPS * LOCAL_SIZE)
 #define UNROLL _Pragma("unroll")
 #define atomic_add(array, index, value) ATOMIC_ADD_I64((array) + (index), value)
+#define atomic_max(array, index, value) ATOMIC_MAX_I64((array) + (index), value)
 
 #if defined(__CUDA_ARCH__) && !defined(__HIPCC_RTC__) && !defined(__HIPCC__)
 // CuPy compiles with float32 denormals flushed to zero; spelt out, these conversions keep them as a CPU does.
