@@ -14,6 +14,12 @@ from emberboost.backends.lanes import lanes_for
 from emberboost.formulas.accumulator import DIGIT_BITS, N_DIGITS, UNIT_EXPONENT, WORDS, sum_terms
 
 LANES_PER_COPY = 4096
+MOST_COPIES_IN_ALL = 4096  # Many sums contend little anyway.
+
+
+def weight_scale(total_weight: float) -> float:
+    """The power of two that turns weights into integers whose sums fit 62 bits."""
+    return math.ldexp(1.0, 61 - math.frexp(total_weight)[1])
 
 
 class ExactSums:
@@ -24,7 +30,7 @@ class ExactSums:
         self._backend, self._collective = backend, collective
         self._n_items, self._n_sums, self._n_columns = n_items, n_sums, n_columns
         self._lanes = lanes_for(backend, n_items, n_columns)
-        self._n_copies = -(-self._lanes.n_lanes // LANES_PER_COPY)
+        self._n_copies = min(-(-self._lanes.n_lanes // LANES_PER_COPY), max(1, MOST_COPIES_IN_ALL // n_sums))
         self._words = backend.empty(n_sums * self._n_copies * WORDS, np.int64)
         self._started = False
 
@@ -49,6 +55,16 @@ class ExactSums:
         self._started = False
         words = self._backend.download(self._words).reshape(self._n_sums, self._n_copies, WORDS).sum(axis=1)
         return [_rounded(row) for row in self._collective.sum(words).tolist()]
+
+    def take_in_place(self) -> tuple[Buffer, int]:
+        """As `take`, but for `read_sum`: return its first two arguments, valid until the next `add`."""
+        self._started = False
+        if self._collective.n_shards > 1:
+            words = self._backend.download(self._words).reshape(self._n_sums, self._n_copies, WORDS)
+            shared = np.zeros_like(words)
+            shared[:, 0] = self._collective.sum(words.sum(axis=1))
+            self._backend.write(self._words, shared)
+        return self._words, self._n_copies
 
 
 def _rounded(words: list[int]) -> float:

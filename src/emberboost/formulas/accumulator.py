@@ -6,11 +6,14 @@ the terms that were not finite. A lane keeps its running total in two doubles, a
 
 from __future__ import annotations
 
-from emberboost.formulas.language import Array, atomic_add, bits_of, f64, formula, i64
-from emberboost.formulas.maths import exact_sum
+from math import nan
+
+from emberboost.formulas.language import Array, atomic_add, bits_of, f32, f64, formula, i64
+from emberboost.formulas.maths import exact_sum, two_to
 
 DIGIT_BITS = 28  # Leaves each word room for 2^35 deposits.
 DIGIT_MASK = 2**DIGIT_BITS - 1
+HALF_BASE = 2 ** (DIGIT_BITS - 1)
 N_DIGITS = 76
 PLUS_INFINITIES, MINUS_INFINITIES, NANS = N_DIGITS, N_DIGITS + 1, N_DIGITS + 2
 WORDS = 80
@@ -70,6 +73,32 @@ def add_term(words: Array[i64], start: i64, high: f64, low: f64, term: f64) -> t
 def close_sum(words: Array[i64], start: i64, high: f64, low: f64) -> None:
     deposit(words, start, high)
     deposit(words, start, low)
+
+
+@formula
+def read_sum(words: Array[i64], n_copies: i64, index: i64) -> f64:
+    """A sum's value, to within a rounding or two that depend on nothing but the exact value."""
+    total, carry, n_not_finite = 0.0, 0, 0
+    for place in range(N_DIGITS):
+        for copy in range(n_copies):
+            carry += words[sum_start(copy, n_copies, index) + place]
+        digit = ((carry + HALF_BASE) & DIGIT_MASK) - HALF_BASE  # Digits around zero treat both signs alike.
+        carry = (carry - digit) >> DIGIT_BITS
+        root = two_to(f64((place * DIGIT_BITS + UNIT_EXPONENT) >> 1))
+        total += f64(digit) * root * root
+    for copy in range(n_copies):
+        for place in range(N_DIGITS, WORDS):
+            n_not_finite += words[sum_start(copy, n_copies, index) + place]
+    return total if n_not_finite == 0 and carry == 0 else nan
+
+
+@formula
+def whole_weight(weights: Array[f32], weighted: bool, row: i64, scale: f64) -> i64:
+    """A row's weight as an integer, on a scale from `weight_scale`. No positive weight becomes zero."""
+    if not weighted:
+        return 1
+    weight = f64(weights[row])
+    return max(i64(weight * scale + 0.5), i64(weight > 0.0))
 
 
 @formula

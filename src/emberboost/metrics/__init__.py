@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from emberboost import log
+from emberboost.metrics.areas import AreaMetric, AucMu
 from emberboost.metrics.base import BoundMetric, Metric, Result
 from emberboost.metrics.pointwise import POINTWISE, ClassMetric, PointwiseMetric
+from emberboost.metrics.ranking import RankingMetric
 from emberboost.objectives import Objective
 from emberboost.params import Params, did_you_mean
 
@@ -13,6 +15,9 @@ __all__ = ["BoundMetric", "Metric", "Result", "create_metrics"]
 _FAMILIES: dict[str, type[BoundMetric]] = {
     **dict.fromkeys(POINTWISE, PointwiseMetric),
     **dict.fromkeys(("multi_logloss", "multi_error", "mlogloss", "merror"), ClassMetric),
+    **dict.fromkeys(("auc", "average_precision"), AreaMetric),
+    **dict.fromkeys(("ndcg", "map"), RankingMetric),
+    "auc_mu": AucMu,
 }
 
 

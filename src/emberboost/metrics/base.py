@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from emberboost.backends import Backend, Buffer, Collective
+from emberboost.errors import InputError
 from emberboost.objectives import BoundTargets, Link, Objective
 from emberboost.objectives.labels import Labels, Survey, survey
 from emberboost.params import Params
@@ -40,6 +41,10 @@ class BoundMetric(ABC):
 
     def survey(self, labels: Labels) -> Survey:
         return survey(self.backend, self.targets, self.collective, labels, self.user)
+
+    def require_one_output(self) -> None:
+        if self.n_outputs > 1:
+            raise InputError(f"{self.user} takes one score a row, but the model has {self.n_outputs}. Choose another.")
 
     @abstractmethod
     def prepare(self) -> None:

@@ -8,7 +8,10 @@ from emberboost.objectives.base import BoundObjective, Objective
 from emberboost.objectives.classification import Logistic, Softmax
 from emberboost.objectives.links import Link, link_from_text
 from emberboost.objectives.pointwise import TRAITS, Pointwise
+from emberboost.objectives.quantiles import Quantiles
+from emberboost.objectives.ranking import Ranking
 from emberboost.objectives.targets import BoundTargets
+from emberboost.objectives.user import FormulaObjective
 from emberboost.params import Params
 
 __all__ = ["BoundObjective", "BoundTargets", "Link", "Objective", "create_objective", "link_from_text"]
@@ -16,13 +19,16 @@ __all__ = ["BoundObjective", "BoundTargets", "Link", "Objective", "create_object
 _FAMILIES: dict[str, Callable[[Params, int], Objective]] = {
     **dict.fromkeys(("binary", "multiclassova"), Logistic),
     **dict.fromkeys(("multiclass", "multi:softprob", "multi:softmax"), Softmax),
+    **dict.fromkeys(("regression_l1", "mape", "quantile"), Quantiles),
+    **dict.fromkeys(("lambdarank", "rank_xendcg"), Ranking),
 }
 
 
 def create_objective(params: Params, n_labels: int = 1) -> Objective | None:
     """Return the objective for data with `n_labels` label columns, or None if the caller brings the gradients."""
     if params.objective == "custom":
-        return None
+        loss = getattr(params, "objective_formula", None)
+        return None if loss is None else FormulaObjective(params, n_labels, loss)
     if params.objective in TRAITS:
         return Pointwise(params, n_labels, TRAITS[params.objective])
     return _FAMILIES[params.objective](params, n_labels)

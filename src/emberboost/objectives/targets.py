@@ -10,8 +10,6 @@ from emberboost.backends import Backend, Buffer
 from emberboost.data.targets import Targets
 from emberboost.errors import InputError
 
-MAX_ROWS = 2**31 - 1  # In one shard, where rows are sorted or selected: their numbers are 32 bits wide.
-
 
 @dataclass(frozen=True, eq=False)
 class BoundTargets:

@@ -1,0 +1,134 @@
+"""Areas under ROC and precision curves.
+
+An entry is a row in one contest between two sides. Its integer weight is positive on the side that should score high
+and negative on the other. Contests are the segments of a sort.
+"""
+
+from __future__ import annotations
+
+from emberboost.formulas.accumulator import add_term, close_sum, deposit, lane_range, sum_start, whole_weight
+from emberboost.formulas.language import Array, f32, f64, formula, i32, i64, u64
+
+ROC, MEAN_ROC, PRECISION = range(3)
+AREA, FULL_AREA, N_SUMS = 0, 1, 2
+
+
+@formula
+def enter_rows(
+    entry: i64, n_rows: i64, labels: Array[f32], weights: Array[f32], weighted: bool, scale: f64, sides: Array[i64]
+) -> None:
+    """Each label column is a contest."""
+    weight = whole_weight(weights, weighted, entry % n_rows, scale)
+    sides[entry] = weight if f64(labels[entry]) > 0.0 else -weight
+
+
+@formula
+def enter_classes(
+    entry: i64,
+    starts: Array[i64],
+    contest_of: Array[i32],
+    pairs: Array[i32],
+    class_starts: Array[i64],
+    rows_by_class: Array[i32],
+    weights: Array[f32],
+    weighted: bool,
+    scale: f64,
+    rows: Array[i32],
+    sides: Array[i64],
+) -> None:
+    """Contest c holds the rows of class pairs[c, 0], which should score high, and then those of class pairs[c, 1]."""
+    contest = i64(contest_of[entry])
+    high, low = i64(pairs[2 * contest]), i64(pairs[2 * contest + 1])
+    beyond_high = entry - starts[contest] - (class_starts[high + 1] - class_starts[high])
+    row = i64(rows_by_class[(class_starts[high + 1] if beyond_high < 0 else class_starts[low]) + beyond_high])
+    weight = whole_weight(weights, weighted, row, scale)
+    rows[entry] = row
+    sides[entry] = weight if beyond_high < 0 else -weight
+
+
+@formula
+def score_entries(
+    entry: i64,
+    contest_of: Array[i32],
+    pairs: Array[i32],
+    rows: Array[i32],
+    scores: Array[f64],
+    n_rows: i64,
+    n_classes: i64,
+    costs: Array[f64],
+    has_costs: bool,
+    margins: Array[f64],
+) -> None:
+    """How far a row lies on the first class's side of the boundary between two (Kleiman and Page, 2019)."""
+    contest, row = i64(contest_of[entry]), i64(rows[entry])
+    high, low = i64(pairs[2 * contest]), i64(pairs[2 * contest + 1])
+    margin = scores[high * n_rows + row] - scores[low * n_rows + row]
+    if has_costs:
+        margin = 0.0
+        for k in range(n_classes):
+            margin += (costs[low * n_classes + k] - costs[high * n_classes + k]) * scores[k * n_rows + row]
+        margin *= costs[low * n_classes + high] + costs[high * n_classes + low]
+    margins[entry] = margin
+
+
+@formula
+def split_sides(place: i64, n: i64, order: Array[i32], sides: Array[i64], weights: Array[i64]) -> None:
+    """Lay out the sorted positive weights, then the negative ones, then a zero, for one pass of running totals."""
+    side = sides[order[place]]
+    weights[place] = max(side, 0)
+    weights[n + place] = max(-side, 0)
+    if place == 0:
+        weights[2 * n] = 0
+
+
+@formula
+def _first_tied(keys: Array[u64], start: i64, place: i64) -> i64:
+    low, high = start, place
+    if place == start or keys[place - 1] != keys[place]:
+        return place
+    while low < high:
+        middle = (low + high) >> 1
+        if keys[middle] < keys[place]:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@formula
+def sum_areas(
+    lane: i64,
+    n_lanes: i64,
+    interleaved: bool,
+    words: Array[i64],
+    n_copies: i64,
+    n: i64,
+    starts: Array[i64],
+    contest_of: Array[i32],
+    keys: Array[u64],
+    before: Array[i64],
+    kind: i64,
+) -> None:
+    """The last of each run of equal scores adds the run's strip. Under ROC, a tie counts half."""
+    at = sum_start(lane, n_copies, AREA)
+    high, low = 0.0, 0.0
+    first, last, step = lane_range(lane, n_lanes, interleaved, n)
+    for place in range(first, last, step):
+        start, stop, after = starts[contest_of[place]], starts[contest_of[place] + 1], place + 1
+        if after < stop and keys[after] == keys[place]:
+            continue
+        tied = _first_tied(keys, start, place)
+        full = f64(before[stop] - before[start])
+        if kind == PRECISION:
+            hits = before[after] - before[start]
+            height = f64(hits) / f64(max(hits + (before[n + after] - before[n + start]), 1))
+        else:
+            height = f64(before[n + stop] - before[n + after]) + 0.5 * f64(before[n + after] - before[n + tied])
+            full *= f64(before[n + stop] - before[n + start])
+        strip = f64(before[after] - before[tied]) * height
+        if kind == MEAN_ROC and full > 0.0:
+            strip, full = strip / full, 1.0
+        high, low = add_term(words, at, high, low, strip)
+        if after == stop:
+            deposit(words, sum_start(lane, n_copies, FULL_AREA), full)
+    close_sum(words, at, high, low)

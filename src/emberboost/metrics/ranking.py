@@ -1,0 +1,41 @@
+"""NDCG and mean average precision: what a query's order gains, over what the best order would."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from emberboost.backends import Buffer
+from emberboost.backends.exact_sums import ExactSums
+from emberboost.formulas import ranking
+from emberboost.metrics.base import BoundMetric, Result
+from emberboost.objectives.queries import Queries, label_gains
+
+DEFAULT_CUTOFFS = (1, 2, 3, 4, 5)
+
+
+class RankingMetric(BoundMetric):
+    def prepare(self) -> None:
+        backend, targets = self.backend, self.targets
+        self.require_one_output()
+        self._cutoffs = sorted(self.params.eval_at or DEFAULT_CUTOFFS)
+        gains = label_gains(self.params) if self.name == "ndcg" else None
+        self._queries = queries = Queries(backend, targets, self.collective, self.user, gains, self._cutoffs)
+
+        self._weights = backend.empty(queries.n_queries, np.float64)
+        backend.map(ranking.weigh_queries, queries.n_queries, queries.starts, *targets.weights, self._weights, cost=20)
+        total = ExactSums(backend, self.collective, queries.n_queries)
+        total.add_rows(self._weights)
+        (self._total_weight,) = total.take()
+
+        self._terms = backend.empty(queries.ideals.size, np.float64)
+        self._sums = ExactSums(backend, self.collective, queries.n_queries, len(self._cutoffs))
+
+    def evaluate(self, scores: Buffer) -> list[Result]:
+        queries, terms = self._queries, self._terms
+        queries.total_gains(scores, terms)
+        self.backend.map(
+            ranking.compare_with_ideal, terms.size, queries.n_queries, self._weights, queries.ideals, terms
+        )
+        self._sums.add_rows(terms)
+        totals = zip(self._cutoffs, self._sums.take(), strict=True)
+        return [(f"{self.name}@{cutoff}", total / self._total_weight, True) for cutoff, total in totals]
