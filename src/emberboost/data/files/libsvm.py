@@ -36,11 +36,16 @@ class CsrTable:
         return self.take(np.arange(start, min(stop, self.n_rows)))
 
     def take(self, rows: NDArray[np.integer[Any]]) -> Any:
-        counts = self.starts[rows + 1] - self.starts[rows]
-        cells = np.repeat(self.starts[rows] - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
-        out = np.zeros((len(rows), self.n_features))
-        out[np.repeat(np.arange(len(rows)), counts), self.features[cells]] = self.values[cells]
+        part, out = self.select(rows), np.zeros((len(rows), self.n_features))
+        out[np.repeat(np.arange(len(rows)), np.diff(part.starts)), part.features] = part.values
         return out
+
+    def select(self, rows: NDArray[np.integer[Any]]) -> CsrTable:
+        """These rows, still compressed."""
+        counts = self.starts[rows + 1] - self.starts[rows]
+        starts = np.concatenate([[0], np.cumsum(counts)])
+        cells = np.repeat(self.starts[rows] - starts[:-1], counts) + np.arange(starts[-1])
+        return CsrTable(starts, self.features[cells], self.values[cells], self.n_features)
 
     def keeping(self, kept: NDArray[np.bool_], n_features: int) -> CsrTable:
         """The table of this width with only the `kept` cells."""

@@ -1,0 +1,5 @@
+import sys
+
+from emberboost.cli import main
+
+sys.exit(main())

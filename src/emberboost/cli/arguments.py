@@ -1,0 +1,115 @@
+"""The commands and their options."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from typing import NoReturn
+
+from emberboost import __version__
+from emberboost.cli.config import is_setting, read_settings
+from emberboost.cli.terminal import printable
+from emberboost.params import did_you_mean
+from emberboost.params.resolve import apply_verbosity
+
+_COMMANDS = {
+    "train": "train a model on a table",
+    "cv": "estimate a model's score by cross-validation",
+    "predict": "write a model's predictions as CSV",
+    "explain": "show what drives a model's predictions (SHAP values)",
+    "report": "write one HTML page about a model",
+    "devices": "list the devices that can train",
+    "selftest": "check that a device gives the CPU's results",
+}
+_PARAMETERS = "Any parameter may follow as name=value, such as num_leaves=63 or device_type=cpu."
+_DATA = "a CSV, TSV, LibSVM, Parquet or Arrow file, compressed or not; - for standard input"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"emberboost: error: {printable(message)}. See `{self.prog} --help`.\n")
+
+
+def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
+    """The options, with `command` naming the module to run and `settings` holding the name=value parameters."""
+    top = _top_parser()
+    if not words:
+        top.print_help()
+        top.exit(2)
+    if is_setting(words[0]):
+        arguments = argparse.Namespace(command="tasks", settings=words)
+    elif words[0] in _COMMANDS:
+        arguments = _command_parser(words[0]).parse_intermixed_args(words[1:])
+        arguments.command = words[0]
+    else:
+        if words[0].startswith("-"):
+            top.parse_args(words[:1])
+        top.error(f"There is no command {words[0]!r}.{did_you_mean(words[0], _COMMANDS)}".rstrip(".?"))
+    arguments.settings = read_settings(getattr(arguments, "settings", ()))
+    apply_verbosity(arguments.settings)
+    return arguments
+
+
+def _top_parser() -> _Parser:
+    commands = "\n".join(f"  {name:<10}{text}" for name, text in _COMMANDS.items())
+    parser = _Parser(
+        prog="emberboost",
+        usage="emberboost COMMAND ...\n       emberboost config=FILE [name=value ...]",
+        description=f"Gradient-boosted trees on the GPU or the CPU.\n\ncommands:\n{commands}",
+        epilog="Example: emberboost train sales.csv --target price --holdout 0.2\n"
+        "The second form runs LightGBM's configuration files.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"emberboost {__version__}")
+    return parser
+
+
+def _command_parser(command: str) -> _Parser:
+    summary = _COMMANDS[command]
+    parser = _Parser(prog=f"emberboost {command}", description=f"{summary[0].upper()}{summary[1:]}.")
+    add = parser.add_argument
+    if command == "devices":
+        return parser
+    if command == "selftest":
+        add("--device", metavar="TYPE", default="gpu", help="a device_type (default: gpu)")
+        add("--id", metavar="N", type=int, default=-1, help="a gpu_device_id")
+        return parser
+    if command not in ("train", "cv"):
+        add("model", metavar="MODEL", help="a model file of Emberboost, LightGBM or XGBoost")
+    add("data", metavar="DATA", help=_DATA)
+    add("settings", metavar="name=value", nargs="*", default=[], help=_PARAMETERS)
+    if command in ("train", "cv"):
+        add("--target", metavar="COLUMN", help="the column to predict; a number if there is no header")
+        add("--weight", metavar="COLUMN", help="a column of row weights")
+        add("--group", metavar="COLUMN", help="a column of query ids, to rank the rows of each query")
+        add("--ignore", metavar="COLUMNS", action="append", default=[], help="columns to leave out, like a,b")
+        add("--categorical", metavar="COLUMNS", action="append", default=[], help="columns whose values are labels")
+    if command == "train":
+        add("--model", metavar="FILE", help="where to save the model (default: model.txt)")
+        add("--valid", metavar="DATA", action="append", default=[], help="a file to measure the model on")
+        add("--holdout", metavar="SHARE", type=_share, help="keep this share of rows aside, and stop early on them")
+        add("--checkpoint", metavar="FILE", help="save progress here, and resume from it if it exists")
+        add("--report", metavar="FILE", help="also write the HTML report")
+    elif command == "cv":
+        add("--folds", metavar="N", type=int, default=5, help="default: 5")
+    elif command == "report":
+        add("--output", "-o", metavar="FILE", default="report.html", help="default: report.html")
+    else:
+        what = "the predictions" if command == "predict" else "every row's SHAP values"
+        add("--output", "-o", metavar="FILE", help=f"write {what} to this .csv, .tsv or .parquet file")
+        add("--keep", metavar="COLUMNS", action="append", default=[], help="columns to copy to the output, like an id")
+    if command == "explain":
+        add("--row", metavar="N", type=int, help="explain this row's prediction; the first row is 1")
+    add("--decimal", choices=["point", "comma"], help="the decimal mark, if the file leaves it in doubt")
+    add("--dates", choices=["day-first", "month-first"], help="how to read 01/02/2024, if the file leaves it in doubt")
+    return parser
+
+
+def _share(text: str) -> float:
+    try:
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        share = 0.0
+    if not 0 < share < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share between 0 and 1, such as 0.2")
+    return share

@@ -1,0 +1,62 @@
+"""emberboost explain"""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from emberboost import Booster
+from emberboost.cli import results
+from emberboost.cli.inputs import check_output, load_model_and_rows
+from emberboost.cli.terminal import bar, count, print_table, printable
+from emberboost.cli.writing import write_table
+from emberboost.data import Table
+from emberboost.errors import InputError
+
+_SHOWN = 20
+
+
+def run(arguments: Namespace) -> None:
+    check_output(arguments.output, [arguments.model, arguments.data])
+    if arguments.keep and not arguments.output:
+        raise InputError("--keep adds columns to the file that --output names. Add --output FILE.")
+    booster, source, table = load_model_and_rows(arguments)
+    settings = arguments.settings
+    if arguments.row is not None:
+        _print_row(booster, table, arguments.row, settings)
+    elif arguments.output is None:
+        _print_summary(booster, table, settings)
+    if arguments.output is not None:
+        width = booster.num_model_per_iteration() * (table.n_features + 1)
+        kept = results.kept_columns(source, arguments.keep)
+        chunks = results.in_chunks(table, width, kept, lambda rows: results.shap_columns(booster, rows, settings))
+        write_table(chunks, arguments.output)
+
+
+def _print_summary(booster: Booster, table: Table, settings: Mapping[str, Any]) -> None:
+    rows, names = results.sample_rows(table), booster.feature_name()
+    sizes = np.abs(results.shap_values(booster, rows, settings)[..., :-1]).mean(axis=(0, 1))
+    print(printable(f"Mean size of the SHAP value over {count(len(rows), 'row')}, in {results.shap_unit(booster)}:"))
+    top = np.argsort(-sizes, kind="stable")[:_SHOWN]
+    print_table([[names[i], f"{sizes[i]:.4g}", bar(sizes[i] / (sizes.max() or 1))] for i in top])
+
+
+def _print_row(booster: Booster, table: Table, number: int, settings: Mapping[str, Any]) -> None:
+    if not 1 <= number <= table.n_rows:
+        raise InputError(f"--row must be from 1 to {table.n_rows}, not {number}.")
+    row, names = table.block(number - 1, number), booster.feature_name()
+    by_output = results.shap_values(booster, row, settings)[0]
+    output, classes = int(by_output.sum(axis=1).argmax()), results.classes_of(booster)
+    values = by_output[output]
+    which = f", for its likeliest class {classes[output]!r}" if classes and len(by_output) > 1 else ""
+    print(printable(f"Row {number}{which}, in {results.shap_unit(booster)}:"))
+    order = np.argsort(-np.abs(values[:-1]), kind="stable")
+    lines = [["expected value", "", f"{values[-1]:+.6g}"]]
+    for i in order[:_SHOWN]:
+        lines.append([names[i], results.describe_value(booster.schema, i, row[0, i])[:40], f"{values[i]:+.6g}"])
+    if len(order) > _SHOWN:
+        lines.append([count(len(order) - _SHOWN, "other feature"), "", f"{values[order[_SHOWN:]].sum():+.6g}"])
+    print_table([*lines, ["sum", "", f"{values.sum():+.6g}"]])

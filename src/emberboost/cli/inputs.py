@@ -1,0 +1,82 @@
+"""Opening the files, and finding the columns, that a command names."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from emberboost import Booster
+from emberboost.data import Table
+from emberboost.data.files import Conventions, open_file
+from emberboost.data.files.libsvm import LibsvmFile
+from emberboost.data.files.roles import features_for, find_column
+from emberboost.data.matching import conform, find_columns
+from emberboost.data.sources import Frame
+from emberboost.errors import InputError
+from emberboost.params import SPECS, lookup
+from emberboost.params.values import read_value
+
+# The key of what the command line keeps in a model's attributes: the target's name, and scores and curves.
+RECORD = "command_line"
+
+
+def setting(settings: Mapping[str, Any], name: str) -> Any:
+    """One parameter's checked value, under whichever alias it was given."""
+    given = lookup(settings, name)
+    return SPECS[name].default if given in (None, "") else read_value(SPECS[name], given)
+
+
+def open_data(path: str, arguments: Namespace, known_names: Collection[str]) -> Frame | LibsvmFile:
+    settings = arguments.settings
+    header = None if lookup(settings, "header") is None else setting(settings, "header")
+    mark = {"point": ".", "comma": ","}.get(arguments.decimal)
+    day_first = None if arguments.dates is None else arguments.dates == "day-first"
+    return open_file(path, header, known_names, Conventions(mark, day_first))
+
+
+def find_listed(frame: Frame, lists: Iterable[str], option: str) -> list[int]:
+    """Each entry is a list like "a,b", or one name that holds a comma."""
+    names = []
+    for entry in lists:
+        is_one = find_columns([entry], frame.names or ())[0] is not None
+        names += [entry] if is_one else [name.strip() for name in entry.split(",") if name.strip()]
+    return [find_column(frame, name, option) for name in names]
+
+
+def load_model_and_rows(arguments: Namespace) -> tuple[Booster, Frame | LibsvmFile, Table]:
+    """The model, the file, and the file's rows as the model reads them."""
+    booster = Booster(model_file=arguments.model)
+    schema = booster.schema
+    source = open_data(arguments.data, arguments, schema.column_names or schema.feature_names)
+    left_out = recorded(booster).get("left_out")
+    if isinstance(source, Frame) and source.names is None and _are_positions_in(left_out, source, schema.n_features):
+        features: Frame | Table = source.without(left_out or ())
+    else:
+        features = features_for(source, schema, setting(arguments.settings, "label_column"))
+    return booster, source, conform(features, schema, not setting(arguments.settings, "predict_disable_shape_check"))
+
+
+def recorded(booster: Booster) -> dict[str, Any]:
+    record = booster.attributes.get(RECORD)
+    return record if isinstance(record, dict) else {}
+
+
+def check_output(path: str | None, inputs: Iterable[str]) -> None:
+    """Before the work rather than after it."""
+    if path is None or path == "-":
+        return
+    folder = os.path.dirname(os.path.abspath(path))
+    if not path or os.path.isdir(path):
+        raise InputError(f"Cannot write to {path!r}: it is a folder. Give a file's name.")
+    if not os.path.isdir(folder):
+        raise InputError(f"Cannot write to {path}: there is no folder {folder}.")
+    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        raise InputError(f"Cannot write to {path}: permission denied.")
+    if os.path.isfile(path) and any(os.path.isfile(other) and os.path.samefile(path, other) for other in inputs):
+        raise InputError(f"Writing to {path} would destroy an input of this command. Choose another name.")
+
+
+def _are_positions_in(left_out: Any, frame: Frame, n_features: int) -> bool:
+    return isinstance(left_out, list) and frame.n_columns == n_features + len(left_out)

@@ -1,0 +1,50 @@
+"""emberboost predict"""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emberboost import Booster
+from emberboost.cli.inputs import check_output, load_model_and_rows, setting
+from emberboost.cli.results import classes_of, in_chunks, kept_columns, label_array, output_names, shap_columns
+from emberboost.cli.writing import Columns, write_table
+
+
+def run(arguments: Namespace) -> None:
+    check_output(arguments.output, [arguments.model, arguments.data])
+    booster, source, table = load_model_and_rows(arguments)
+    settings, kept = arguments.settings, kept_columns(source, arguments.keep)
+    chunks = in_chunks(table, outputs_per_row(booster, settings), kept, lambda rows: _columns(booster, rows, settings))
+    write_table(chunks, arguments.output)
+
+
+def outputs_per_row(booster: Booster, settings: Mapping[str, Any]) -> int:
+    if setting(settings, "predict_leaf_index"):
+        return booster.num_trees()
+    return booster.num_model_per_iteration() * (
+        booster.num_feature() + 1 if setting(settings, "predict_contrib") else 1
+    )
+
+
+def _columns(booster: Booster, rows: NDArray[Any], settings: Mapping[str, Any]) -> Columns:
+    if setting(settings, "predict_contrib"):
+        return shap_columns(booster, rows, settings)
+    values = np.asarray(booster.predict(rows, **settings)).reshape(len(rows), -1)
+    classes = classes_of(booster)
+    if setting(settings, "predict_leaf_index"):
+        return [(f"tree_{i}", leaves) for i, leaves in enumerate(values.T)]
+    if setting(settings, "predict_raw_score"):
+        return list(zip(output_names(booster, "raw_score"), values.T, strict=True))
+    if classes is None:
+        return list(zip(output_names(booster, "prediction"), values.T, strict=True))
+    if values.shape[1] < booster.num_model_per_iteration():  # multi:softmax gives the class itself.
+        return [("prediction", label_array(classes).take(values[:, 0].astype(np.int64)))]
+    if values.shape[1] == 1:
+        values = np.hstack([1 - values, values])
+    probabilities = [(f"probability_{name}", column) for name, column in zip(classes, values.T, strict=True)]
+    return [("prediction", label_array(classes).take(values.argmax(axis=1))), *probabilities]

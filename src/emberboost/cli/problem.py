@@ -1,0 +1,187 @@
+"""Turns a file and the options of `train` and `cv` into a Dataset and parameters."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from emberboost import Dataset, log
+from emberboost.cli.inputs import find_listed, open_data, setting
+from emberboost.cli.task_choice import Task, choose_task
+from emberboost.cli.terminal import count
+from emberboost.data import Schema
+from emberboost.data.columns import Column, text_column
+from emberboost.data.files.libsvm import CsrTable, LibsvmFile
+from emberboost.data.files.roles import DataFile, find_column, numbers_of, query_sizes, with_side_files
+from emberboost.data.inference import find_features
+from emberboost.data.schema import CATEGORY, NUMBER
+from emberboost.data.sources import CODES, Frame
+from emberboost.errors import InputError
+from emberboost.params import lookup, overlay, resolve_params, without
+from emberboost.params.choices import MULTICLASS_OBJECTIVES
+
+# Parameters of LightGBM's own form of the command, and what takes their place here.
+_REPLACED = {
+    "label_column": "--target",
+    "weight_column": "--weight",
+    "group_column": "--group",
+    "ignore_column": "--ignore",
+    "data": "the DATA argument",
+    "valid": "--valid",
+    "task": "the command's name",
+    "save_binary": "`emberboost task=save_binary data=FILE`",
+}
+
+
+@dataclass(frozen=True)
+class Problem:
+    rows: DataFile
+    task: Task
+    target: str
+    left_out: list[int]  # positions of the file's columns that are not features
+    params: dict[str, Any]
+
+    def dataset(self, rows: DataFile | None = None, reference: Dataset | None = None) -> Dataset:
+        fields = vars(rows or self.rows)
+        return Dataset(**fields, reference=reference, free_raw_data=False)
+
+
+def read_problem(arguments: Namespace) -> Problem:
+    for name, replacement in _REPLACED.items():
+        if lookup(arguments.settings, name) is not None:
+            raise InputError(f"{name}= belongs to the config= form of the command. Here, use {replacement}.")
+    rows, target, left_out = _read_rows(arguments.data, arguments, None, None)
+    name = arguments.target or "label"
+    task = choose_task(target, name, arguments.settings, rows.group is not None)
+    log.info(f"{arguments.data}: {count(rows.data.n_rows, 'row')}, {count(_width(rows.data), 'feature')}.")
+    log.info(task.description)
+
+    defaults: dict[str, Any] = {"metric": "rmse"} if task.objective == "regression" else {}
+    if task.classes is not None and task.objective in MULTICLASS_OBJECTIVES:
+        defaults["num_class"] = len(task.classes)
+    params = overlay(overlay(defaults, arguments.settings), {"objective": task.objective})
+    if isinstance(rows.data, Frame):
+        params = without(params, "categorical_feature")  # It is part of the frame now.
+    return Problem(_with_labels(rows, task, target, arguments.data), task, name, left_out, params)
+
+
+def read_validation_rows(path: str, arguments: Namespace, problem: Problem, schema: Schema) -> DataFile:
+    rows, target, _ = _read_rows(path, arguments, problem.task, schema)
+    return _with_labels(rows, problem.task, target, path)
+
+
+def check_params(problem: Problem) -> None:
+    """Refuse a bad parameter before the data is binned."""
+    data = problem.rows.data
+    resolve_params(problem.params, data.names if isinstance(data, Frame) else None, warn=False)
+
+
+def select_rows(data: Any, rows: Any) -> Frame | CsrTable:
+    return data.select(rows) if isinstance(data, CsrTable) else data.take(rows)
+
+
+def _width(data: Any) -> int:
+    return data.n_columns if isinstance(data, Frame) else data.n_features
+
+
+def _read_rows(
+    path: str, arguments: Namespace, task: Task | None, schema: Schema | None
+) -> tuple[DataFile, Column, list[int]]:
+    """The rows without their labels, the target column, and the positions of columns that are not features."""
+    source = open_data(path, arguments, [name for name in (arguments.target, arguments.weight) if name])
+    if isinstance(source, LibsvmFile):
+        if arguments.weight or arguments.group or arguments.ignore or arguments.categorical:
+            raise InputError(f"{path} is LibSVM, which has no columns to name. Use side files and name=value instead.")
+        if source.label is None or arguments.target not in (None, "0", "label"):
+            raise InputError(f"{path} is LibSVM, so each line must start with its label. Leave --target out.")
+        table = source.table if schema is None else source.table.resized(schema.n_features)
+        rows = DataFile(table, group=None if source.query is None else query_sizes(source.query))
+        return with_side_files(rows, path), Column(NUMBER, source.label), []
+
+    if arguments.target is None:
+        choices = "its number, from 0" if source.names is None else f"one of {', '.join(map(repr, source.names[:20]))}"
+        raise InputError(f"Say which column to predict: add --target and {choices}.")
+    at = find_column(source, arguments.target, "--target")
+    left_out, weight, group = {at}, None, None
+    if arguments.weight:
+        left_out.add(position := find_column(source, arguments.weight, "--weight"))
+        weight = numbers_of(source.column(position, NUMBER), source, position)
+    if arguments.group:
+        left_out.add(position := find_column(source, arguments.group, "--group"))
+        group = query_sizes(source.column(position, CATEGORY).values)
+    if schema is None or source.names is None:  # Otherwise columns go by name, and surplus ones do no harm.
+        left_out.update(find_listed(source, arguments.ignore, "--ignore"))
+    labelled = set(find_listed(source, arguments.categorical, "--categorical")) if schema is None else set()
+    if schema is None and (wanted := setting(arguments.settings, "categorical_feature")):
+        kept = [position for position in range(source.n_columns) if position not in left_out]
+        labelled.update(kept[i] for i in find_features(wanted, [source.name(position) for position in kept]))
+    source = _with_label_columns(source, labelled)
+    rows = DataFile(source.without(left_out), weight=weight, group=group)
+    return with_side_files(rows, path), _read_target(source, at, task), sorted(left_out)
+
+
+def _read_target(frame: Frame, position: int, task: Task | None) -> Column:
+    if task is not None and task.classes is None:
+        return Column(NUMBER, _as_numbers(frame, position))
+    column = frame.column(position, None)
+    if column.kind == NUMBER and np.isin(column.values[:100], (0, 1)).any():
+        words = frame.column(position, CATEGORY)  # A text file's true and false are classes with names.
+        if words.kind == CATEGORY and {"true", "false"} <= {str(label).lower() for label in words.labels}:
+            return Column(CATEGORY, np.nan_to_num(column.values, nan=-1).astype(np.int8), (False, True))
+    return column
+
+
+def _as_numbers(frame: Frame, position: int) -> Any:
+    column = frame.column(position, NUMBER)
+    if column.kind != NUMBER:
+        raise InputError(f"{frame.path}: The target {frame.name(position)!r} must hold numbers, as in training.")
+    return column.values
+
+
+def _with_label_columns(frame: Frame, positions: Collection[int]) -> Frame:
+    def column(position: int, expected: str | None) -> Column:
+        if position not in positions:
+            return frame.column(position, expected)
+        read = frame.column(position, CODES)
+        if read.kind == NUMBER:
+            values, indices = np.unique(read.values, return_inverse=True)
+            labels = [int(x) if float(x).is_integer() else x for x in values[values == values].tolist()]
+            read = text_column(np.where(read.is_missing(), -1, indices), labels)
+        if read.kind != CATEGORY:
+            raise InputError(f"Column {frame.name(position)!r} is a {read.kind}, which cannot be categorical.")
+        return replace(read, declared=True, ordered=False)
+
+    return replace(frame, column=column)
+
+
+def _with_labels(rows: DataFile, task: Task, target: Column, path: str) -> DataFile:
+    """Adds the labels, and leaves out the rows that have none."""
+    label, missing = task.encode(target), target.is_missing()
+    place = rows.data.place if isinstance(rows.data, Frame) else "row {}".format
+    unseen = np.isnan(label) & ~missing
+    if unseen.any():
+        row = int(np.argmax(unseen))
+        value = target.labels[target.values[row]] if target.kind == CATEGORY else target.values[row].item()
+        raise InputError(f"{path}: The target in {place(row)} is {value!r}, a class that the training data lacks.")
+    if missing.all():
+        raise InputError(f"{path}: The target is empty in every row.")
+    if not missing.any():
+        return replace(rows, label=label)
+    log.warning(
+        f"{path}: Left out {count(int(missing.sum()), 'row')} with no target, from {place(int(missing.argmax()))}."
+    )
+    kept = np.flatnonzero(~missing)
+    group = (
+        None if rows.group is None else query_sizes(np.repeat(np.arange(len(rows.group)), rows.group.astype(int))[kept])
+    )
+    per_row = {name: getattr(rows, name) for name in ("weight", "init_score", "position")}
+    return DataFile(
+        select_rows(rows.data, kept),
+        label[kept],
+        group=group,
+        **{name: None if values is None else values[kept] for name, values in per_row.items()},
+    )

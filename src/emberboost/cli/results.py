@@ -1,0 +1,119 @@
+"""What `predict`, `explain` and `report` share: names for a model's outputs, and its results in chunks."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from emberboost import Booster
+from emberboost.cli.inputs import find_listed
+from emberboost.cli.writing import Columns
+from emberboost.data import Schema, Table
+from emberboost.data.files.libsvm import LibsvmFile
+from emberboost.data.schema import CATEGORY, DATETIME, NUMBER
+from emberboost.data.sources import Frame
+from emberboost.errors import InputError
+from emberboost.params.choices import MULTICLASS_OBJECTIVES
+
+_CHUNK_CELLS = 1 << 23
+_SAMPLE_ROWS = 1000
+
+
+def objective_of(booster: Booster) -> str:
+    return str(booster._forest.objective.partition(" ")[0])
+
+
+def classes_of(booster: Booster) -> list[Any] | None:
+    """None unless the model is a classifier of one label."""
+    objective, n_outputs = objective_of(booster), booster.num_model_per_iteration()
+    if objective not in MULTICLASS_OBJECTIVES and (objective, n_outputs) != ("binary", 1):
+        return None
+    labels = booster.class_labels
+    return labels if labels is not None and len(labels) == max(n_outputs, 2) else list(range(max(n_outputs, 2)))
+
+
+def output_names(booster: Booster, stem: str) -> list[str]:
+    n_outputs = booster.num_model_per_iteration()
+    return [stem] if n_outputs == 1 else [f"{stem}_{name}" for name in classes_of(booster) or range(n_outputs)]
+
+
+def shap_unit(booster: Booster) -> str:
+    """What SHAP values add up to."""
+    classes = classes_of(booster)
+    if classes is not None:
+        return f"log-odds of {classes[1]!r}" if booster.num_model_per_iteration() == 1 else "the class's raw score"
+    return "log of the prediction" if objective_of(booster) in ("poisson", "gamma", "tweedie") else "the raw prediction"
+
+
+def shap_values(booster: Booster, rows: NDArray[Any], settings: Mapping[str, Any]) -> NDArray[np.float64]:
+    """[row, output, feature], with the expected value as the last feature."""
+    values = booster.predict(rows, pred_contrib=True, **settings)
+    return np.asarray(values).reshape(len(rows), booster.num_model_per_iteration(), -1)
+
+
+def shap_columns(booster: Booster, rows: NDArray[Any], settings: Mapping[str, Any]) -> Columns:
+    names = [*booster.feature_name(), "expected_value"]
+    values = shap_values(booster, rows, settings)
+    return [
+        (name, values[:, k, i]) for i, stem in enumerate(names) for k, name in enumerate(output_names(booster, stem))
+    ]
+
+
+def sample_rows(table: Table) -> NDArray[Any]:
+    size = min(table.n_rows, _SAMPLE_ROWS, max(_CHUNK_CELLS // table.n_features, 1))
+    return table.take(np.sort(np.random.default_rng(0).choice(table.n_rows, size, replace=False)))
+
+
+def chunk_bounds(table: Table, outputs_per_row: int) -> Iterator[tuple[int, int]]:
+    step = max(_CHUNK_CELLS // max(table.n_features, outputs_per_row), 1)
+    return ((start, min(start + step, table.n_rows)) for start in range(0, table.n_rows, step))
+
+
+def in_chunks(
+    table: Table, outputs_per_row: int, kept: Columns, compute: Callable[[NDArray[Any]], Columns]
+) -> Iterator[Columns]:
+    for start, stop in chunk_bounds(table, outputs_per_row):
+        yield [*((name, values[start:stop]) for name, values in kept), *compute(table.block(start, stop))]
+
+
+def kept_columns(source: Frame | LibsvmFile, lists: list[str]) -> Columns:
+    """Columns to copy to the output. A text file's cells stay as they were written, so ids keep their zeros."""
+    if not lists:
+        return []
+    if not isinstance(source, Frame):
+        raise InputError("A LibSVM file has no columns to keep. Leave --keep out.")
+    kept = []
+    for position in find_listed(source, lists, "--keep"):
+        column = source.column(position, CATEGORY)
+        if column.kind == CATEGORY:
+            values = label_array(column.labels).take(pa.array(column.values, mask=column.is_missing()))
+        elif column.kind == DATETIME:
+            ticks = np.round(np.nan_to_num(column.values) * 1e6).astype(np.int64)
+            values = pa.array(ticks, pa.timestamp("us"), mask=column.is_missing())
+        else:
+            values = pa.array(column.values, from_pandas=True)
+        kept.append((source.name(position), values))
+    return kept
+
+
+def label_array(labels: Any) -> Any:
+    is_uniform = len(set(map(type, labels))) == 1 and not any(type(x) is int and abs(x) >= 2**63 for x in labels)
+    return pa.array(labels) if is_uniform else pa.array(map(str, labels), pa.string())
+
+
+def describe_value(schema: Schema, feature: int, value: float) -> str:
+    """A feature's value as the user knows it."""
+    kind, labels = schema.kinds[feature], schema.labels[feature]
+    if np.isnan(value):
+        return "missing"
+    if labels is not None and 0 <= value < len(labels):
+        return str(labels[int(value)])
+    if kind in (NUMBER, CATEGORY) or abs(value) > 5e10:
+        return f"{value:.10g}"
+    span = dt.timedelta(seconds=round(value))
+    return str(dt.datetime(1970, 1, 1) + span).removesuffix(" 00:00:00") if kind == DATETIME else str(span)
