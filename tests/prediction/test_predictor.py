@@ -12,7 +12,7 @@ from emberboost.backends import select
 from emberboost.backends.gpu import predict as gpu_predict
 from emberboost.backends.gpu.runtime import DeviceInfo
 from emberboost.data import read_table
-from emberboost.data.table import ArrayTable
+from emberboost.data.table import ArrayTable, SparseTable
 from emberboost.errors import DeviceError, InputError
 from emberboost.params import resolve_params
 from emberboost.prediction import Predictor, predictor, streaming
@@ -185,3 +185,24 @@ def test_a_device_array_gives_a_device_array(gpu_device, option, monkeypatch):
         got = Predictor(forest).predict(read_table(data, forest.schema), CPU, **{option: True})
         assert isinstance(got, cupy.ndarray)
         assert_array_equal(got.get(), predict(forest, x, **{option: True}))
+
+
+@pytest.mark.parametrize("linear", [False, True])
+def test_a_very_wide_sparse_matrix_is_never_made_dense(linear, monkeypatch):
+    forest = forest_of("linear_with_categories" if linear else "multiclass_with_categories")
+    x = np.nan_to_num(make_data(11, 50)[0])
+    wide, spacing = forest_of("linear_with_categories" if linear else "multiclass_with_categories"), 20_000
+    wide.feature_infos = ["none"] * 6 * spacing
+    for tree in wide.trees:
+        tree.splits["feature"] *= spacing
+        if linear:
+            tree.linear.features[:] *= spacing
+    narrow = scipy.sparse.csr_matrix(x)
+    table = SparseTable(scipy.sparse.csr_matrix((narrow.data, narrow.indices * spacing, narrow.indptr), (50, 120_000)))
+    monkeypatch.setattr(table, "block", None)
+
+    assert_array_equal(Predictor(wide).predict(table, CPU), predict(forest, x))
+    assert_array_equal(Predictor(wide).predict(table, CPU, pred_leaf=True), predict(forest, x, pred_leaf=True))
+    if not linear:
+        values = [matrix[:, ::spacing].toarray() for matrix in Predictor(wide).sparse_contributions(table, CPU)]
+        assert_array_equal(np.hstack(values), predict(forest, x, pred_contrib=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,10 @@ from numpy.typing import NDArray
 from emberboost.backends.base import Backend, Buffer
 from emberboost.backends.compact import Rows
 from emberboost.data.device import to_host
-from emberboost.data.table import Table
+from emberboost.data.table import SparseTable, Table
 from emberboost.errors import InputError
 from emberboost.model.forest import Forest
+from emberboost.model.narrowing import narrowed
 from emberboost.objectives.links import Link, link_from_text
 from emberboost.params import Params
 from emberboost.prediction.scoring import Scorer, Summation, memory_of
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 FEW_WALKS = 20_000  # Up to this many rows times trees take about a millisecond on one thread, with no preparation.
 FEW_CELLS = 1 << 20
+MIN_NARROWED_CELLS = 1 << 20  # From this size on, a sparse table loses its unused columns before it is made dense.
 STOPPABLE_OBJECTIVES = ("binary", "multiclass", "multiclassova", "multi:softmax", "lambdarank", "rank_xendcg")
 
 _NO_LINK = Link()
@@ -37,6 +40,7 @@ class Predictor:
         self.forest = forest
         self._scorer: Scorer | None = None
         self._explainer: tuple[object, Explainer] | None = None  # The latest, with what it was made for.
+        self._narrow: tuple[object, Predictor, NDArray[np.int32]] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor, (self.forest,)
@@ -58,10 +62,20 @@ class Predictor:
         Small jobs run on the CPU, as does any job whose device is absent, unless `strict_device`.
         """
         self._check_width(table.n_features)
+        is_explained = (pred_contrib or pred_interactions) and not pred_leaf
+        if (
+            isinstance(table, SparseTable)
+            and table.n_rows * table.n_features >= MIN_NARROWED_CELLS
+            and not is_explained
+        ):
+            narrow, used = self._narrowed()
+            if len(used) < table.n_features:
+                options = (start_iteration, num_iteration, raw_score, pred_leaf)
+                return narrow.predict(SparseTable(table.matrix[:, used]), params, *options, strict_device=strict_device)
         summation = self._summation(start_iteration, num_iteration, params if params.pred_early_stop else None)
         if pred_leaf:
             return self._leaves(table, params, summation, strict_device)
-        if pred_contrib or pred_interactions:
+        if is_explained:
             return self._explain(table, params, summation, pred_interactions, strict_device)
         link = _NO_LINK if raw_score else _link_of(self.forest.objective)
         return self._shaped(self._scores(table, params, summation, link, strict_device), link)
@@ -75,10 +89,28 @@ class Predictor:
         scores = self._current().score_few(x, self._summation(start_iteration, num_iteration), link)
         return self._shaped(scores, link)
 
+    def sparse_contributions(
+        self,
+        table: SparseTable,
+        params: Params,
+        start_iteration: int = 0,
+        num_iteration: int | None = -1,
+        strict_device: bool = False,
+    ) -> list[Any]:
+        """SHAP values as a CSR matrix for each output. Unused features never take any memory."""
+        import scipy.sparse
+
+        self._check_width(table.n_features)
+        narrow, used = self._narrowed()
+        options = {"pred_contrib": True, "strict_device": strict_device}
+        values = narrow.predict(SparseTable(table.matrix[:, used]), params, start_iteration, num_iteration, **options)
+        columns, shape = np.append(used, table.n_features), (table.n_rows, table.n_features + 1)
+        parts = map(scipy.sparse.csr_matrix, np.split(values, self.forest.n_outputs, axis=1))
+        return [scipy.sparse.csr_matrix((part.data, columns[part.indices], part.indptr), shape) for part in parts]
+
     def raw_scores(self, table: Table, params: Params) -> NDArray[np.float64]:
         """[output, row] on the host, from every round."""
-        self._check_width(table.n_features)
-        scores = to_host(self._scores(table, params, self._summation(0, -1), _NO_LINK, strict_device=False))
+        scores = to_host(self.predict(table, replace(params, pred_early_stop=False), raw_score=True))
         return np.ascontiguousarray(scores.reshape(-1, self.forest.n_outputs).T)
 
     def _check_width(self, n_features: int) -> None:
@@ -90,6 +122,14 @@ class Predictor:
         if scorer is None or scorer.trees != self.forest.trees:
             scorer = self._scorer = Scorer(self.forest.trees)
         return scorer
+
+    def _narrowed(self) -> tuple[Predictor, NDArray[np.int32]]:
+        forest, latest = self.forest, self._narrow
+        key = (forest.objective, forest.average_output, list(forest.trees))
+        if latest is None or latest[0] != key:
+            narrow, used = narrowed(forest)
+            latest = self._narrow = (key, Predictor(narrow), used)
+        return latest[1:]
 
     def _summation(self, start: int, count: int | None, stopping: Params | None = None) -> Summation:
         forest = self.forest

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -28,8 +27,6 @@ DEVICE_CHUNK_BYTES = 512 << 20
 # Fills a flat buffer with the results for some rows.
 Job = Callable[[Rows, Buffer], None]
 
-_first_process = os.getpid()
-
 
 def choose_backend(table: Table, params: Params, work: float, strict_device: bool) -> Backend:
     """Device arrays stay where they are. For others `device_type` is a preference, unless `strict_device`."""
@@ -37,8 +34,7 @@ def choose_backend(table: Table, params: Params, work: float, strict_device: boo
         return _backend_of(table.block(0, 0))
     if strict_device:
         return select_backend(params, work * TRAINING_CELLS_PER_WALK)
-    # A GPU runtime that the parent started does not work in a forked child.
-    if work >= MIN_DEVICE_WORK and os.getpid() == _first_process:
+    if work >= MIN_DEVICE_WORK:
         try:
             return select_backend(params, work * TRAINING_CELLS_PER_WALK)
         except DeviceError as error:
@@ -81,12 +77,8 @@ def _stream_in_place(backend: GpuBackend, table: Table, job: Job, width: int, dt
     with table.block(0, 0).device:
         result = cupy.empty((table.n_rows, width), dtype)
         for start in range(0, table.n_rows if width else 0, chunk):
-            rows = _rows_of(table.block(start, start + chunk), borrow)
-            out = borrow(result[start : start + chunk].reshape(-1))
-            job(rows, out)
-            backend.download(
-                out, 0, 1
-            )  # Waits: both arrays belong to the caller's stream, which does not wait for ours.
+            # Giving back a borrowed array waits for the work queued on it.
+            job(_rows_of(table.block(start, start + chunk), borrow), borrow(result[start : start + chunk].reshape(-1)))
     return result
 
 

@@ -1,0 +1,30 @@
+"""A forest without the features that it never reads, for sparse input with very many columns."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emberboost.data.schema import Schema, default_names
+from emberboost.model.forest import Forest
+from emberboost.model.tree import Tree
+
+
+def narrowed(forest: Forest) -> tuple[Forest, NDArray[np.int32]]:
+    """The forest with its features renumbered, and the former number of each. One feature is always kept."""
+    in_splits = [tree.splits["feature"] for tree in forest.trees]
+    in_leaves = [tree.linear.features for tree in forest.trees if tree.linear is not None]
+    used = np.unique(np.concatenate([np.zeros(1, np.int32), *in_splits, *in_leaves]))
+    trees = [_renumbered(tree, used) for tree in forest.trees]
+    schema = Schema(default_names(len(used)))
+    return replace(forest, trees=trees, schema=schema, feature_infos=["none"] * len(used)), used
+
+
+def _renumbered(tree: Tree, used: NDArray[np.int32]) -> Tree:
+    splits, linear = tree.splits.copy(), tree.linear
+    splits["feature"] = np.searchsorted(used, splits["feature"])
+    if linear is not None:
+        linear = replace(linear, features=np.searchsorted(used, linear.features).astype(np.int32))
+    return replace(tree, splits=splits, linear=linear)
