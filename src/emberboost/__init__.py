@@ -1,5 +1,9 @@
 """Gradient-boosted trees that train wholly on the GPU, behind LightGBM's API."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from emberboost.api.alias import alias_as_lightgbm
 from emberboost.api.functions import on_device
 from emberboost.basic import Booster, Dataset, EvalResult, Sequence, register_logger
 from emberboost.callback import (
@@ -12,6 +16,11 @@ from emberboost.callback import (
 )
 from emberboost.engine import CVBooster, cv, train
 from emberboost.errors import DeviceError, InputError, LightGBMError
+from emberboost.plotting import create_tree_digraph, plot_importance, plot_metric, plot_split_value_histogram, plot_tree
+
+if TYPE_CHECKING:
+    from emberboost.objectives.user import loss
+    from emberboost.sklearn import LGBMClassifier, LGBMModel, LGBMRanker, LGBMRegressor
 
 __version__ = "0.1.0"
 
@@ -23,15 +32,44 @@ __all__ = [
     "EarlyStopException",
     "EvalResult",
     "InputError",
+    "LGBMClassifier",
+    "LGBMModel",
+    "LGBMRanker",
+    "LGBMRegressor",
     "LightGBMError",
     "Sequence",
+    "alias_as_lightgbm",
     "checkpoint",
+    "create_tree_digraph",
     "cv",
     "early_stopping",
     "log_evaluation",
+    "loss",
     "on_device",
+    "plot_importance",
+    "plot_metric",
+    "plot_split_value_histogram",
+    "plot_tree",
     "record_evaluation",
     "register_logger",
     "reset_parameter",
     "train",
 ]
+
+# Names that load on first use, with their modules: scikit-learn alone takes a second to import.
+_LAZY_NAMES = dict.fromkeys(("LGBMClassifier", "LGBMModel", "LGBMRanker", "LGBMRegressor"), "sklearn")
+_LAZY_NAMES["loss"] = "objectives.user"
+_LAZY_MODULES = {"compat", "sklearn"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_MODULES:
+        return import_module(f"emberboost.{name}")
+    if name not in _LAZY_NAMES:
+        raise AttributeError(f"module 'emberboost' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"emberboost.{_LAZY_NAMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -19,20 +19,30 @@ from emberboost.api.evaluation import EvalResult
 from emberboost.api.files import FilePath, write_text_file
 from emberboost.api.functions import Function, Metrics
 from emberboost.api.pickling import Stored
-from emberboost.api.predicting import as_sparse_like, default_device, prediction_params, prediction_table
+from emberboost.api.predicting import default_device, prediction_params, prediction_table, suits_one_row
 from emberboost.api.session import Session
 from emberboost.data import Schema, read_targets
 from emberboost.data.device import to_host
 from emberboost.data.inference import find_features
+from emberboost.data.table import SparseTable
 from emberboost.errors import InputError, LightGBMError
 from emberboost.model import Forest, Tree
-from emberboost.params import Params, by_main_name, from_saved, overlay, resolve_params, table, to_saved, without
+from emberboost.params import (
+    Params,
+    by_main_name,
+    from_saved,
+    lookup,
+    overlay,
+    resolve_params,
+    table,
+    to_saved,
+    without,
+)
 from emberboost.params.saved import as_lists
 
 if TYPE_CHECKING:
     from emberboost.prediction import Predictor
 
-_ROW_DTYPES = (np.dtype(np.float64), np.dtype(np.float32))
 # What a model file says about these concerned the run that wrote it.
 _OF_THE_FIRST_RUN = table.names_in(table.command, table.network, table.file) | {"num_gpu", "gpu_device_id_list"}
 _NOT_PICKLED = ("_session", "_finished", "_predictor", "train_set", "valid_sets")
@@ -83,7 +93,7 @@ class Booster(Stored):
         if train_set is not None and train_set is not session.datasets[0]:
             session.replace_training_set(_dataset(train_set, "Training"))
             self.train_set = train_set
-        if fobj is not None and session.params.objective != "custom":
+        if fobj is not None and session.has_own_gradients:
             self.reset_parameter({"objective": "none"})
         return session.update(fobj)
 
@@ -222,9 +232,9 @@ class Booster(Stored):
         if (
             type(data) is np.ndarray
             and data.shape == self._row_shape
-            and not (pred_leaf or pred_contrib or pred_interactions or kwargs)
-            and data.dtype in _ROW_DTYPES
-            and data.flags.carray
+            and not (pred_leaf or pred_contrib or pred_interactions)
+            and data.dtype.kind == "f"
+            and (not kwargs or suits_one_row(kwargs))
         ):
             return predictor.predict_row(data, start_iteration, self._count(start_iteration, num_iteration), raw_score)
 
@@ -233,20 +243,16 @@ class Booster(Stored):
         start = start_iteration or params.start_iteration_predict
         if num_iteration is None and params.num_iteration_predict > 0:
             num_iteration = params.num_iteration_predict
+        count, is_strict = self._count(start, num_iteration), lookup(kwargs, "device_type") is not None
+        raw_score, pred_leaf = raw_score or params.predict_raw_score, pred_leaf or params.predict_leaf_index
         pred_contrib = pred_contrib or params.predict_contrib
-        result = predictor.predict(
-            rows,
-            params,
-            start,
-            self._count(start, num_iteration),
-            raw_score or params.predict_raw_score,
-            pred_leaf or params.predict_leaf_index,
-            pred_contrib,
-            pred_interactions,
-        )
-        if pred_contrib and not pred_interactions and hasattr(data, "tocsr"):
-            return as_sparse_like(data, result, self.num_model_per_iteration())
-        return result
+        if pred_contrib and not (pred_leaf or pred_interactions) and isinstance(rows, SparseTable):
+            matrices = predictor.sparse_contributions(rows, params, start, count, is_strict)
+            if getattr(data, "format", None) == "csc":
+                matrices = [matrix.tocsc() for matrix in matrices]
+            return matrices if len(matrices) > 1 else matrices[0]
+        kinds = raw_score, pred_leaf, pred_contrib, pred_interactions
+        return predictor.predict(rows, params, start, count, *kinds, strict_device=is_strict)
 
     # Saving and loading
 
@@ -297,9 +303,9 @@ class Booster(Stored):
         """Take the parameters from what `save_config` returned, for the rounds to come. The trees stay as they are."""
         wanted = self._resolve(read_config(config))
         current = self._session.params if self._session else self._resolve(self.params)
-        if wanted.num_class != self._forest.num_class:
+        if wanted.num_class != current.num_class and self.num_trees() > 0:
             raise InputError(f"The configuration has num_class={wanted.num_class}; the model has {current.num_class}.")
-        changes = {name: as_lists(value) for name, value in vars(wanted).items()}
+        changes = {name: as_lists(value) for name, value in vars(wanted).items() if name in table.SPECS}
         if self._session is not None and self.num_trees() == 0:  # Nothing is fixed before the first round.
             datasets, names = self._session.datasets, self.name_valid_sets
             self._start(changes, datasets[0], None)

@@ -25,6 +25,15 @@ def default_device(fit_params: Mapping[str, Any]) -> dict[str, Any]:
     return {"device_type": "cpu"} if wanted == "cpu" else only(fit_params, _INHERITED)
 
 
+def suits_one_row(kwargs: Mapping[str, Any]) -> bool:
+    """Whether these leave a single row to the calling thread, where it goes anyway."""
+    for key, value in kwargs.items():
+        name = MAIN_NAME.get(key)
+        if not ((name == "num_threads" and type(value) is int) or (name == "device_type" and value == "cpu")):
+            return False
+    return True
+
+
 def prediction_params(defaults: Mapping[str, Any], kwargs: Mapping[str, Any]) -> Params:
     if kwargs:
         apply_verbosity(kwargs)
@@ -59,13 +68,3 @@ def _check_names(names: list[str], expected: tuple[str, ...]) -> None:
     for position, (name, wanted) in enumerate(zip(names, expected, strict=True)):
         if fold_name(name) != fold_name(wanted):
             raise InputError(f"Expected '{wanted}' at position {position} but found '{name}'")
-
-
-def as_sparse_like(data: Any, contributions: Any, n_outputs: int) -> Any:
-    """SHAP values of sparse input are sparse too: one matrix, or a list with one for each class."""
-    import scipy.sparse
-
-    kind = scipy.sparse.csc_matrix if data.format == "csc" else scipy.sparse.csr_matrix
-    parts = contributions.reshape(len(contributions), n_outputs, -1)
-    matrices = [kind(parts[:, output]) for output in range(n_outputs)]
-    return matrices if n_outputs > 1 else matrices[0]

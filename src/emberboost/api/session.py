@@ -17,9 +17,13 @@ from emberboost.data.table import ArrayTable
 from emberboost.errors import InputError
 from emberboost.model import Forest
 from emberboost.params import MAIN_NAME, by_main_name, lookup, overlay, resolve_params, to_saved, without
-from emberboost.params.resolve import apply_verbosity
+from emberboost.params.resolve import apply_verbosity, is_loss_formula
 
 _FIXED_DURING_TRAINING = ("num_class", "boosting", "metric", "device_type", "gpu_device_id")
+
+
+def _host_function(objective: Any) -> Function | None:
+    return objective if callable(objective) and not is_loss_formula(objective) else None
 
 
 class Session:
@@ -32,8 +36,7 @@ class Session:
         misspelt = {key: value for key, value in (train_set.params or {}).items() if key not in MAIN_NAME}
         self.given = overlay(overlay(misspelt, given), train_set.get_params())
         self.params = resolve_params(self.given, self.bins.schema.feature_names)
-        objective = lookup(given, "objective")
-        self.objective: Function | None = objective if callable(objective) else None
+        self.objective = _host_function(lookup(given, "objective"))
         self._check_label(train_set)
 
         self.init_forest = init_forest
@@ -42,10 +45,15 @@ class Session:
         self.datasets = [train_set]
         self.version = train_set.version
         self._device_fields: dict[int, DeviceFields] = {}
-        start = None if init_forest is None else self._starting_forest(init_forest)
+        start = None if init_forest is None else replace(init_forest.copy(), best_iteration=0)
         self.trainer = Trainer(self.params, self.bins.binned, targets, self.bins.schema, start, self._scores(train_set))
         self.trainer.forest.parameters = to_saved(self.params)
         self._release(train_set)
+
+    @property
+    def has_own_gradients(self) -> bool:
+        """Whether the trainer works them out, rather than a Python function."""
+        return self.params.objective != "custom" or self.params.objective_formula is not None
 
     def add_validation(self, dataset: Dataset) -> None:
         binned, targets = self._bin_alike(dataset)
@@ -66,11 +74,9 @@ class Session:
             self.replace_training_set(self.datasets[0])
         objective = objective or self.objective
         if objective is None:
-            if self.params.objective == "custom":
+            if not self.has_own_gradients:
                 raise InputError("Cannot update due to null objective function. Pass fobj, or set an objective.")
             return self.trainer.update()
-        if self.params.objective != "custom":
-            self.reset({"objective": "none"})
         returned = objective(*self._arguments(objective, 0, raw=True))
         shape = self.datasets[0].num_data(), self.trainer.forest.n_outputs
         return self.trainer.update(read_gradients(returned, *shape, keep_on_device=self._uses_cupy()))
@@ -96,7 +102,7 @@ class Session:
         self.trainer.forest.parameters = to_saved(params)
         self.given, self.params = given, params
         if (objective := lookup(changes, "objective")) is not None:
-            self.objective = objective if callable(objective) else None
+            self.objective = _host_function(objective)
 
     def _arguments(self, function: Function, index: int, raw: bool) -> tuple[Any, Any]:
         """The scores and the data that a Python objective or metric is called with."""
@@ -118,7 +124,7 @@ class Session:
         return self.trainer.backend.device_type in ("cuda", "rocm")
 
     def _check_label(self, dataset: Dataset) -> None:
-        if not dataset._has_label and self.params.objective != "custom":
+        if not dataset._has_label and self.has_own_gradients:
             raise InputError(f"The Dataset has no label, which objective={self.params.objective} needs. Pass label=.")
 
     def _bin_alike(self, dataset: Dataset) -> tuple[Any, Targets]:
@@ -141,11 +147,6 @@ class Session:
             table = read_table(data, schema)
             table = table if rows is None else ArrayTable(table.take(rows), table.on_device)
             self.bins = Bins.build(table, schema, self.params)
-
-    def _starting_forest(self, forest: Forest) -> Forest:
-        if forest.num_class != self.params.num_class:
-            raise InputError(f"init_model has num_class={forest.num_class}, but this fit has {self.params.num_class}.")
-        return replace(forest.copy(), schema=self.bins.schema, best_iteration=0)
 
     def _scores(self, dataset: Dataset) -> Any:
         return None if self.init_forest is None else initial_scores(self.init_forest, dataset, self.params)

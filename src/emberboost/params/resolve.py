@@ -26,6 +26,11 @@ def apply_verbosity(mapping: Mapping[str, Any]) -> None:
         log.set_verbosity(read_value(SPECS["verbosity"], level))
 
 
+def is_loss_formula(objective: Any) -> bool:
+    """Whether this objective is a `@loss` function, which runs on the device as a built-in one does."""
+    return getattr(objective, "is_objective_formula", False)
+
+
 def resolve_params(
     mapping: Mapping[str, Any] | None, feature_names: Sequence[str] | None = None, *, warn: bool = True
 ) -> Params:
@@ -41,6 +46,8 @@ def resolve_params(
     for name, value in by_main_name(mapping, warn=warn).items():
         is_function = name == "objective" and callable(value)
         given[name] = "custom" if is_function else read_value(SPECS[name], value, feature_names)
+        if is_function and is_loss_formula(value):
+            given["objective_formula"] = value
     settle(params, given, warn)
     refuse_unbuilt(given)
     if feature_names is not None:

@@ -1,6 +1,7 @@
 """Every parameter, once: validation, aliases, the model text and the reference page all read this table."""
 
 from dataclasses import dataclass, fields
+from typing import Any
 
 from emberboost.params import choices
 from emberboost.params.spec import Choice, Range, Section, Spec
@@ -392,12 +393,18 @@ class Params:
     )
     top_k: int = internal(20, "It belongs to the voting learner, an approximation.", "topk", POSITIVE)
 
+    objective_formula: Any = None  # Not a parameter: the `@loss` function that was given as the objective.
+
     def __repr__(self) -> str:
-        changed = (f"{name}={value!r}" for name, value in vars(self).items() if value != SPECS[name].default)
+        changed = (f"{name}={value!r}" for name, value in vars(self).items() if value != getattr(Params, name))
         return f"Params({', '.join(changed)})"
 
 
-SPECS = {entry.name: Spec(entry.name, entry.type, entry.default, **entry.metadata) for entry in fields(Params)}
+SPECS = {
+    entry.name: Spec(entry.name, entry.type, entry.default, **entry.metadata)
+    for entry in fields(Params)
+    if entry.metadata
+}
 MAIN_NAME = {spelling: name for name, spec in SPECS.items() for spelling in (name, *spec.aliases)}
 
 

@@ -32,7 +32,6 @@ UNBUILT = {
     "cegb_penalty_feature_coupled": "",
     "linear_tree": "",
     "use_quantized_grad": "",
-    "predict_disable_shape_check": "",
     "convert_model_language": "LightGBM and treelite can turn the saved model into source code.",
     "convert_model": "LightGBM and treelite can turn the saved model into source code.",
     "parser_config_file": "Parse the file in Python and pass the table.",

@@ -1,0 +1,70 @@
+"""The scikit-learn ranker."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+from emberboost.api.callbacks import Callback
+from emberboost.api.estimators import settings
+from emberboost.api.estimators.base import LGBMModel
+from emberboost.errors import InputError
+
+
+class LGBMRanker(LGBMModel):
+    """Scores rows so as to order those of each query. LGBMModel describes the parameters."""
+
+    _default_objective = "lambdarank"
+
+    def fit(  # type: ignore[override]
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        init_score: Any = None,
+        group: Any = None,
+        eval_set: Any = None,
+        eval_names: Sequence[str] | None = None,
+        eval_sample_weight: Any = None,
+        eval_init_score: Any = None,
+        eval_group: Any = None,
+        eval_metric: Any = None,
+        eval_at: Sequence[int] = (1, 2, 3, 4, 5),
+        feature_name: Any = "auto",
+        categorical_feature: Any = "auto",
+        callbacks: Iterable[Callback] | None = None,
+        init_model: Any = None,
+        *,
+        eval_X: Any = None,
+        eval_y: Any = None,
+    ) -> Self:
+        """Train as `LGBMModel.fit` describes. `group` holds each query's size, `eval_at` the ranks to measure at."""
+        if group is None:
+            raise InputError("Should set group for ranking task: the size of each query, in the order of the rows.")
+        if eval_group is None and not (eval_set is None and eval_X is None and eval_y is None):
+            raise InputError("eval_group cannot be None if any of eval_set, eval_X, or eval_y are provided")
+        self._eval_at = eval_at
+        return super().fit(
+            X,
+            y,
+            sample_weight=sample_weight,
+            init_score=init_score,
+            group=group,
+            eval_set=eval_set,
+            eval_names=eval_names,
+            eval_sample_weight=eval_sample_weight,
+            eval_init_score=eval_init_score,
+            eval_group=eval_group,
+            eval_metric=eval_metric,
+            feature_name=feature_name,
+            categorical_feature=categorical_feature,
+            callbacks=callbacks,
+            init_model=init_model,
+            eval_X=eval_X,
+            eval_y=eval_y,
+        )
+
+    def _training_params(self, extra_metrics: list[str]) -> dict[str, Any]:
+        params = super()._training_params(extra_metrics)
+        eval_at = settings.take_argument(params, "eval_at", self._eval_at)
+        return params | {"eval_at": eval_at}

@@ -1,0 +1,76 @@
+"""From an estimator's parameters to `train`'s."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from emberboost import log
+from emberboost.params import MAIN_NAME, SPECS, spellings
+
+_NOT_FOR_TRAIN = ("importance_type", "n_estimators", "class_weight")
+
+
+def constructor_defaults(cls: type) -> dict[str, Any]:
+    """The named arguments of a class's constructor and of its ancestors', which a subclass passes on in **kwargs."""
+    return _read_constructors(cls)
+
+
+@lru_cache(maxsize=64)
+def _read_constructors(cls: type) -> dict[str, Any]:
+    defaults = {}
+    for ancestor in reversed(cls.__mro__[:-1]):
+        if "__init__" in vars(ancestor):
+            for parameter in list(inspect.signature(vars(ancestor)["__init__"]).parameters.values())[1:]:
+                if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+                    defaults[parameter.name] = parameter.default
+    return defaults
+
+
+def training_params(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """`defaults` are LGBMModel's own. An argument left at its default yields to another spelling in **kwargs."""
+    respelt = {MAIN_NAME.get(key) for key, value in given.items() if key not in defaults and value is not None}
+    params = {
+        key: value
+        for key, value in given.items()
+        if key not in _NOT_FOR_TRAIN
+        and value is not None
+        and not (key in defaults and MAIN_NAME[key] in respelt and value == defaults[key])
+    }
+    state = params.get("random_state")
+    if isinstance(state, np.random.RandomState):
+        params["random_state"] = int(state.randint(2**31 - 1))
+    elif isinstance(state, np.random.Generator):
+        params["random_state"] = int(state.integers(2**31 - 1))
+    return params
+
+
+def take_argument(params: dict[str, Any], name: str, value: Any) -> Any:
+    """Remove every spelling of `name` from `params`, and return the value that wins over the argument's."""
+    for key in reversed(spellings(name)) if name != "objective" else ("objective", *reversed(SPECS[name].aliases)):
+        if key in params:
+            value = params.pop(key)
+            if key != "objective":
+                log.caution(f"Found '{key}' in params. Will use it instead of '{name}' argument")
+    return value
+
+
+def thread_count(n_jobs: Any) -> Any:
+    """joblib's meaning: -1 is every core, -2 all but one. None is every physical core."""
+    if n_jobs is not None and (isinstance(n_jobs, str) or n_jobs >= 0):
+        return n_jobs
+    from joblib import cpu_count
+
+    return cpu_count(only_physical_cores=True) if n_jobs is None else max(cpu_count() + 1 + n_jobs, 1)
+
+
+def is_json_value(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(is_json_value, value))
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and is_json_value(item) for key, item in value.items())
+    return value is None or isinstance(value, str | int | float | np.number | np.bool_)

@@ -1,0 +1,156 @@
+import pickle
+import subprocess
+import sys
+
+import lightgbm
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import emberboost as lgb
+
+
+def grades(y):
+    return np.array(["low", "middling", "high"])[np.digitize(y, [-1, 1])]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["LGBMClassifier", "LGBMRegressor"])
+def test_scikit_learns_checks_pass_wherever_lightgbm_passes_them(name):
+    def failures(library):
+        estimator = getattr(library, name)(
+            n_estimators=20, min_child_samples=1, min_data_in_bin=1, verbose=-1, n_jobs=1
+        )
+        return {
+            r["check_name"]: r["exception"] for r in check_estimator(estimator, on_fail=None) if r["status"] == "failed"
+        }
+
+    theirs = failures(lightgbm)
+    assert {check: error for check, error in failures(lgb).items() if check not in theirs} == {}
+
+
+@pytest.mark.filterwarnings("ignore:The argument 'eval_set'")
+def test_a_regressor_fits_as_lightgbms(rows):
+    X, y = rows
+
+    def bias(y_true, y_pred, weight):
+        return "bias", abs(np.average(y_true - y_pred, weights=weight)), False
+
+    fits = [
+        library.LGBMRegressor(
+            objective=lambda y_true, y_pred: (y_pred - y_true, np.ones_like(y_pred)),
+            num_leaves=7,
+            learning_rate=0.3,
+            verbose=-1,
+        ).fit(
+            X[:600],
+            y[:600],
+            eval_metric=["rmse", bias],
+            eval_sample_weight=[np.linspace(1, 2, 300)],
+            callbacks=[library.early_stopping(3, first_metric_only=True, verbose=False)],
+            **validation,
+        )
+        for library, validation in (
+            (lightgbm, {"eval_X": X[600:], "eval_y": y[600:]}),
+            (lgb, {"eval_X": X[600:], "eval_y": y[600:]}),
+            (lgb, {"eval_set": [(X[600:], y[600:])]}),
+        )
+    ]
+    for ours in fits[1:]:
+        assert (ours.best_iteration_, ours.n_estimators_) == (fits[0].best_iteration_, fits[0].n_estimators_)
+        assert ours.best_score_["valid_0"] == pytest.approx(fits[0].best_score_["valid_0"], abs=1e-4)
+        assert_allclose(ours.predict(X), fits[0].predict(X), atol=1e-4)  # Gradients are rounded differently.
+
+
+def test_class_weights_are_row_weights(rows):
+    X, y = rows[0], grades(rows[1])
+    weighted = lgb.LGBMClassifier(n_estimators=3, class_weight={"low": 4}).fit(X, y)
+    by_row = lgb.LGBMClassifier(n_estimators=3).fit(X, y, sample_weight=np.where(y == "low", 4, 1))
+    assert_array_equal(weighted.predict_proba(X), by_row.predict_proba(X))
+    with pytest.raises(ValueError, match="lwo"):
+        lgb.LGBMClassifier(class_weight={"lwo": 4}).fit(X, y)
+
+
+def test_a_saved_classifier_keeps_labels_best_iteration_and_parameters(woods, tmp_path):
+    X, y = woods[0], grades(woods[1] - 1)
+    model = lgb.LGBMClassifier(learning_rate=0.6, max_bin=31, early_stopping_round=2)
+    model.fit(X[:500], y[:500], eval_X=X[500:], eval_y=y[500:], eval_metric="logloss").save_model(tmp_path / "m.txt")
+    assert (model.predict(X) == y).mean() > 0.9
+    in_place = lgb.LGBMClassifier()
+    in_place.load_model(tmp_path / "m.txt")
+    for twin in (in_place, lgb.LGBMClassifier.load_model(tmp_path / "m.txt"), pickle.loads(pickle.dumps(model))):
+        assert_array_equal(twin.predict(X), model.predict(X))
+        assert twin.best_iteration_ == model.best_iteration_ > 0
+        assert twin.get_params() == model.get_params()
+
+
+def test_a_later_batch_may_lack_a_class(rows):
+    X, y = rows[0], grades(rows[1])
+    first = lgb.LGBMClassifier(n_estimators=10).fit(X, y)
+    later = lgb.LGBMClassifier(n_estimators=1).fit(X[y != "high"], y[y != "high"], init_model=first)
+    assert_array_equal(later.classes_, first.classes_)
+    assert (later.predict(X) == first.predict(X)).mean() > 0.8
+
+
+def test_an_alias_beats_an_argument_left_at_its_default(rows):
+    def predict(**params):
+        return lgb.LGBMRegressor(n_estimators=2, **params).fit(*rows).predict(rows[0])
+
+    assert_array_equal(predict(eta=0.5, max_leaf_nodes=3), predict(learning_rate=0.5, num_leaves=3))
+
+
+def test_a_ranker_measures_at_the_given_ranks(rows):
+    X, y = rows[0], np.digitize(rows[1], [-1, 1])
+    model = lgb.LGBMRanker(n_estimators=5).fit(
+        X, y, group=[30] * 30, eval_X=X[:90], eval_y=y[:90], eval_group=[[30] * 3], eval_at=[2, 9]
+    )
+    assert list(model.evals_result_["valid_0"]) == ["ndcg@2", "ndcg@9"]
+    assert np.corrcoef(model.predict(X), y)[0, 1] > 0.6
+
+
+def test_a_pipeline_is_tuned_in_two_processes(rows):
+    pipeline = make_pipeline(StandardScaler(), lgb.LGBMRegressor(n_estimators=10, verbose=-1, n_jobs=1))
+    search = GridSearchCV(pipeline, {"lgbmregressor__lambda_l2": [1e4, 0.0]}, cv=2, n_jobs=2).fit(*rows)
+    assert search.best_params_ == {"lgbmregressor__lambda_l2": 0.0}
+    assert clone(search.best_estimator_[-1]).lambda_l2 == 0.0
+
+
+def test_the_import_is_light_and_needs_no_optional_package():
+    code = """
+import sys
+sys.modules["sklearn"] = sys.modules["pandas"] = None
+from emberboost import LGBMClassifier, LightGBMError
+assert not {"numba", "pyarrow", "narwhals", "matplotlib", "scipy", "tqdm"} & sys.modules.keys()
+try:
+    LGBMClassifier()
+except LightGBMError as error:
+    print(error)
+"""
+    assert "pip install scikit-learn" in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+def test_several_targets_equal_one_model_each(rows, tmp_path):
+    X, y = rows
+    both = np.column_stack([y, X[:, 3]])
+    for estimator, target in (
+        (lgb.LGBMRegressor(n_estimators=5), both),
+        (lgb.LGBMClassifier(n_estimators=5), both > 0),
+    ):
+        apart = np.column_stack([clone(estimator).fit(X, column).predict(X) for column in target.T])
+        estimator.fit(X, target).save_model(tmp_path / "m.txt")
+        assert_allclose(type(estimator).load_model(tmp_path / "m.txt").predict(X), apart, atol=1e-5)
+
+
+def test_a_loss_formula_is_an_objective(rows):
+    @lgb.loss
+    def squared(score, label):
+        return score - label, 1.0
+
+    built_in = lgb.LGBMRegressor(n_estimators=3, boost_from_average=False).fit(*rows)
+    formula = lgb.LGBMRegressor(n_estimators=3, objective=squared).fit(*rows)
+    assert_allclose(formula.predict(rows[0]), built_in.predict(rows[0]), atol=1e-5)
