@@ -100,7 +100,9 @@ def _curves(booster: Booster) -> str:
         by_set = {name: curves[metric] for name, curves in history.items() if metric in curves}
         figures.append((metric, charts.line_chart(by_set, booster.current_iteration())))
     note = "The score after each round. A dashed line marks the last round kept."
-    return _section("Learning curves", note if figures else "Only `emberboost train` keeps these in a model.", figures)
+    return _section(
+        "Learning curves", note if figures else "This model holds none: only the train command keeps them.", figures
+    )
 
 
 def _importances(booster: Booster, shap: NDArray[Any]) -> str:

@@ -46,7 +46,9 @@ def shap_unit(booster: Booster) -> str:
     """What SHAP values add up to."""
     classes = classes_of(booster)
     if classes is not None:
-        return f"log-odds of {classes[1]!r}" if booster.num_model_per_iteration() == 1 else "the class's raw score"
+        return (
+            f"log-odds of class {classes[1]!r}" if booster.num_model_per_iteration() == 1 else "the class's raw score"
+        )
     return "log of the prediction" if objective_of(booster) in ("poisson", "gamma", "tweedie") else "the raw prediction"
 
 

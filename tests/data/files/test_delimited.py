@@ -170,6 +170,17 @@ def test_a_first_row_of_numbers_is_data(save, content):
     assert values.tolist() == [[1, 2.5], [3, 4]] and schema.column_names is None
 
 
+def test_a_first_row_of_labels_is_data(save):
+    assert read(save("p,x,NA\ne,y,1\np,x,2\n"))[0].shape == (3, 3)
+
+
+def test_numbers_are_a_header_if_they_are_the_names_asked_for(save):
+    path = save("2019,2020\n1,2\n3,4\n")
+    assert read(path, known_names=["2020"])[1].feature_names == ("2019", "2020")
+    schema = read_training_table({"2020": [0], "2019": [0]})[1]
+    assert read_table(path, schema).block(0, 9).tolist() == [[2, 1], [4, 3]]
+
+
 def test_later_files_are_read_as_the_model_expects(save, capsys):
     schema = read_training_table({"zip": ["007", "7", "NA", "gift"], "n": [1, 2, 3, 4]})[1]
     assert read_table(save("n,zip\n1,007\n2,7\n"), schema).block(0, 2).tolist() == [[0, 1], [1, 2]]

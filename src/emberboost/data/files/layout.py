@@ -81,7 +81,7 @@ def find_layout(text: bytes, header: bool | None, known_names: Collection[str]) 
     if not records:
         raise InputError("It is empty.")
     width = _usual_width(records)
-    at = _find_header(records, width, header, known)
+    at = 0 if _has_numeric_names(records[0], known_names) else _find_header(records, width, header, known)
     if at is None:  # Only lines of another shape and without numbers are titles: others may be sparse rows.
         first = next(i for i, x in enumerate(records) if len(x.cells) == width or any(map(is_value, x.cells)))
         return Layout(delimiter, width, None, records[first:], records[first].start, first)
@@ -137,7 +137,7 @@ def _find_header(records: list[Record], width: int, header: bool | None, known: 
         cells = records[i].cells
         if any(_is_row(record, width) for record in records[:i]):
             break
-        if words_above_numbers(records[i]) or (header is None and not any(map(is_value, cells[:_PROBED_COLUMNS]))):
+        if words_above_numbers(records[i]) or (header is None and _are_new_words(cells, records[i + 1 :])):
             is_caption = filled[i] < used and i + 1 in wide and filled[i + 1] > filled[i]
             if not (is_caption and words_above_numbers(records[i + 1])):
                 return i
@@ -146,6 +146,20 @@ def _find_header(records: list[Record], width: int, header: bool | None, known: 
         else:
             return None
     return next(i for i, record in enumerate(records) if len(record.cells) == width) if header else None
+
+
+def _has_numeric_names(record: Record, known_names: Collection[str]) -> bool:
+    """Years or wavelengths make a header look like data. A lone small number is a position, not a name."""
+    names = set(known_names)
+    is_position = all(name.isdecimal() and len(name) < 9 and int(name) < len(record.cells) for name in names)
+    return any(map(is_value, names)) and names <= set(record.cells) and not (is_position and len(names) == 1)
+
+
+def _are_new_words(cells: list[str], below: list[Record]) -> bool:
+    """Names do not come again in their own columns, as labels do."""
+    cells = cells[:_PROBED_COLUMNS]
+    repeated = sum(any(record.cells[i : i + 1] == [cell] for record in below) for i, cell in enumerate(cells) if cell)
+    return 2 * repeated < len(cells) and not any(map(is_value, cells))
 
 
 def _is_row(record: Record, width: int) -> bool:
