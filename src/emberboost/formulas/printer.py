@@ -198,6 +198,8 @@ class _FunctionPrinter:
             items = ", ".join(self.converted(item, part) for item, part in zip(node.elts, kind, strict=True))
             return f"MAKE_STRUCT({self.unit.add_type(kind)}, {items})"
         value = self.expression(node)
+        if kind == "f64" and value.literal is not None:
+            value = self.constant(node, float(value.literal))
         if kind not in (value.kind, _widened(value).kind):
             self.refuse(node, f"{c_type(kind)} is needed here, not {c_type(value.kind)}; add a cast or a comparison")
         return value.text
