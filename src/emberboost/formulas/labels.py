@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from emberboost.formulas.accumulator import add_term, close_sum, deposit, lane_range, sum_start
-from emberboost.formulas.language import Array, f32, f64, floor, formula, i64, larger, sqrt
+from emberboost.formulas.language import Array, f32, f64, floor, formula, i64, larger, sqrt, u64
 from emberboost.formulas.maths import sign_of
 
 # What is summed: the label, whether it is positive, or whether it is the column's class.
 VALUE, IS_POSITIVE, IS_CLASS = 0, 1, 2
-# The sums of each column.
-N_INVALID, N_NOT_ZERO, WEIGHTED_VALUES, WEIGHTS, N_SUMS = 0, 1, 2, 3, 4
+# The sums of each column. A hit is a positive label, or one of the class.
+N_INVALID, N_HITS, WEIGHTED_VALUES, WEIGHTS, N_SUMS = 0, 1, 2, 3, 4
 
 
 @formula
@@ -34,27 +34,29 @@ def survey_labels(
     values_at = sum_start(lane, n_copies, column * N_SUMS + WEIGHTED_VALUES)
     weights_at = sum_start(lane, n_copies, column * N_SUMS + WEIGHTS)
     values_high, values_low, weights_high, weights_low = 0.0, 0.0, 0.0, 0.0
-    n_invalid, n_not_zero = 0, 0
+    n_invalid, n_hits = 0, 0
     start, stop, step = lane_range(lane, n_lanes, interleaved, n_rows)
     for row in range(start, stop, step):
-        value = f64(labels[first + row])
-        if not least <= value <= most or (whole and floor(value) != value) or (not_zero and value == 0.0):
-            n_invalid += 1
-        if summed == IS_POSITIVE:
-            value = f64(value > 0.0)
-        elif summed == IS_CLASS:
-            value = f64(value == f64(column))
-        n_not_zero += i64(value != 0.0)
-        weight = f64(weights[row]) if weighted else 1.0
-        values_high, values_low = add_term(words, values_at, values_high, values_low, value * weight)
-        if weighted:
-            weights_high, weights_low = add_term(words, weights_at, weights_high, weights_low, weight)
-        else:
-            weights_high += 1.0
+        value = f64(labels[u64(first + row)])
+        # Integer arithmetic in place of branches, which the labels would make unpredictable.
+        fractional, zero = i64(whole) & i64(floor(value) != value), i64(not_zero) & i64(value == 0.0)
+        n_invalid += 1 - (i64(value >= least) & i64(value <= most)) + fractional + zero
+        hit = i64(value > 0.0) if summed == IS_POSITIVE else i64(value == f64(column))
+        n_hits += hit
+        if weighted or summed == VALUE:
+            weight = f64(weights[u64(row)]) if weighted else 1.0
+            term = (value if summed == VALUE else f64(hit)) * weight
+            values_high, values_low = add_term(words, values_at, values_high, values_low, term)
+            if weighted:
+                weights_high, weights_low = add_term(words, weights_at, weights_high, weights_low, weight)
+    if not weighted:
+        weights_high = f64((max(stop - start, 0) + step - 1) // step)
+        if summed != VALUE:
+            values_high = f64(n_hits)
     close_sum(words, values_at, values_high, values_low)
     close_sum(words, weights_at, weights_high, weights_low)
     deposit(words, sum_start(lane, n_copies, column * N_SUMS + N_INVALID), f64(n_invalid))
-    deposit(words, sum_start(lane, n_copies, column * N_SUMS + N_NOT_ZERO), f64(n_not_zero))
+    deposit(words, sum_start(lane, n_copies, column * N_SUMS + N_HITS), f64(n_hits))
 
 
 @formula

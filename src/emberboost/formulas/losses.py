@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from emberboost.formulas.language import Array, f32, f64, formula, i64, larger, smaller, u64
-from emberboost.formulas.links import softmax_scale
 from emberboost.formulas.maths import exp, expm1, log1p, sign_of
 
 PointwiseLoss = Callable[[float, float, float, float], tuple[float, float]]
@@ -28,6 +27,12 @@ def store_gradients(gradients: Array[f32], at: i64, gradient: f64, hessian: f64)
     gradients[u64(2 * at + 1)] = narrowed(hessian)
 
 
+@formula
+def row_weight(weights: Array[f32], weighted: bool, row: i64) -> f64:
+    weight = f64(weights[u64(row)])  # Read even from the placeholder: a branch here would keep loops from vectorising.
+    return weight if weighted else 1.0
+
+
 def over_rows(loss: PointwiseLoss) -> Callable[..., None]:
     """Return the formula that stores a loss's gradients for one output, whose scores start at `first`."""
     if "over_rows" not in loss.__dict__:
@@ -44,7 +49,7 @@ def over_rows(loss: PointwiseLoss) -> Callable[..., None]:
             setting: f64,
             gradients: Array[f32],
         ) -> None:
-            weight = f64(weights[row]) if weighted else 1.0
+            weight = row_weight(weights, weighted, row)
             gradient, hessian = loss(scores[u64(first + row)], f64(labels[u64(first_label + row)]), weight, setting)
             store_gradients(gradients, first + row, gradient, hessian)
 
@@ -143,13 +148,14 @@ def binary_gradients(
     positive = f64(labels[u64(first_label + row)]) == positive_label
     side = 1.0 if positive else -1.0
     miss = slope / (1.0 + exp(side * slope * scores[u64(first + row)]))
-    weight = (positive_weight if positive else negative_weight) * (f64(weights[row]) if weighted else 1.0)
+    weight = (positive_weight if positive else negative_weight) * row_weight(weights, weighted, row)
     store_gradients(gradients, first + row, -side * miss * weight, miss * (slope - miss) * weight)
 
 
 @formula
 def softmax_gradients(
-    row: i64,
+    block: i64,
+    block_rows: i64,
     scores: Array[f64],
     n_rows: i64,
     n_classes: i64,
@@ -158,14 +164,28 @@ def softmax_gradients(
     weighted: bool,
     curvature: f64,
     least_hessian: f64,
+    tops: Array[f64],
+    totals: Array[f64],
     gradients: Array[f32],
 ) -> None:
-    top, total = softmax_scale(scores, row, n_rows, n_classes)
-    scale = 1.0 / total
-    label = i64(f64(labels[row]))
-    weight = f64(weights[row]) if weighted else 1.0
+    """The inner loops run over a block of rows, so that a CPU vectorises them. On a GPU a block is one row."""
+    start = block * block_rows
+    stop = min(start + block_rows, n_rows)
+    for row in range(start, stop):
+        tops[u64(row)] = scores[u64(row)]
+        totals[u64(row)] = 0.0
+    for k in range(1, n_classes):
+        for row in range(start, stop):
+            tops[u64(row)] = larger(tops[u64(row)], scores[u64(k * n_rows + row)])
     for k in range(n_classes):
-        at = k * n_rows + row
-        p = exp(scores[u64(at)] - top) * scale
-        hessian = larger(curvature * p * (1.0 - p) * weight, least_hessian)
-        store_gradients(gradients, at, (p - 1.0 if k == label else p) * weight, hessian)
+        for row in range(start, stop):
+            totals[u64(row)] += exp(scores[u64(k * n_rows + row)] - tops[u64(row)])
+    for row in range(start, stop):
+        totals[u64(row)] = 1.0 / totals[u64(row)]
+    for k in range(n_classes):
+        for row in range(start, stop):
+            p = exp(scores[u64(k * n_rows + row)] - tops[u64(row)]) * totals[u64(row)]
+            weight = row_weight(weights, weighted, row)
+            gradient = (p - f64(f64(labels[u64(row)]) == f64(k))) * weight
+            hessian = larger(curvature * p * (1.0 - p) * weight, least_hessian)
+            store_gradients(gradients, k * n_rows + row, gradient, hessian)

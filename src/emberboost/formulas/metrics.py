@@ -45,7 +45,8 @@ def _cross_entropy(p: f64, label: f64) -> f64:
 @formula
 def _logarithmic_loss(kind: i64, prediction: f64, label: f64, weight: f64, setting: f64) -> f64:
     if kind == BINARY_LOGLOSS:
-        return -log(larger(prediction if label > 0.0 else 1.0 - prediction, LEAST_PROBABILITY))
+        negative = f64(i64(label <= 0.0))
+        return -log(larger(negative + (1.0 - 2.0 * negative) * prediction, LEAST_PROBABILITY))
     if kind == FAIR:
         error = abs(prediction - label)
         return setting * error - setting * setting * log1p(error / setting)

@@ -27,7 +27,7 @@ _FAMILIES: dict[str, Callable[[Params, int], Objective]] = {
 def create_objective(params: Params, n_labels: int = 1) -> Objective | None:
     """Return the objective for data with `n_labels` label columns, or None if the caller brings the gradients."""
     if params.objective == "custom":
-        loss = getattr(params, "objective_formula", None)
+        loss = params.objective_formula
         return None if loss is None else FormulaObjective(params, n_labels, loss)
     if params.objective in TRAITS:
         return Pointwise(params, n_labels, TRAITS[params.objective])

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from emberboost import log
 from emberboost.backends import Backend, Buffer, Collective
 from emberboost.errors import InputError
@@ -18,6 +20,7 @@ from emberboost.objectives.pointwise import log_odds
 from emberboost.objectives.targets import BoundTargets
 from emberboost.params import Params
 
+CPU_BLOCK_ROWS = 512
 XGBOOST_LEAST_HESSIAN = 1e-16
 XGBOOST_PRIOR_OFFSET = 1e-6
 
@@ -56,11 +59,11 @@ class Logistic(Objective):
 class BoundLogistic(BoundObjective):
     def __init__(self, objective: Logistic, backend: Backend, targets: BoundTargets, sums: Survey) -> None:
         self.objective, self.backend, self.targets, self.sums = objective, backend, targets, sums
-        self._class_weights = [self._weigh_classes(n_positive) for n_positive in sums.n_not_zero]
+        self._class_weights = [self._weigh_classes(n_positive) for n_positive in sums.n_hits]
         if not all(map(self.needs_tree, range(objective.n_outputs))):
             log.warning("Contains only one class" if objective.n_outputs == 1 else "Some class has no rows, or all.")
         if objective.n_outputs == 1:
-            n_positive = sums.n_not_zero[0]
+            n_positive = sums.n_hits[0]
             log.info(f"Number of positive: {n_positive}, number of negative: {sums.n_rows - n_positive}")
 
     def _weigh_classes(self, n_positive: int) -> tuple[float, float]:
@@ -71,7 +74,7 @@ class BoundLogistic(BoundObjective):
         return 1.0, params.scale_pos_weight
 
     def needs_tree(self, output: int) -> bool:
-        return 0 < self.sums.n_not_zero[output] < self.sums.n_rows
+        return 0 < self.sums.n_hits[output] < self.sums.n_rows
 
     def start_scores(self) -> list[float]:
         starts = []
@@ -105,6 +108,7 @@ class Softmax(Objective):
 class BoundSoftmax(BoundObjective):
     def __init__(self, objective: Softmax, backend: Backend, targets: BoundTargets, priors: list[float]) -> None:
         self.objective, self.backend, self.targets, self.priors = objective, backend, targets, priors
+        self._scratch = [backend.empty(targets.n_rows, np.float64) for _ in range(2)]
 
     def needs_tree(self, output: int) -> bool:
         return self.objective.as_xgboost or LEAST_PROBABILITY < self.priors[output] < 1 - LEAST_PROBABILITY
@@ -120,4 +124,7 @@ class BoundSoftmax(BoundObjective):
         targets, n_classes = self.targets, self.objective.n_outputs
         hessian = (2.0, XGBOOST_LEAST_HESSIAN) if self.objective.as_xgboost else (n_classes / (n_classes - 1), 0.0)
         rows = (scores, targets.n_rows, n_classes, targets.label, *targets.weights)
-        self.backend.map(losses.softmax_gradients, targets.n_rows, *rows, *hessian, gradients, cost=3 * n_classes)
+        block_rows = CPU_BLOCK_ROWS if self.backend.device_type == "cpu" else 1
+        arguments = (block_rows, *rows, *hessian, *self._scratch, gradients)
+        n_blocks = -(-targets.n_rows // block_rows)
+        self.backend.map(losses.softmax_gradients, n_blocks, *arguments, cost=2 * n_classes * block_rows)

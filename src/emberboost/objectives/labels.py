@@ -11,8 +11,8 @@ from emberboost.backends import Backend, Collective
 from emberboost.backends.exact_sums import ExactSums
 from emberboost.errors import InputError
 from emberboost.formulas.labels import (
+    N_HITS,
     N_INVALID,
-    N_NOT_ZERO,
     N_SUMS,
     VALUE,
     WEIGHTED_VALUES,
@@ -71,7 +71,7 @@ class Survey:
     n_rows: int
     weight: float
     weighted_values: list[float]
-    n_not_zero: list[int]
+    n_hits: list[int]  # Rows with a positive label, or of the class; meaningless when values are summed.
 
     @property
     def means(self) -> list[float]:
@@ -99,8 +99,8 @@ def survey(
         _name_invalid_row(targets, collective, labels, user)
     if not totals[WEIGHTS] > 0:
         raise InputError(f"{user} needs some weight, but the sum of weights is zero. Give some rows a positive weight.")
-    n_not_zero = [int(count) for count in totals[N_NOT_ZERO::N_SUMS]]
-    return Survey(collective.total_rows(targets.n_rows), totals[WEIGHTS], totals[WEIGHTED_VALUES::N_SUMS], n_not_zero)
+    n_hits = [int(count) for count in totals[N_HITS::N_SUMS]]
+    return Survey(collective.total_rows(targets.n_rows), totals[WEIGHTS], totals[WEIGHTED_VALUES::N_SUMS], n_hits)
 
 
 def _name_invalid_row(targets: BoundTargets, collective: Collective, labels: Labels, user: str) -> NoReturn:

@@ -17,7 +17,7 @@ class BoundTargets:
     n_rows: int
     n_labels: int  # Label columns.
     label: Buffer  # f32[n_labels, n_rows]
-    weight: Buffer  # f32[n_rows]; a placeholder unless `weighted`
+    weight: Buffer  # f32[n_rows]; unless `weighted`, the labels stand in, so that it can always be read
     weighted: bool
 
     @classmethod
