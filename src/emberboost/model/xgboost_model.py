@@ -40,6 +40,7 @@ _OBJECTIVES = {
     "rank:map": ("lambdarank", "raw"),
     "rank:pairwise": ("lambdarank", "raw"),
 }
+_PARAMETER_NAMES = {"": "custom", "multi:softmax": "multiclass", "multi_quantile": "custom"}
 
 
 @np.errstate(all="ignore")  # Values that overflow are refused by check_trees.
@@ -64,7 +65,9 @@ def read_xgboost(document: object) -> Forest:
     trees[:n_outputs] = [tree.shifted(start) for tree, start in zip(trees, starts, strict=False)]
     check_trees(trees, n_features)
 
-    objective = _objective_line(objective, scale, name, n_outputs)
+    is_sorted = name == "reg:quantileerror" and Section(document, "file").integers("version").tolist() >= [3, 4]
+    objective = _objective_line(objective, scale, name, n_outputs, is_sorted)
+    line_name = objective.partition(" ")[0]
     return Forest(
         schema=_read_schema(learner, model, n_features),
         feature_infos=["none"] * n_features,
@@ -72,20 +75,22 @@ def read_xgboost(document: object) -> Forest:
         num_class=n_outputs,
         objective=objective,
         parameters={
-            "objective": objective.partition(" ")[0].replace("multi:softmax", "multiclass") or "custom",
+            "objective": _PARAMETER_NAMES.get(line_name, line_name),
             "num_class": str(n_outputs),
         },
         trees=trees,
     )
 
 
-def _objective_line(objective: str, scale: str, name: str, n_outputs: int) -> str:
+def _objective_line(objective: str, scale: str, name: str, n_outputs: int, is_sorted: bool) -> str:
     if name.startswith("multi:"):
         return f"{objective} num_class:{n_outputs}"
     if n_outputs == 1:
         return objective
-    if scale == "mean":
-        refuse(f"XGBoost's objective {name!r} with several targets has no counterpart here")
+    if is_sorted:  # From 3.4 on, XGBoost sorts each row's quantiles.
+        return "multi_quantile"
+    if scale == "mean" or name == "reg:expectileerror":
+        refuse(f"XGBoost's objective {name!r} with several outputs has no counterpart here")
     return f"multiclassova num_class:{n_outputs} sigmoid:1" if scale == "probability" else ""
 
 
@@ -129,9 +134,15 @@ def _read_schema(learner: Section, model: Section, n_features: int) -> Schema:
     names, types = (_per_feature(learner, part, n_features) for part in ("feature_names", "feature_types"))
     by_feature = _category_labels(model, n_features)
     labels = tuple(tuple(by_feature[i]) if i in by_feature else None for i in range(n_features))
+    categorical = tuple(feature for feature, kind in enumerate(types) if kind == "c")
+    if names and (unlabelled := [names[feature] for feature in categorical if feature not in by_feature]):
+        log.warning(
+            f"The model has no usable labels for the categories of {excerpt(unlabelled)}: XGBoost stores them from 3.1 "
+            "on, and only those in ASCII intact. Pass these features as the codes that they had in training."
+        )
     return Schema(
         feature_names=tuple(names) or default_names(n_features),
-        categorical=tuple(feature for feature, kind in enumerate(types) if kind == "c"),
+        categorical=categorical,
         kinds=tuple(NUMBER if entry is None else CATEGORY for entry in labels),
         labels=labels,
         column_names=tuple(names) or None,
@@ -162,11 +173,6 @@ def _category_labels(model: Section, n_features: int) -> dict[int, list[Any]]:
         text, offsets = values.astype(np.uint8).tobytes(), column.integers("offsets").tolist()
         if offsets != sorted(offsets) or min(offsets, default=0) < 0:
             refuse(f"XGBoost's {column.path} have offsets out of order")
-        if not text.isascii():
-            log.warning(
-                f"XGBoost cuts category labels that are not ASCII in the wrong places, so those of feature {feature} "
-                "are not loaded. Pass that feature as its category codes."
-            )
-            continue
-        labels[feature] = [text[start:stop].decode() for start, stop in pairwise(offsets)]
+        if text.isascii():  # XGBoost counts characters but cuts bytes, which garbles all other text.
+            labels[feature] = [text[start:stop].decode() for start, stop in pairwise(offsets)]
     return labels
