@@ -4,20 +4,43 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
+
+if TYPE_CHECKING:
+    from emberboost.backends.grower import Grower, GrowthTask
 
 # A flat array with `dtype` and `size`: a NumPy array on the CPU, a DeviceBuffer elsewhere. Only its own back end may
 # look inside. There are no views: formulas take offsets.
 Buffer = Any
 
 
+class Matrix(NamedTuple):
+    """Feature values on a back end. Strides count elements."""
+
+    values: Buffer
+    n_rows: int
+    row_stride: int
+    column_stride: int
+
+
+def host_matrix(block: Any) -> Matrix:
+    """Describe a block as flat host memory, copying it only if it has gaps or lies on a device."""
+    array = block if isinstance(block, np.ndarray) else block.get()
+    n_rows, n_columns = array.shape
+    if array.flags.c_contiguous or abs(array.strides[0]) > abs(array.strides[1]):
+        return Matrix(np.require(array, requirements="CA").reshape(-1), n_rows, n_columns, 1)
+    return Matrix(np.require(array.T, requirements="CA").reshape(-1), n_rows, 1, n_rows)
+
+
 class Backend(ABC):
     """Work is queued in order; only `download` waits for it."""
 
     device_type: str  # "cpu", "cuda", "opencl", ...
+    max_block_bytes: int  # Of raw values held at once while binning.
+    runs_ahead: bool  # Queued work goes on while the host does something else.
 
     @abstractmethod
     def empty(self, size: int, dtype: DTypeLike) -> Buffer: ...
@@ -56,3 +79,18 @@ class Backend(ABC):
         Nothing runs yet. The caller keeps the buffers alive.
         """
         return queue_work
+
+    @abstractmethod
+    def place_matrix(self, block: Any) -> Matrix:
+        """Make a 2-D NumPy or CuPy array readable by formulas, without a copy where it already is."""
+
+    @abstractmethod
+    def sorted_column_size(self, n_values: int) -> int:
+        """Return the length that columns must be padded to for `sort_columns`."""
+
+    @abstractmethod
+    def sort_columns(self, values: Buffer, column_size: int) -> None:
+        """Sort each stretch of `column_size` floats in place, NaNs last."""
+
+    @abstractmethod
+    def create_grower(self, task: GrowthTask) -> Grower: ...

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from emberboost.backends.base import Backend, Buffer
+from emberboost.backends.base import Backend, Buffer, Matrix, host_matrix
 from emberboost.backends.cpu.jit import Compiled, jit
 from emberboost.backends.cpu.threads import run_tasks, thread_count
+from emberboost.backends.grower import Grower, GrowthTask
 from emberboost.formulas.signatures import typed_arguments
 
 MIN_TASK_COST = 20_000  # About what waking a thread takes, in `map`'s units of cost.
@@ -20,6 +21,8 @@ TASKS_PER_THREAD = 4
 
 class CpuBackend(Backend):
     device_type = "cpu"
+    max_block_bytes = 2**62
+    runs_ahead = False
 
     def __init__(self, num_threads: int = 0) -> None:
         self.n_threads = thread_count(num_threads)
@@ -45,6 +48,24 @@ class CpuBackend(Backend):
     def map(self, formula: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:
         loop, typed = _loop_over(formula), typed_arguments(formula, arguments)
         self.run_ranges(n, cost, lambda start, stop: loop(start, stop, typed))
+
+    def place_matrix(self, block: Any) -> Matrix:
+        matrix = host_matrix(block)
+        values = matrix.values.view()
+        values.flags.writeable = False  # Numba compiles apart for writable arrays.
+        return matrix._replace(values=values)
+
+    def sorted_column_size(self, n_values: int) -> int:
+        return n_values
+
+    def sort_columns(self, values: Buffer, column_size: int) -> None:
+        columns = values.reshape(-1, column_size)
+        self.run_ranges(len(columns), 4 * column_size, lambda start, stop: columns[start:stop].sort())
+
+    def create_grower(self, task: GrowthTask) -> Grower:
+        from emberboost.backends.cpu.grower import CpuGrower
+
+        return CpuGrower(self, task)
 
     def run_ranges(self, n: int, cost: int, work: Callable[[int, int], object]) -> None:
         """Cover range(n) with calls of `work(start, stop)`, on as many threads as the cost repays."""

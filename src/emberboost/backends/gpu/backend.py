@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from emberboost.backends.base import Backend, Buffer
+from emberboost.backends.base import Backend, Buffer, Matrix, host_matrix
 from emberboost.backends.gpu.program import Program
 from emberboost.backends.gpu.runtime import DeviceBuffer, Launch, Runtime
+from emberboost.backends.grower import Grower, GrowthTask
 from emberboost.errors import DeviceError
 from emberboost.formulas.signatures import GENERIC_ELEMENTS, Pointer, scalar_name, signature_of, typed_arguments
 
 GROUP_THREADS = 256  # Every supported device allows work-groups of this size.
 MAP_GROUPS_PER_UNIT = 32
+SORT_BYTES = 32 << 10
 ALIGNMENT = 256  # Sizes round up to this, so that a vector load at the end of a buffer stays inside it.
 
 
@@ -41,10 +43,13 @@ def _passed(argument: Any) -> Any:
 
 
 class GpuBackend(Backend):
+    runs_ahead = True
+
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.device_type = runtime.device_type
         self.limits = runtime.limits
+        self.max_block_bytes = min(self.limits.memory_bytes // 8, self.limits.max_allocation // 2)
         self._programs: dict[Program, Callable[[str], Launch]] = {}
         self._kernels: dict[tuple[Program, str], Kernel] = {}
 
@@ -103,6 +108,44 @@ class GpuBackend(Backend):
 
     def record(self, queue_work: Callable[[], None]) -> Callable[[], None]:
         return self.runtime.record(queue_work)
+
+    def place_matrix(self, block: Any) -> Matrix:
+        memory = None if isinstance(block, np.ndarray) else self.runtime.borrow(block)
+        if memory is None:
+            matrix = host_matrix(block)
+            return matrix._replace(values=self.upload(matrix.values))
+        row_stride, column_stride = (stride // block.dtype.itemsize for stride in block.strides)
+        return Matrix(DeviceBuffer(memory, block.dtype, block.size), len(block), row_stride, column_stride)
+
+    def sorted_column_size(self, n_values: int) -> int:
+        return max(1 << (n_values - 1).bit_length(), 2)
+
+    def sort_columns(self, values: Buffer, column_size: int) -> None:
+        capacity = min(self.limits.local_bytes // 2, SORT_BYTES) // values.dtype.itemsize
+        capacity = 1 << (capacity.bit_length() - 1)
+        program = Program(
+            ("sort.cl",), constants=(("SORT_CAPACITY", capacity),), types=(("Real", scalar_name(values.dtype)),)
+        )
+        near, far = self.kernel(program, "sort_near"), self.kernel(program, "sort_far")
+        size = min(capacity, column_size)
+        near(values.size // size, self.limits.max_group, values, size, 2, size, column_size)
+        for run in (2**power for power in range(size.bit_length(), column_size.bit_length())):
+            for distance in (2**power for power in range(run.bit_length() - 2, size.bit_length() - 2, -1)):
+                far(
+                    self.groups_for(values.size // 2),
+                    GROUP_THREADS,
+                    values,
+                    values.size // 2,
+                    run,
+                    distance,
+                    column_size,
+                )
+            near(values.size // size, self.limits.max_group, values, size, run, run, column_size)
+
+    def create_grower(self, task: GrowthTask) -> Grower:
+        from emberboost.backends.gpu.grower import GpuGrower
+
+        return GpuGrower(self, task)
 
 
 def generic_types(formula: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[tuple[str, str], ...]:

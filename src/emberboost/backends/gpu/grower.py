@@ -1,0 +1,261 @@
+"""Grow trees on a GPU in waves: each set of launches expands many nodes, of every tree of the round."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from emberboost.backends.gpu.backend import GROUP_THREADS, GpuBackend
+from emberboost.backends.gpu.program import Program
+from emberboost.backends.grower import HISTOGRAM_WORDS, Grower, GrowthTask
+from emberboost.formulas import feature_choice, fixed_point, growth, routing, split_search
+from emberboost.formulas.records import NO_SLOT, Candidate, Child, Tile
+from emberboost.formulas.signatures import scalar_name
+
+MAX_EXPANSIONS = 512  # In one wave of one tree: the route kernel counts each child's rows in local memory.
+EXPANSIONS_PER_LEAF = 4  # Room for nodes that are expanded in vain.
+FLUSH_COST = 1024  # Clearing and flushing a tile takes about as long as summing this many rows.
+MIN_SHARE = 1536  # Of the histogram work, in rows, that repays a group of its own.
+ROWS_PER_THREAD = 8
+SEARCH_WIDTH = 8  # Byte-sized features to a group.
+GROUPS_PER_UNIT = 8
+MAX_BATCH = 64  # Trees to a launch.
+WAVE_BYTES = 256 << 20  # For one tree's candidates.
+
+_FORMULAS = (
+    *(fixed_point.exponent_of, fixed_point.scale_gradients, fixed_point.scale_hessians),
+    *(fixed_point.fixed_gradient, fixed_point.fixed_hessian),
+    *(growth.begin_tree, growth.open_root, growth.can_split, growth.adopt_split, growth.offer, growth.pick_splits),
+    *(growth.assign_slots, growth.end_tree),
+    *(routing.pack_step, routing.side_of, routing.left_child_of),
+    *(split_search.scan_thresholds, split_search.propose_threshold, split_search.scan_categories),
+    *(split_search.is_sortable, split_search.category_key, split_search.n_ordered_categories),
+    *(feature_choice.choose_features, feature_choice.is_searched),
+)
+
+
+@cache
+def growth_program(tile_width: int, node_type: np.dtype[Any]) -> Program:
+    constants = {
+        "THREADS": GROUP_THREADS,
+        "TILE_WIDTH": tile_width,
+        "MAX_EXPANSIONS": MAX_EXPANSIONS,
+        "FLUSH_COST": FLUSH_COST,
+        "MIN_SHARE": MIN_SHARE,
+        "ROWS_PER_THREAD": ROWS_PER_THREAD,
+        "CENSUS_SIZE": fixed_point.CENSUS_SIZE,
+        "NO_SLOT": NO_SLOT,
+        "IN_FULL": routing.IN_FULL,
+        "LISTS_LEFT": routing.LISTS_LEFT,
+        "PLANE_SHIFT": routing.PLANE_SHIFT,
+    }
+    files = ("growth.h", "root.cl", "route.cl", "histogram.cl", "search.cl", "plan.cl")
+    return Program(files, _FORMULAS, (Tile,), tuple(constants.items()), (("Code", scalar_name(node_type)),))
+
+
+def tile_bytes(width: int) -> int:
+    return HISTOGRAM_WORDS * 4 * 256 * width
+
+
+class GpuGrower(Grower):
+    def __init__(self, backend: GpuBackend, task: GrowthTask) -> None:
+        self._is_ordered = bool(task.rules["is_ordered"][0])
+        n_expansions = (int(task.rules["max_leaves"][0]) - 1) * (EXPANSIONS_PER_LEAF if self._is_ordered else 1)
+        super().__init__(backend, task, node_capacity=2 * n_expansions + 1)
+        self.numbers_splits = self._is_ordered
+        self._backend = backend
+        self._width = next((w for w in (32, 16) if tile_bytes(w) <= backend.limits.local_bytes), 8)
+        self._program = growth_program(self._width, self.node_of_row.dtype)
+        lanes = task.rows.lane_features(self._width)
+        self._tiles = backend.upload(self.lay_out_histogram(lanes, self._width, True, max_cells=256 * self._width))
+        self._packed = task.rows.packed(backend, self._width)
+        n_narrow = -(-int(np.count_nonzero(lanes >= 0)) // SEARCH_WIDTH) * SEARCH_WIDTH
+        wide = np.flatnonzero(self.features["n_planes"] > 1).astype(np.int32)
+        searches = ((lanes[:n_narrow], SEARCH_WIDTH), (wide, 1))
+        self._searches = [
+            (backend.upload(features), features.size, width) for features, width in searches if features.size
+        ]
+        self._allocate(*self._plan_memory())
+        self._round = backend.zeros(1, np.int64)
+        self._is_random = bool(self.size("limits_features") or self.size("extra_trees"))
+        self._n_waves = (
+            min(self.size("max_depth"), self.size("max_leaves").bit_length()) - 1
+        )  # A guess at the next tree's.
+        self._graphs: tuple[Callable[[], None], Callable[[], None]] | None = None
+
+    def _plan_memory(self) -> tuple[int, dict[str, tuple[int, Any]]]:
+        """Size the pool and the waves. Return the trees in a batch, and the size and type of each array of one tree."""
+        task, limits, n_features = self.task, self._backend.limits, len(self.features)
+        ceiling = min(limits.memory_bytes // 8, limits.max_allocation)
+        order_size = 2 * self.size("n_categorical") * self.size("max_categories")
+        n_affordable = WAVE_BYTES // (2 * (n_features * Candidate.dtype.itemsize + 4 * order_size))
+        n_slots = self.pool_budget(ceiling) // (8 * self.slot_words)
+        self.plan_pool(n_slots, max(min(MAX_EXPANSIONS, self.size("max_leaves") - 1, n_affordable), 1))
+        n_children = 2 * self.size("max_expansions")
+        arrays: dict[str, tuple[int, Any]] = {
+            "census": (fixed_point.CENSUS_SIZE, np.int64),
+            "heap": (self.size("max_leaves"), np.int32),
+            "children": (n_children, Child.dtype),
+            "cursors": (n_children, np.uint32),
+            "list": (task.rows.n_rows + n_children * FLUSH_COST, np.uint32),
+            "pool": (self.size("n_slots") * self.slot_words, np.int64),
+            "candidates": (n_children * n_features, Candidate.dtype),
+            "orders": (n_children * order_size, np.int32),
+            "splittable": (self.trees.capacity * n_features, np.uint8),
+            "tree_features": (n_features, np.uint8),
+            "node_features": (n_children * n_features, np.uint8),
+        }
+        n_fitting = ceiling // sum(size * np.dtype(kind).itemsize for size, kind in arrays.values())
+        if task.pool_bytes:
+            n_fitting = min(n_fitting, n_slots // self.size("n_slots"))
+        return min(task.collective.gather(max(min(task.n_trees, MAX_BATCH, n_fitting), 1))), arrays
+
+    def _allocate(self, batch: int, arrays: dict[str, tuple[int, Any]]) -> None:
+        backend, task, trees = self._backend, self.task, self.trees
+        self._batch = batch
+        self._arrays = {name: backend.empty(batch * size, kind) for name, (size, kind) in arrays.items()}
+        backend.clear(self._arrays["census"])
+        self._inputs = (
+            backend.upload(self.rules),
+            backend.upload(self.features),
+            task.rows.planes,
+            task.rows.n_rows,
+            task.in_bag,
+        )
+        self._state = (
+            self.growths,
+            task.gradients,
+            self.node_of_row,
+            trees.nodes,
+            trees.steps,
+            trees.bitsets,
+            *self._arrays.values(),
+        )
+        self._groups = backend.upload(task.groups)
+        self._n_groups = max(backend.limits.n_units * GROUPS_PER_UNIT // batch, 1)  # For each tree.
+        if n_categorical := self.size("n_categorical"):
+            max_bins = task.rows.bins.max_categorical_bins
+            n_fitting = max(WAVE_BYTES // (12 * max_bins * batch), 1)
+            self._n_category_groups = min(self._n_groups, 2 * self.size("max_expansions") * n_categorical, n_fitting)
+            size = batch * self._n_category_groups * max_bins
+            features = backend.upload(np.flatnonzero(self.features["categorical_index"] >= 0).astype(np.int32))
+            self._category_arguments = (
+                features,
+                backend.empty(size, np.float64),
+                backend.empty(size, np.int32),
+                max_bins,
+            )
+
+    # Steering
+
+    @property
+    def _is_replayable(self) -> bool:
+        return self._batch == self.task.n_trees and self.task.collective.n_shards == 1
+
+    def start(self, round_number: int) -> None:
+        if self._is_random:
+            self._backend.write(self._round, np.array([round_number], np.int64))
+        if self._is_replayable:
+            if self._graphs is None:
+                trees = range(self.task.n_trees)
+                self._graphs = (
+                    self._backend.record(lambda: self._open(trees)),
+                    self._backend.record(lambda: self._wave(trees)),
+                )
+            self._graphs[0]()
+            for _ in range(self._n_waves):  # Spare waves do nothing.
+                self._graphs[1]()
+
+    def finish(self) -> np.ndarray:
+        if self._graphs is None:
+            for first in range(0, self.task.n_trees, self._batch):
+                trees = range(first, min(first + self._batch, self.task.n_trees))
+                self._open(trees)
+                while not self._backend.download(self.growths, trees.start, trees.stop)["is_done"].all():
+                    self._wave(trees)
+            return self._backend.download(self.growths)
+        while not all((growths := self._backend.download(self.growths))["is_done"].tolist()):
+            for _ in range(2):
+                self._graphs[1]()
+        self._n_waves = max(max(growths["n_waves"].tolist()), self._n_waves - 1)
+        return growths
+
+    # Launches
+
+    def _launch(self, name: str, groups: int, trees: range, *extra: Any) -> None:
+        kernel = self._backend.kernel(self._program, name)
+        kernel((groups, len(trees)), GROUP_THREADS, *self._inputs, trees.start, *self._state, *extra)
+
+    def _open(self, trees: range) -> None:
+        n_rows = self.task.rows.n_rows
+        self._launch("take_census", min(self._n_groups, 1 + max(n_rows, self.slot_words) // (4 * GROUP_THREADS)), trees)
+        if self.task.collective.n_shards > 1:
+            census = self._arrays["census"]
+            self._backend.write(census, self.task.collective.sum(self._backend.download(census)))
+        self._launch("begin_trees", 1, trees, self._round)
+        self._build(trees)
+        self._launch("open_roots", 1, trees)
+        self._search(trees, n_children=1)
+
+    def _wave(self, trees: range) -> None:
+        if self.task.collective.n_shards > 1:
+            self._launch("route_rows", self._n_groups, trees, True)
+            self._place_own_rows(trees)
+        self._launch("route_rows", self._n_groups, trees, False)
+        self._build(trees)
+        self._search(trees, n_children=2 * self.size("max_expansions"))
+
+    def _build(self, trees: range) -> None:
+        limits, local_bytes = self._backend.limits, tile_bytes(self._width)
+        n_groups = limits.n_units * max(min(1024 // limits.max_group, limits.local_bytes // local_bytes), 1)
+        arguments = (*self._inputs, trees.start, *self._state, len(trees), self._tiles, self._tiles.size, self._packed)
+        self._backend.kernel(self._program, "build_histograms")(
+            n_groups, limits.max_group, *arguments, local_bytes=local_bytes
+        )
+        if self.task.collective.n_shards > 1:
+            self._reduce_histograms(trees)
+
+    def _search(self, trees: range, n_children: int) -> None:
+        if self.size("limits_features"):
+            self._launch("choose_features", -(-n_children // GROUP_THREADS), trees, self._groups)
+        for features, n_lanes, width in self._searches:
+            self._launch(
+                "search_thresholds", min(self._n_groups, n_children * n_lanes // width), trees, features, n_lanes, width
+            )
+        if self.size("n_categorical"):
+            self._launch("search_categories", self._n_category_groups, trees, *self._category_arguments)
+        self._launch("plan_wave", 1, trees)
+
+    # Shards
+
+    def _built_children(self, trees: range) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the batch's growths, its children[tree, child], and which of those are built from rows."""
+        growths = self._backend.download(self.growths, trees.start, trees.stop)
+        children = self._backend.download(self._arrays["children"]).reshape(self._batch, -1)[: len(trees)]
+        is_current = np.arange(children.shape[1]) < (growths["n_children"] * (growths["is_done"] == 0))[:, None]
+        return growths, children, is_current & (children["list_end"] > children["list_start"])
+
+    def _place_own_rows(self, trees: range) -> None:
+        """The plan laid the lists out for the rows of all shards; lay them out for the counted rows of this one."""
+        growths, children, is_built = self._built_children(trees)
+        counts = self._backend.download(self._arrays["cursors"]).reshape(self._batch, -1)[: len(trees)]
+        spans = np.where(is_built, counts.astype(np.int64) + FLUSH_COST, 0)
+        children["list_end"] = spans.cumsum(axis=1)
+        children["list_start"] = children["list_end"] - spans
+        growths["n_listed"] = spans.sum(axis=1)
+        self._backend.write(self._arrays["children"], children)
+        self._backend.write(self.growths, growths, trees.start)
+        self._backend.clear(self._arrays["cursors"])
+
+    def _reduce_histograms(self, trees: range) -> None:
+        _, children, is_built = self._built_children(trees)
+        pool, size = self._arrays["pool"], self.slot_words
+        starts = [
+            (int(t) * self.size("n_slots") + int(children["slot"][t, c])) * size for t, c in np.argwhere(is_built)
+        ]
+        own = np.array([self._backend.download(pool, start, start + size) for start in starts], np.int64)
+        for start, histogram in zip(starts, self.task.collective.sum(own), strict=True):
+            self._backend.write(pool, histogram, start)

@@ -1,0 +1,110 @@
+"""Find every column's bins from a sample that is drawn, sorted and cut on the back end."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from emberboost import log
+from emberboost.backends.base import Backend, Buffer, Matrix
+from emberboost.backends.collective import Collective
+from emberboost.data.bins import Bins, categorical_mapper, numeric_mappers
+from emberboost.data.schema import Schema
+from emberboost.data.table import Table
+from emberboost.errors import InputError
+from emberboost.formulas.bin_edges import EdgeSearch, find_edges
+from emberboost.formulas.binning import FEATURES_PER_ITEM, gather_sample, sample_row
+from emberboost.formulas.records import MISSING_NAN, MISSING_NONE, MISSING_ZERO
+from emberboost.params import Params
+
+
+def find_bins(
+    backend: Backend, table: Table, whole: Matrix | None, schema: Schema, params: Params, collective: Collective
+) -> Bins:
+    """`whole` is the table on the back end, if it is there in one piece."""
+    max_bins = _max_bins(params, table.n_features)
+    forced = _forced_edges(params.forcedbins_filename, schema)
+    sample, n_sampled, column_size = _sorted_sample(backend, table, whole, params, collective)
+
+    searches = np.zeros(table.n_features, EdgeSearch.dtype)
+    searches["first_value"], searches["n_values"] = np.arange(table.n_features) * column_size, n_sampled
+    searches["n_forced"] = [len(edges) for edges in forced]
+    searches["first_forced"] = searches["n_forced"].cumsum() - searches["n_forced"]
+    # The sample cannot fill more bins than this, so a huge max_bin costs no memory.
+    searches["room"] = np.minimum(max_bins, n_sampled + 2 * searches["n_forced"] + 4)
+    searches["room"][list(schema.categorical)] = 0
+    searches["max_bin"], searches["first_edge"] = max_bins, 2 * (searches["room"].cumsum() - searches["room"])
+    results, edges = (
+        backend.empty(searches.size, searches.dtype),
+        backend.zeros(2 * int(searches["room"].sum()), np.float64),
+    )
+    backend.write(results, searches)
+    missing_rule = (MISSING_ZERO if params.zero_as_missing else MISSING_NAN) if params.use_missing else MISSING_NONE
+    all_forced = backend.upload(np.array([edge for column in forced for edge in column], np.float64))
+    arguments = (results, sample, all_forced, params.min_data_in_bin, missing_rule, edges)
+    backend.map(find_edges, table.n_features, *arguments, cost=20_000)
+
+    mappers = numeric_mappers(backend.download(results), backend.download(edges))
+    for column in schema.categorical:
+        values = backend.download(sample, column * column_size, column * column_size + n_sampled)
+        limits = (int(max_bins[column]), params.min_data_in_bin, params.use_missing)
+        mappers[column] = categorical_mapper(schema.feature_names[column], values, *limits)
+    return Bins(mappers)
+
+
+def _sorted_sample(
+    backend: Backend, table: Table, whole: Matrix | None, params: Params, collective: Collective
+) -> tuple[Buffer, int, int]:
+    """Return sample[column, place], the rows sampled, and the places that each column takes."""
+    n_rows = collective.total_rows(table.n_rows)
+    n_sampled = min(n_rows, params.bin_construct_sample_cnt)
+    rows = backend.empty(n_sampled, np.int64)
+    backend.map(sample_row, n_sampled, n_sampled, n_rows, params.data_random_seed, rows, cost=5)
+    if whole is None or collective.n_shards > 1:
+        ids = backend.download(rows) - collective.first_row
+        blocks = collective.gather(table.take(ids[(ids >= 0) & (ids < table.n_rows)]))
+        whole = backend.place_matrix(blocks[0] if len(blocks) == 1 else np.concatenate(blocks))
+        rows = backend.upload(np.arange(n_sampled, dtype=np.int64))
+    column_size = backend.sorted_column_size(n_sampled)
+    sample = backend.empty(table.n_features * column_size, whole.values.dtype)
+    source = (whole.values, whole.row_stride, whole.column_stride, table.n_features, rows, n_sampled)
+    n_items = -(-table.n_features // FEATURES_PER_ITEM) * column_size
+    backend.map(gather_sample, n_items, *source, sample, column_size, cost=FEATURES_PER_ITEM)
+    backend.sort_columns(sample, column_size)
+    return sample, n_sampled, column_size
+
+
+def _max_bins(params: Params, n_columns: int) -> np.ndarray:
+    if not params.max_bin_by_feature:
+        return np.full(n_columns, params.max_bin, np.int64)
+    if len(params.max_bin_by_feature) != n_columns or min(params.max_bin_by_feature) < 2:
+        raise InputError(
+            f"max_bin_by_feature needs a number of at least 2 for each of the {n_columns} columns, but it has "
+            f"{len(params.max_bin_by_feature)}, the least being {min(params.max_bin_by_feature)}."
+        )
+    return np.array(params.max_bin_by_feature, np.int64)
+
+
+def _forced_edges(path: str, schema: Schema) -> list[list[float]]:
+    """Read LightGBM's forced bins file: a JSON list of {"feature": index, "bin_upper_bound": [numbers]}."""
+    forced: list[list[float]] = [[] for _ in schema.feature_names]
+    if not path:
+        return forced
+    try:
+        for entry in json.loads(Path(path).read_bytes()):
+            column, edges = entry["feature"], [float(edge) for edge in entry["bin_upper_bound"]]
+            if not (isinstance(column, int) and 0 <= column < len(forced) and np.isfinite(edges).all()):
+                raise ValueError(
+                    f"feature {column!r} is not one of the {len(forced)} columns, or has a bound that is not finite"
+                )
+            if column in schema.categorical:
+                log.warning(f"Column '{schema.feature_names[column]}' is categorical, so its forced bins are not used.")
+            forced[column] = list(dict.fromkeys(forced[column] + edges))
+    except (OSError, ValueError, TypeError, KeyError, RecursionError) as error:
+        raise InputError(
+            f"forcedbins_filename='{path}' cannot be used: {error}. It should hold JSON such as "
+            '[{"feature": 0, "bin_upper_bound": [0.5, 1.5]}].'
+        ) from error
+    return forced

@@ -1,0 +1,99 @@
+"""Leaf outputs and split gains, as LightGBM defines them."""
+
+from __future__ import annotations
+
+import math
+
+from emberboost.formulas.fixed_point import power_of_two
+from emberboost.formulas.language import f64, formula, i64, larger, smaller
+from emberboost.formulas.records import Feature, Growth, Node, Rules
+
+NO_GAIN = -math.inf
+EPSILON = 1e-15  # LightGBM adds it to every hessian sum, which keeps divisions defined.
+ROUNDING_NOISE = 2.0**-49  # A split that beats no split by less than this share is an artefact of rounding.
+
+
+@formula
+def shrunk(gradient: f64, l1: f64) -> f64:
+    return gradient - larger(-l1, smaller(gradient, l1))
+
+
+@formula
+def free_output(rules: Rules, gradient: f64, weight: f64, l2: f64) -> f64:
+    output = -shrunk(gradient, rules.l1) / (weight + EPSILON + l2)
+    if rules.max_step > 0:
+        output = larger(-rules.max_step, smaller(output, rules.max_step))
+    return output
+
+
+@formula
+def smoothed_output(rules: Rules, gradient: f64, weight: f64, count: i64, l2: f64, parent_output: f64) -> f64:
+    output = free_output(rules, gradient, weight, l2)
+    if rules.smoothing > 0:
+        evidence = f64(count) / rules.smoothing
+        output = output * evidence / (evidence + 1) + parent_output / (evidence + 1)
+    return output
+
+
+@formula
+def child_output(rules: Rules, parent: Node, gradient: f64, weight: f64, count: i64, l2: f64) -> f64:
+    output = smoothed_output(rules, gradient, weight, count, l2, parent.value)
+    return larger(parent.lowest_value, smaller(output, parent.highest_value))
+
+
+@formula
+def gain_at(rules: Rules, gradient: f64, weight: f64, l2: f64, output: f64) -> f64:
+    """Twice the drop in the second-order loss when a leaf predicts `output`."""
+    return -(2 * shrunk(gradient, rules.l1) * output + (weight + EPSILON + l2) * output * output)
+
+
+@formula
+def unsplit_gain(rules: Rules, gradient: f64, node: Node) -> f64:
+    output = smoothed_output(rules, gradient, node.weight, node.count, rules.l2, node.value)
+    return gain_at(rules, gradient, node.weight, rules.l2, output) + rules.min_gain
+
+
+@formula
+def gain_to_beat(unsplit: f64) -> f64:
+    return unsplit + abs(unsplit) * ROUNDING_NOISE
+
+
+@formula
+def split_gain(
+    rules: Rules, growth: Growth, node: Node, monotone: i64, l2: f64, gradient: i64, hessian: i64, count: i64
+) -> f64:
+    """Return both sides' gain when these sums go left, or NO_GAIN when the rules forbid that split."""
+    left_weight = f64(hessian) * growth.hessian_unit
+    right_weight = f64(node.hessian - hessian) * growth.hessian_unit
+    if min(count, node.count - count) < rules.min_rows or smaller(left_weight, right_weight) < rules.min_weight:
+        return NO_GAIN
+    left = f64(gradient) * growth.gradient_unit
+    right = f64(node.gradient - gradient) * growth.gradient_unit
+    if rules.is_plain != 0:
+        if rules.l1 > 0:
+            left, right = shrunk(left, rules.l1), shrunk(right, rules.l1)
+        left_weight, right_weight = left_weight + (EPSILON + l2), right_weight + (EPSILON + l2)
+        return (left * left * right_weight + right * right * left_weight) / (left_weight * right_weight)
+    left_output = child_output(rules, node, left, left_weight, count, l2)
+    right_output = child_output(rules, node, right, right_weight, node.count - count, l2)
+    if f64(monotone) * (right_output - left_output) < 0:
+        return NO_GAIN
+    return gain_at(rules, left, left_weight, l2, left_output) + gain_at(rules, right, right_weight, l2, right_output)
+
+
+@formula
+def penalised(rules: Rules, node: Node, feature: Feature, gain: f64) -> f64:
+    """Apply what scales a feature's gain once its best split is known."""
+    gain *= feature.gain_factor
+    if feature.monotone != 0 and rules.monotone_penalty > 0:
+        if rules.monotone_penalty >= f64(node.depth + 1):
+            return gain * EPSILON
+        return gain * (1 - rules.penalty_scale * power_of_two(-min(node.depth, 1000)) + EPSILON)
+    return gain
+
+
+@formula
+def split_l2(rules: Rules, feature: Feature) -> f64:
+    """Splits over sorted categories are regularised more than the others."""
+    is_sorted = feature.categorical_index >= 0 and feature.n_bins > rules.max_one_hot
+    return rules.l2 + rules.cat_l2 if is_sorted else rules.l2

@@ -1,0 +1,156 @@
+"""Find a node's best split on one feature from its histogram."""
+
+from __future__ import annotations
+
+from emberboost.formulas.gains import NO_GAIN, gain_at, gain_to_beat, penalised, split_gain, split_l2
+from emberboost.formulas.hashing import EXTRA_THRESHOLD, draw, uniform
+from emberboost.formulas.language import Array, f64, formula, i32, i64
+from emberboost.formulas.records import Candidate, Feature, Growth, Node, Rules
+
+ANY = -1
+
+
+@formula
+def bin_sums(rules: Rules, feature: Feature, histogram: Array[i64], b: i64) -> tuple[i64, i64, i64]:
+    cell = max(feature.first_cell + b * feature.cell_stride, 0)  # Visibly not negative: Numba drops its wrap-around.
+    n_cells = max(rules.n_cells, 0)
+    return histogram[cell], histogram[cell + n_cells], histogram[cell + 2 * n_cells]
+
+
+@formula
+def only_choice(rules: Rules, node: Node, feature: Feature, n_choices: i64) -> i64:
+    """Return the one choice that extremely randomised trees may try, or ANY."""
+    if rules.extra_trees == 0:
+        return ANY
+    return i64(uniform(node.key ^ draw(rules.extra_seed, EXTRA_THRESHOLD, 0), feature.column) * f64(max(n_choices, 1)))
+
+
+@formula
+def scan_thresholds(
+    rules: Rules,
+    growth: Growth,
+    node: Node,
+    feature: Feature,
+    histogram: Array[i64],
+    start: i64,
+    stop: i64,
+    gradient: i64,
+    hessian: i64,
+    count: i64,
+) -> tuple[f64, i64, i64, i64, i64]:
+    """Try the thresholds beside bins start to stop, given the sums of the bins before them without the missing one.
+
+    Returns the best gain, its rank and its left sums; rank 0 means that nothing beats no split. Among equal gains the
+    lowest rank wins: missing values left, from the highest threshold, then missing values right, from the lowest.
+    An empty bin is skipped, because a neighbour makes the same split with a lower rank.
+    """
+    n_bins, missing_bin, monotone = i64(feature.n_bins), i64(feature.missing_bin), i64(feature.monotone)
+    missing_gradient, missing_hessian, missing_count = 0, 0, 0
+    if missing_bin >= 0:
+        missing_gradient, missing_hessian, missing_count = bin_sums(rules, feature, histogram, missing_bin)
+    only = only_choice(rules, node, feature, n_bins - 2)
+    best, rank, best_gradient, best_hessian, best_count = gain_to_beat(node.unsplit_gain), 0, 0, 0, 0
+    for b in range(start, stop):
+        if b == missing_bin:
+            continue
+        bin_gradient, bin_hessian, bin_count = bin_sums(rules, feature, histogram, b)
+        if b > 0 and (bin_count > 0 if only == ANY else b == only + 1):
+            g, h, n = gradient + missing_gradient, hessian + missing_hessian, count + missing_count
+            gain = split_gain(rules, growth, node, monotone, rules.l2, g, h, n)
+            if gain >= best and (gain > best or rank > 0):
+                best, rank, best_gradient, best_hessian, best_count = gain, n_bins - b, g, h, n
+        gradient, hessian, count = gradient + bin_gradient, hessian + bin_hessian, count + bin_count
+        if missing_count > 0 and b < n_bins - 1 and (bin_count > 0 if only == ANY else b == only):
+            gain = split_gain(rules, growth, node, monotone, rules.l2, gradient, hessian, count)
+            if gain > best:
+                best, rank, best_gradient, best_hessian, best_count = gain, n_bins + b, gradient, hessian, count
+    return best, rank, best_gradient, best_hessian, best_count
+
+
+@formula
+def propose_threshold(
+    rules: Rules,
+    node: Node,
+    feature: Feature,
+    candidate: Candidate,
+    gain: f64,
+    rank: i64,
+    gradient: i64,
+    hessian: i64,
+    count: i64,
+) -> None:
+    """Record what `scan_thresholds` found."""
+    candidate.gain = penalised(rules, node, feature, gain - node.unsplit_gain)
+    candidate.default_left = rank < feature.n_bins
+    candidate.threshold = feature.n_bins - rank - 1 if rank < feature.n_bins else rank - feature.n_bins
+    candidate.left_gradient, candidate.left_hessian, candidate.left_count = gradient, hessian, count
+
+
+@formula
+def is_sortable(rules: Rules, count: i64) -> bool:
+    """Rarer categories always go right."""
+    return f64(count) >= rules.cat_smooth
+
+
+@formula
+def category_key(rules: Rules, growth: Growth, gradient: i64, hessian: i64) -> f64:
+    """Categories are ordered by this, then by bin."""
+    weight = f64(hessian) * growth.hessian_unit + rules.cat_smooth
+    return f64(gradient) * growth.gradient_unit / weight if weight != 0 else 0.0
+
+
+@formula
+def n_ordered_categories(rules: Rules, n_sortable: i64) -> i64:
+    return min(rules.max_categories, (n_sortable + 1) >> 1)
+
+
+@formula
+def scan_categories(
+    rules: Rules,
+    growth: Growth,
+    node: Node,
+    feature: Feature,
+    histogram: Array[i64],
+    order: Array[i32],
+    n_ordered: i64,
+    candidate: Candidate,
+) -> bool:
+    """Propose the best set of categories, if any beats no split. Bin 0, of missing and rare ones, always goes right.
+
+    `order` holds the n_ordered lowest bins by `category_key`, and from max_categories on the highest. A one-hot
+    feature needs none, and gets its winner written there.
+    """
+    unsplit = node.unsplit_gain
+    if rules.smoothing > 0:
+        total = f64(node.gradient) * growth.gradient_unit
+        unsplit = gain_at(rules, total, node.weight, rules.l2, node.value) + rules.min_gain
+    best, l2 = gain_to_beat(unsplit), split_l2(rules, feature)
+    is_one_hot = feature.n_bins <= rules.max_one_hot
+    n_steps = feature.n_bins - 1 if is_one_hot else n_ordered
+    only = only_choice(rules, node, feature, n_steps if is_one_hot else n_steps - 1)
+    found = False
+    for from_top in range(1 if is_one_hot else 2):
+        gradient, hessian, count, group_start = 0, 0, 0, 0
+        for step in range(n_steps):
+            b = step + 1 if is_one_hot else i64(order[from_top * rules.max_categories + step])
+            if is_one_hot:
+                gradient, hessian, count = 0, 0, 0
+            bin_gradient, bin_hessian, bin_count = bin_sums(rules, feature, histogram, b)
+            gradient, hessian, count = gradient + bin_gradient, hessian + bin_hessian, count + bin_count
+            if not is_one_hot:
+                if count < rules.min_rows or f64(hessian) * growth.hessian_unit < rules.min_weight:
+                    continue
+                if min(count - group_start, node.count - count) < rules.min_group_rows:
+                    continue
+                group_start = count
+            gain = NO_GAIN
+            if only == ANY or step == only:
+                gain = split_gain(rules, growth, node, 0, l2, gradient, hessian, count)
+            if gain > best:
+                best, found = gain, True
+                candidate.threshold, candidate.default_left = 1 if is_one_hot else step + 1, from_top
+                candidate.left_gradient, candidate.left_hessian, candidate.left_count = gradient, hessian, count
+                if is_one_hot:
+                    order[0] = b
+    candidate.gain = penalised(rules, node, feature, best - unsplit) if found else 0.0
+    return found
