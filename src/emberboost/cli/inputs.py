@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from emberboost import Booster
+from emberboost.api.predicting import PREDICTION_PARAMS
 from emberboost.data import Table
 from emberboost.data.files import Conventions, open_file
 from emberboost.data.files.libsvm import LibsvmFile
@@ -15,7 +16,7 @@ from emberboost.data.files.roles import features_for, find_column
 from emberboost.data.matching import conform, find_columns
 from emberboost.data.sources import Frame
 from emberboost.errors import InputError
-from emberboost.params import SPECS, lookup
+from emberboost.params import SPECS, by_main_name, lookup
 from emberboost.params.values import read_value
 
 # The key of what the command line keeps in a model's attributes: the target's name, and scores and curves.
@@ -26,6 +27,11 @@ def setting(settings: Mapping[str, Any], name: str) -> Any:
     """One parameter's checked value, under whichever alias it was given."""
     given = lookup(settings, name)
     return SPECS[name].default if given in (None, "") else read_value(SPECS[name], given)
+
+
+def prediction_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Under main names, as aliases like raw_score would collide with the arguments of `Booster.predict`."""
+    return {name: value for name, value in by_main_name(settings).items() if name in PREDICTION_PARAMS}
 
 
 def open_data(path: str, arguments: Namespace, known_names: Collection[str]) -> Frame | LibsvmFile:
@@ -47,6 +53,9 @@ def find_listed(frame: Frame, lists: Iterable[str], option: str) -> list[int]:
 
 def load_model_and_rows(arguments: Namespace) -> tuple[Booster, Frame | LibsvmFile, Table]:
     """The model, the file, and the file's rows as the model reads them."""
+    for name in sorted(by_main_name(arguments.settings, warn=True).keys() - PREDICTION_PARAMS):
+        hint = "Use num_iteration_predict=N for the first N rounds." if name == "num_iterations" else "Leave it out."
+        raise InputError(f"{name}= has no effect on `emberboost {arguments.command}`. {hint}")
     booster = Booster(model_file=arguments.model)
     schema = booster.schema
     source = open_data(arguments.data, arguments, schema.column_names or schema.feature_names)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from emberboost import Booster
-from emberboost.cli.inputs import find_listed
+from emberboost.cli.inputs import find_listed, prediction_settings
 from emberboost.cli.writing import Columns
 from emberboost.data import Schema, Table
 from emberboost.data.files.libsvm import LibsvmFile
@@ -54,7 +54,7 @@ def shap_unit(booster: Booster) -> str:
 
 def shap_values(booster: Booster, rows: NDArray[Any], settings: Mapping[str, Any]) -> NDArray[np.float64]:
     """[row, output, feature], with the expected value as the last feature."""
-    values = booster.predict(rows, pred_contrib=True, **settings)
+    values = booster.predict(rows, pred_contrib=True, **prediction_settings(settings))
     return np.asarray(values).reshape(len(rows), booster.num_model_per_iteration(), -1)
 
 

@@ -12,13 +12,13 @@ import emberboost as lgb
 from emberboost import Booster, Dataset, log
 from emberboost.api.files import atomic_write
 from emberboost.cli.fitting import fit_and_save, progress_callbacks
-from emberboost.cli.inputs import check_output, setting
+from emberboost.cli.inputs import check_output, prediction_settings, setting
 from emberboost.cli.predict import outputs_per_row
 from emberboost.cli.results import chunk_bounds
 from emberboost.cli.writing import write_lines
 from emberboost.data.files import read_data_file, read_prediction_file
 from emberboost.errors import InputError
-from emberboost.params import Params, resolve_params, without
+from emberboost.params import Params, by_main_name, resolve_params, without
 
 # LightGBM's example files set these, and it reads them only when it trains on several machines.
 _OF_A_CLUSTER = ("machines", "machine_list_filename", "local_listen_port", "time_out")
@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> None:
         settings = without(settings, *_OF_A_CLUSTER)
     if setting(settings, "task") == "convert_model":
         raise InputError("task=convert_model is not supported. LightGBM and treelite can turn the model into code.")
-    params = resolve_params(settings, warn=False)
+    params = resolve_params(settings, warn=setting(settings, "task") != "train")  # A fit gives its own warnings.
     if not params.data:
         raise InputError("No data was given. Add data=FILE, or see `emberboost --help` for the other commands.")
     if params.task in ("predict", "refit") and not params.input_model:
@@ -70,7 +70,8 @@ def _predict(settings: dict[str, Any], params: Params) -> None:
     table = read_prediction_file(params.data, booster.schema, params)
     with atomic_write(params.output_result, "the predictions") as file:
         for start, stop in chunk_bounds(table, outputs_per_row(booster, settings)):
-            values = np.asarray(booster.predict(table.block(start, stop), **settings)).reshape(stop - start, -1)
+            result = booster.predict(table.block(start, stop), **prediction_settings(settings))
+            values = np.asarray(result).reshape(stop - start, -1)
             write_lines([pa.array(column).cast(pa.string()) for column in values.T], "\t", file)
     log.info(f"Saved the predictions to {params.output_result}.")
 
@@ -79,7 +80,7 @@ def _refit(settings: dict[str, Any], params: Params) -> None:
     check_output(params.output_model, [params.data])
     booster = Booster(model_file=params.input_model)
     file = read_data_file(params.data, params, booster.schema)
-    changes = without(settings, "task", "data", "valid", "refit_decay_rate", "categorical_feature")
+    changes = without(by_main_name(settings), "task", "data", "valid", "refit_decay_rate", "categorical_feature")
     fields = {"weight": file.weight, "group": file.group, "init_score": file.init_score}
     booster.refit(file.data, file.label, params.refit_decay_rate, **fields, **changes).save_model(params.output_model)
     log.info(f"Saved the refitted model to {params.output_model}.")
