@@ -95,6 +95,8 @@ def _register(callee: Any) -> str:
     if not callee.__dict__.get("is_registered"):
         callee.is_registered = True
         callee.__qualname__ = f"{callee.__name__}_{digest}"
+        if not str(callee.__module__).startswith("emberboost."):
+            callee.__module__ = __name__  # Loading cached code imports its modules, and a user's may be gone by then.
         merged = getattr(callee, "is_inlined", False) or getattr(callee, "is_formula", False)
         register_jitable(forceinline=merged, no_cfunc_wrapper=True, **_OPTIONS)(callee)
     return digest
