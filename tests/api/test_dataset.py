@@ -85,6 +85,13 @@ def test_added_features_equal_one_dataset(rows, device):
     assert model_of(left, device_type=device) == model_of(lgb.Dataset(X, y, feature_name=["a", "D2_a", "b", "c"]))
 
 
+@pytest.mark.parametrize("value", [0, "0", np.array([0]), "name:Column_0"])
+def test_categorical_features_may_come_from_the_parameters(rows, value):
+    X, y = abs(rows[0] * 3).round(), rows[1]
+    expected = model_of(lgb.Dataset(X, y, categorical_feature=[0]))
+    assert model_of(lgb.Dataset(X, y), cat_column=value) == expected != model_of(lgb.Dataset(X, y))
+
+
 def test_a_subset_has_its_rows(woods):
     frame, y = woods
     part = lgb.Dataset(frame, y, free_raw_data=False).subset([9, 3, 5, 700]).subset([1, 3]).construct()

@@ -457,7 +457,7 @@ class Booster(Stored):
 
     def _start(self, params: Mapping[str, Any], train_set: Dataset, init_forest: Forest | None) -> None:
         self._session = Session(params, _dataset(train_set, "Training"), init_forest)
-        self.params = dict(self._session.given)
+        self.params = overlay(self._session.given, {"objective": "none"} if self._session.objective else {})
         self.train_set = train_set
         self.valid_sets: list[Dataset] = []
         self.name_valid_sets = []

@@ -91,7 +91,8 @@ def plot_importance(
         ax.figure.set_layout_engine("tight")  # Makes room for long names.
     bars = ax.barh(range(len(shown)), values[shown], height=height, **kwargs)
     digits = precision if importance_type == "gain" else 0
-    ax.bar_label(bars, [format_number(value, digits) for value in values[shown]], padding=3)
+    backing = {"facecolor": ax.get_facecolor(), "edgecolor": "none", "pad": 1}  # Or grid lines strike the numbers out.
+    ax.bar_label(bars, [format_number(value, digits) for value in values[shown]], padding=3, bbox=backing)
     ax.set_yticks(range(len(shown)), [names[feature] for feature in shown], parse_math=False)
     room = 1.05 + 0.025 * len(format_number(values.max(), digits))
     xlim, ylim = xlim or (0, values.max() * room or 1), ylim or (-1, len(shown))

@@ -22,13 +22,17 @@ from emberboost.api.raw_data import distinct_names, is_path, join_columns, take_
 from emberboost.data import Schema, Targets, read_targets, read_training_table
 from emberboost.data.inference import check_feature_names, find_features
 from emberboost.errors import InputError, LightGBMError
-from emberboost.params import lookup, overlay
+from emberboost.params import by_main_name, overlay
 
 _KEEP_RAW = "after freed raw data. Pass free_raw_data=False to Dataset to keep it."
 
 
 def _is_auto(value: Any) -> bool:
     return value is None or (isinstance(value, str) and value == "auto")
+
+
+def _categorical_in(params: Mapping[str, Any]) -> Any:
+    return by_main_name(params).get("categorical_feature", "auto")
 
 
 class Dataset(Stored):
@@ -297,13 +301,13 @@ class Dataset(Stored):
                 self._adopt(*self._read(params))
                 inherited = {} if self.reference is None else only(self.reference.params or {}, DATASET_PARAMS)
                 self.params = overlay(overlay(self.params or {}, only(fit_params, DATASET_PARAMS)), inherited)
+            if fit_params and not self._has_categorical(_categorical_in(fit_params)):
+                log.caution("categorical_feature in params is overridden by the Dataset's.")
             return self._built("the bins")
 
     def _outdated_by(self, fit_params: Mapping[str, Any]) -> str | None:
-        categorical = lookup(fit_params, "categorical_feature")
-        if categorical not in (None, "") and _is_auto(self.categorical_feature):
-            if not self._has_categorical(categorical):
-                return "categorical_feature"
+        if _is_auto(self.categorical_feature) and not self._has_categorical(_categorical_in(fit_params)):
+            return "categorical_feature"
         return changed_setting(self._built("the bins")[0].settings, fit_params)
 
     def _has_categorical(self, wanted: Any) -> bool:
@@ -343,9 +347,7 @@ class Dataset(Stored):
             data, found = self._open(params, model.schema)
             return model.apply_to(data, resolve_for_binning(params)), found
         data, found = self._open(params, None)
-        categorical = lookup(params, "categorical_feature") or "auto"
-        if not _is_auto(self.categorical_feature):
-            categorical = self.categorical_feature
+        categorical = _categorical_in(params) if _is_auto(self.categorical_feature) else self.categorical_feature
         table, schema = read_training_table(data, self.feature_name, categorical)
         return Bins.build(table, schema, resolve_for_binning(params, schema.feature_names)), found
 

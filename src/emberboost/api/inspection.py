@@ -17,7 +17,7 @@ _NODE_COLUMNS = (
 ).split()
 # A categorical feature is suspect from this many categories on, if it takes this share of all splits.
 _MANY_CATEGORIES = 256
-_LARGE_SHARE = 0.25
+_LARGE_SHARE = 0.15
 
 
 def nodes_frame(model: dict[str, Any]) -> Any:

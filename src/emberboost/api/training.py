@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -61,7 +61,7 @@ def train(
     first = booster.current_iteration()
     rounds = Rounds(booster, params, range(first, first + params["num_iterations"]), callbacks)
     booster.best_iteration, results = rounds.run(step)
-    booster.best_score = defaultdict(dict)
+    booster.best_score = defaultdict(OrderedDict)  # mlflow's list of safe types has this one, and not dict.
     for result in results:
         booster.best_score[result.dataset_name][result.metric_name] = result.metric_value
 

@@ -73,9 +73,8 @@ def by_main_name(mapping: Mapping[str, Any], *, warn: bool = False) -> dict[str,
             if name in chosen:
                 winner, loser = sorted((chosen[name], key), key=spellings(name).index)
                 if warn and repr(mapping[winner]) != repr(mapping[loser]):
-                    log.warning(
-                        f"{name} is set by {winner}={mapping[winner]}, {loser}={mapping[loser]} will be ignored."
-                    )
+                    kept, ignored = mapping[winner], f"{loser}={mapping[loser]}"
+                    log.warning(f"{name} is set={kept}, {ignored} will be ignored. Current value: {name}={kept}")
                 chosen[name] = winner
             else:
                 chosen[name] = key

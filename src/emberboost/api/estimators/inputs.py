@@ -64,6 +64,8 @@ def combine_weights(sample_weight: Any, class_weight: Any, y: NDArray[Any]) -> A
         sample_weight = np.full(len(y), sample_weight)
     elif hasattr(sample_weight, "__len__") and len(sample_weight) == 0:
         sample_weight = None
+    elif hasattr(sample_weight, "__array__") and not hasattr(sample_weight, "__len__"):
+        sample_weight = np.asarray(sample_weight)
     if class_weight is None:
         return sample_weight
     classes, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
