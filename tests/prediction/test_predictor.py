@@ -40,15 +40,17 @@ def test_scores_match_lightgbm_and_the_one_row_path(device, case, dtype, as_batc
     assert_array_equal(scores, Predictor(forest).predict_row(x))
 
 
-@pytest.mark.parametrize("case", ["multiclass_with_categories", "zero_as_missing", "constant"])
+@pytest.mark.parametrize("case", ["multiclass_with_categories", "linear_with_categories", "constant"])
 def test_leaves_match_lightgbm(device, case):
     forest = forest_of(case)
     x = probing_rows(forest, np.float64)
+    options = {"pred_leaf": True, "start_iteration": 0 if case == "constant" else 1, "num_iteration": 7}
 
-    leaves = predict(forest, x, device, pred_leaf=True, num_iteration=7)
+    leaves = predict(forest, x, device, **options)
 
     assert leaves.dtype == np.int32
-    assert_array_equal(leaves, lightgbm_model(case).predict(x, pred_leaf=True, num_iteration=7).reshape(len(x), -1))
+    assert_array_equal(leaves, lightgbm_model(case).predict(x, **options).reshape(len(x), -1))
+    assert_array_equal(leaves[:5], predict(forest, x[:5], device, **options))
 
 
 @pytest.mark.parametrize(("start", "count"), [(0, 1), (2, 5), (7, 100), (-3, 0), (9, 2), (50, -1)])

@@ -41,8 +41,8 @@ class CompactForest(NamedTuple):
 
 
 def compact_forest(backend: Backend, flat: FlatForest, is_narrow: bool) -> CompactForest | None:
-    """None if the forest has linear leaves, or is too wide or its trees too large for a node's bits."""
-    if flat.is_linear or 2 * np.diff(flat.starts).max(initial=0) + 1 > MAX_NODES:
+    """None if the forest is too wide, or its trees too large, for a node's bits. Linear terms are left out."""
+    if 2 * np.diff(flat.starts).max(initial=0) + 1 > MAX_NODES:
         return None
     tests = key_tests(flat.splits, is_narrow)
     if not 0 < len(tests.slots) <= MAX_SLOTS:

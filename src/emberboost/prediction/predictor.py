@@ -163,14 +163,9 @@ class Predictor:
         return stream(backend, table, job, n_outputs, np.float64).reshape(-1)
 
     def _leaves(self, table: Table, params: Params, summation: Summation, strict_device: bool) -> Any:
-        scorer = self._current()
-        first_tree, n_trees = summation.first_round * summation.n_outputs, summation.n_rounds * summation.n_outputs
-        backend = choose_backend(table, params, table.n_rows * n_trees, strict_device)
-
-        def job(rows: Rows, out: Buffer) -> None:
-            scorer.locate(backend, rows, first_tree, n_trees, out)
-
-        return stream(backend, table, job, n_trees, np.int32)
+        scorer, trees = self._current(), summation.trees
+        backend = choose_backend(table, params, table.n_rows * len(trees), strict_device)
+        return stream(backend, table, lambda rows, out: scorer.locate(backend, rows, trees, out), len(trees), np.int32)
 
     def _explain(self, table: Table, params: Params, summation: Summation, in_pairs: bool, strict_device: bool) -> Any:
         n_outputs, width = summation.n_outputs, table.n_features + 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,10 @@ class Summation(NamedTuple):
     def rounds(self) -> range:
         return range(self.first_round, self.first_round + self.n_rounds)
 
+    @property
+    def trees(self) -> range:
+        return range(self.rounds.start * self.n_outputs, self.rounds.stop * self.n_outputs)
+
 
 class Scorer:
     """Keeps the trees on each back end that has used them. Threads that race only repeat each other's work."""
@@ -60,21 +65,25 @@ class Scorer:
 
     def score(self, backend: Backend, rows: Rows, summation: Summation, out: Buffer) -> None:
         """Fill out[row, output] with raw scores. Every way gives the same bits."""
-        is_batch = rows.n_rows >= MIN_COMPACT_ROWS and not summation.check_every
-        compact = self._compact_on(backend, rows.values.dtype == np.float32) if is_batch else None
-        arguments = (rows, summation.n_outputs, summation.rounds, summation.divisor, out)
+        is_batch = rows.n_rows >= MIN_COMPACT_ROWS and not summation.check_every and not self.flat.is_linear
+        compact = self._compact_on(backend, rows) if is_batch else None
+        arguments = (rows, summation.n_outputs, summation.trees, summation.divisor, out)
         if compact and isinstance(backend, CpuBackend):
             on_cpu.score_rows(backend, compact, *arguments)
         elif compact and isinstance(backend, GpuBackend) and on_gpu.group_size(backend.limits, compact):
             on_gpu.score_rows(backend, compact, *arguments)
         else:
-            model, cost = self._stored_on(backend), WALK_COST * summation.n_rounds * summation.n_outputs
+            model, cost = self._stored_on(backend), WALK_COST * len(summation.trees)
             backend.map(score_row, rows.n_rows, *rows[:3], *model, self.flat.is_linear, *summation, out, cost=cost)
 
-    def locate(self, backend: Backend, rows: Rows, first_tree: int, n_trees: int, out: Buffer) -> None:
+    def locate(self, backend: Backend, rows: Rows, trees: range, out: Buffer) -> None:
         """Fill out[row, tree] with leaf indices."""
-        model = self._stored_on(backend)[:3]
-        backend.map(locate_row, rows.n_rows, *rows[:3], *model, first_tree, n_trees, out, cost=WALK_COST * n_trees)
+        if isinstance(backend, CpuBackend) and rows.n_rows >= MIN_COMPACT_ROWS:
+            if compact := self._compact_on(backend, rows, of_indices=True):
+                on_cpu.score_rows(backend, compact, rows, len(trees), trees, 1.0, out)  # Each tree is an output.
+                return
+        model, cost = self._stored_on(backend)[:3], WALK_COST * len(trees)
+        backend.map(locate_row, rows.n_rows, *rows[:3], *model, trees.start, len(trees), out, cost=cost)
 
     def _stored_on(self, backend: Backend) -> tuple[Buffer, ...]:
         key = memory_of(backend)
@@ -82,10 +91,14 @@ class Scorer:
             self._stored[key] = tuple(map(backend.upload, self._arrays))
         return self._stored[key]
 
-    def _compact_on(self, backend: Backend, is_narrow: bool) -> CompactForest | None:
-        key = (memory_of(backend), is_narrow)
+    def _compact_on(self, backend: Backend, rows: Rows, of_indices: bool = False) -> CompactForest | None:
+        """With `of_indices`, a leaf's value is its index in its tree."""
+        is_narrow, flat = rows.values.dtype == np.float32, self.flat
+        key = (memory_of(backend), is_narrow, of_indices)
         if key not in self._compact:
-            self._compact[key] = compact_forest(backend, self.flat, is_narrow)
+            if of_indices:
+                flat = replace(flat, values=np.concatenate([np.arange(float(tree.n_leaves)) for tree in self.trees]))
+            self._compact[key] = compact_forest(backend, flat, is_narrow)
         return self._compact[key]
 
 

@@ -22,21 +22,21 @@ UNCHECKED_STEPS = 10  # In a deeper tree it pays to ask, from half this depth on
 
 
 def score_rows(
-    backend: CpuBackend, forest: CompactForest, rows: Rows, n_outputs: int, rounds: range, divisor: float, out: Buffer
+    backend: CpuBackend, forest: CompactForest, rows: Rows, n_outputs: int, trees: range, divisor: float, out: Buffer
 ) -> None:
-    """Fill out[row, output]."""
+    """Fill out[row, output]. The trees add to the outputs in turn."""
     is_narrow = forest.nodes.dtype == NARROW_NODE
     key_type = np.dtype(np.uint32 if is_narrow else np.uint64)
     group_keys = len(forest.slots) * LANES
     n_groups = min(max(KEY_BYTES // (group_keys * key_type.itemsize), MIN_GROUPS), MAX_GROUPS)
     block, score = n_groups * LANES, _scorer(is_narrow, forest.has_sets)
-    trees = (n_outputs, rounds.start * n_outputs, rounds.stop * n_outputs)
+    summation = (n_outputs, trees.start, trees.stop, divisor)
 
     def score_blocks(start: int, stop: int) -> None:
         keys, sums = np.zeros(n_groups * group_keys, key_type), np.empty(n_outputs * block)
-        score(rows, start * block, min(stop * block, rows.n_rows), forest, *trees, divisor, keys, sums, out)
+        score(rows, start * block, min(stop * block, rows.n_rows), forest, *summation, keys, sums, out)
 
-    backend.run_ranges(-(-rows.n_rows // block), block * (len(rounds) * n_outputs + len(forest.slots)), score_blocks)
+    backend.run_ranges(-(-rows.n_rows // block), block * (len(trees) + len(forest.slots)), score_blocks)
 
 
 @inline
@@ -109,7 +109,7 @@ def _scorer(is_narrow: bool, has_sets: bool) -> Compiled:
                 sums[i] = 0.0
             for tree in range(first_tree, last_tree):
                 nodes, values = forest.nodes[forest.roots[tree] :], forest.values[forest.roots[tree] :]
-                depth, output = forest.depths[tree], tree % n_outputs * block
+                depth, output = forest.depths[tree], (tree - first_tree) % n_outputs * block
                 for row in range(0, count, LANES):
                     add_tree(nodes, values, forest.sets, depth, keys[u64(row * n_slots) :], sums[u64(output + row) :])
             for row in range(count):

@@ -31,13 +31,13 @@ def group_size(limits: Limits, forest: CompactForest) -> int | None:
 
 
 def score_rows(
-    backend: GpuBackend, forest: CompactForest, rows: Rows, n_outputs: int, rounds: range, divisor: float, out: Buffer
+    backend: GpuBackend, forest: CompactForest, rows: Rows, n_outputs: int, trees: range, divisor: float, out: Buffer
 ) -> None:
     """Fill out[row, output]. The forest must have a `group_size`."""
     threads = group_size(backend.limits, forest)
     assert threads is not None
     program = program_for(backend.limits, forest.nodes.dtype == NARROW_NODE, forest.has_sets, threads)
-    counts = map(np.int32, (forest.slots.size, n_outputs, rounds.start, rounds.stop))
+    counts = map(np.int32, (forest.slots.size, n_outputs, trees.start // n_outputs, trees.stop // n_outputs))
     arrays = (forest.nodes, forest.values, forest.roots, forest.depths, forest.slots, forest.sets)
     launch = backend.kernel(program, "score_rows")
     groups = -(-rows.n_rows // threads)
