@@ -25,13 +25,13 @@ from elftools.elf.elffile import ELFFile
 from emberboost.backends.gpu.cuda import CudaRuntime
 from emberboost.backends.gpu.program import KERNELS
 from emberboost.backends.gpu.rocm import RocmRuntime
+from kernel_names import KERNEL_NAME, written_kernels
 
 # The local memory of one work-group, in KB.
 TARGETS = {"sm_75": 64, "sm_90": 227, "sm_120": 99, "gfx90a": 64, "gfx942": 64, "gfx1100": 64}
 # What CuPy adds to the adapters' options.
 NVRTC_OPTIONS = (*CudaRuntime.compile_options, "--std=c++17", "-ftz=true", "--device-as-default-execution-space")
 HIPRTC_OPTIONS = (*RocmRuntime.compile_options, "--std=c++17", "-fcuda-flush-denormals-to-zero")
-KERNEL_NAME = re.compile(r"^(KERNEL\b[^{;]*?\bvoid\s+(?:GROUP_OF\([^{;]*?\)\s+)?)(\w+)", re.MULTILINE)
 PRELUDE = (KERNELS / "prelude.h").read_text(encoding="utf-8")
 PROGRAMS_PER_BATCH = 20  # A compiler takes longer to start than to build a small kernel.
 
@@ -142,8 +142,7 @@ def main() -> int:
     launches = {program: found for program in sorted(args.recording.glob("*.c")) if (found := read_launches(program))}
     programs = list(launches)
 
-    written = {match[2] for file in KERNELS.iterdir() for match in KERNEL_NAME.finditer(file.read_text("utf-8"))}
-    unreached = written - {launch.kernel for found in launches.values() for launch in found}
+    unreached = written_kernels() - {launch.kernel for found in launches.values() for launch in found}
     faults = [f"No test launches the kernel {kernel}." for kernel in sorted(unreached)]
     if not programs:
         faults.append(f"Nothing was recorded in {args.recording}.")

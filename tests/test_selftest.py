@@ -1,0 +1,36 @@
+import pytest
+
+from emberboost import selftest
+from emberboost.backends.gpu.backend import GpuBackend
+from emberboost.errors import DeviceError, InputError
+from emberboost.selftest import CASES, run_selftest
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_each_device_agrees_with_the_cpu(gpu_device, case):
+    (outcome,) = run_selftest(gpu_device, cases=[case])
+    assert (outcome.name, outcome.problem) == (case.name, "")
+
+
+def test_a_device_that_corrupts_its_input_is_caught(gpu_device, monkeypatch):
+    place = GpuBackend.place_matrix
+    monkeypatch.setattr(GpuBackend, "place_matrix", lambda backend, block: place(backend, block[::-1]))
+    (outcome,) = run_selftest(gpu_device, cases=CASES[:1])
+    assert "Not equal to the CPU's: trees, metrics, predictions" in outcome.problem
+
+
+def test_a_failing_driver_is_reported_for_every_case(gpu_device, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("device lost")
+
+    monkeypatch.setattr(GpuBackend, "empty", fail)
+    problems = [outcome.problem for outcome in run_selftest(gpu_device, cases=CASES[:1] * 2)]
+    assert problems == ["RuntimeError: device lost"] * 2
+
+
+def test_there_must_be_a_device_to_compare(monkeypatch):
+    monkeypatch.setattr(selftest, "_check", None)  # Nothing is trained.
+    with pytest.raises(InputError, match="compares a device with the CPU"):
+        run_selftest("cpu")
+    with pytest.raises(DeviceError, match="no usable device"):
+        run_selftest("gpu", gpu_device_id=99)

@@ -1,0 +1,12 @@
+"""Find the kernels in source text."""
+
+import re
+
+from emberboost.backends.gpu.program import KERNELS
+
+# Group 1 is all before the name, group 2 the name.
+KERNEL_NAME = re.compile(r"^(KERNEL\b[^{;]*?\bvoid\s+(?:GROUP_OF\([^{;]*?\)\s+)?)(\w+)", re.MULTILINE)
+
+
+def written_kernels() -> set[str]:
+    return {match[2] for file in KERNELS.iterdir() for match in KERNEL_NAME.finditer(file.read_text("utf-8"))}
