@@ -1,6 +1,10 @@
 import copy
 import math
+import os
 import pickle
+import subprocess
+import sys
+import textwrap
 
 import numpy as np
 import pytest
@@ -54,6 +58,26 @@ def with_integer_literals(score, label):
 def test_integer_literals_may_stand_for_floats(backend):
     bound = bind(backend, {"objective": with_integer_literals}, targets_of([0, 0, 0]))
     assert gradients_of(backend, bound, [-5, 0.5, 2]).tolist() == [[-1, 0.125, 8], [1, 1, 12]]
+
+
+def test_cached_code_does_not_need_the_module_that_first_compiled_it(tmp_path):
+    source = """
+        from loss_kit import CPU, bind, gradients_of, targets_of
+        from emberboost import loss
+
+        @loss
+        def doubled(score, label):
+            return 2 * (score - label), 2
+
+        print(gradients_of(CPU, bind(CPU, {"objective": doubled}, targets_of([1])), [4]).tolist())
+    """
+    for name in ("first", "second"):
+        module = tmp_path / f"{name}.py"
+        module.write_text(textwrap.dedent(source))
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+        done = subprocess.run([sys.executable, "-c", f"import {name}"], env=environment, capture_output=True, text=True)
+        assert done.stdout.strip() == "[[6.0], [2.0]]", done.stderr
+        module.unlink()
 
 
 def test_a_loss_is_copied_and_pickled_as_a_function_is():
