@@ -113,6 +113,11 @@ def test_a_dataset_without_labels_is_refused(rows):
         lgb.train(PARAMS, lgb.Dataset(rows[0]))
 
 
+def test_a_parameter_of_the_command_line_says_what_to_use_instead(rows):
+    with pytest.warns(UserWarning, match="init_model"):
+        lgb.train(PARAMS | {"model_in": "old.txt"}, lgb.Dataset(*rows), 1)
+
+
 def test_an_id_column_that_takes_the_splits_is_named(capsys):
     rng = np.random.default_rng(2)
     frame = pd.DataFrame({"x": rng.normal(size=9000), "customer": pd.Categorical(rng.integers(400, size=9000))})

@@ -16,7 +16,7 @@ from emberboost.api.files import FilePath, write_text_file
 from emberboost.api.folds import given_folds, make_folds
 from emberboost.api.functions import Metrics
 from emberboost.api.pickling import Stored
-from emberboost.api.rounds import Rounds, gather_callbacks, read_init_model, settle_rounds
+from emberboost.api.rounds import Rounds, gather_callbacks, read_init_model, settle_rounds, warn_about_command_params
 from emberboost.errors import InputError
 from emberboost.params import overlay, resolve_params
 
@@ -97,6 +97,7 @@ def cv(
     if not isinstance(train_set, Dataset):
         raise TypeError(f"cv() only accepts Dataset object, train_set has type '{type(train_set).__name__}'.")
     params = settle_rounds(params, num_boost_round)
+    warn_about_command_params(params, init_model is not None)
     if metrics is not None:
         params = overlay(params, {"metric": metrics})
     history: dict[str, dict[str, list[float]]] = {}

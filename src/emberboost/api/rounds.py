@@ -16,12 +16,18 @@ from emberboost.api.progress import Progress
 from emberboost.api.stopping import EarlyStopException, EarlyStopping, early_stopping
 from emberboost.errors import InputError
 from emberboost.model import Forest, load_model
-from emberboost.params import SPECS, lookup, spellings, without
+from emberboost.params import SPECS, by_main_name, lookup, spellings, without
 from emberboost.params.values import read_value
 
 _SECONDS_BEFORE_PROGRESS = 2.0
 # A resumed fit shows these the rounds before the checkpoint again, to bring them up to date.
 _REPLAYED = (ResetParameter, RecordEvaluation, EarlyStopping)
+_FOR_THE_COMMAND_LINE = {
+    "config": "pass the parameters as a dict",
+    "input_model": "pass init_model",
+    "save_binary": "call Dataset.save_binary",
+    "snapshot_freq": "pass a checkpoint callback",
+}
 
 
 def settle_rounds(params: Mapping[str, Any], num_boost_round: int) -> dict[str, Any]:
@@ -43,6 +49,14 @@ def settle_rounds(params: Mapping[str, Any], num_boost_round: int) -> dict[str, 
         if (value := lookup(params, name)) is not None:
             settled[name] = value
     return settled
+
+
+def warn_about_command_params(params: Mapping[str, Any], has_init_model: bool) -> None:
+    given = by_main_name(params)
+    for name, instead in _FOR_THE_COMMAND_LINE.items():
+        if name in given and read_value(SPECS[name], given[name]) != SPECS[name].default:
+            if name != "input_model" or not has_init_model:
+                log.caution(f"{name} acts on the command line only. In Python, {instead}.")
 
 
 def read_init_model(init_model: Any) -> Forest | None:

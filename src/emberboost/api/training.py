@@ -13,7 +13,7 @@ from emberboost.api.dataset import Dataset
 from emberboost.api.evaluation import EvalResult
 from emberboost.api.functions import Metrics
 from emberboost.api.inspection import warn_about_id_columns
-from emberboost.api.rounds import Rounds, gather_callbacks, read_init_model, settle_rounds
+from emberboost.api.rounds import Rounds, gather_callbacks, read_init_model, settle_rounds, warn_about_command_params
 
 
 def train(
@@ -40,6 +40,7 @@ def train(
         raise TypeError(f"train() only accepts Dataset object, train_set has type '{type(train_set).__name__}'.")
     named_sets = _name_sets(train_set, valid_sets, valid_names)
     params = settle_rounds(params, num_boost_round)
+    warn_about_command_params(params, init_model is not None)
     callbacks = gather_callbacks(callbacks, params)
 
     booster = Booster._continuing(params, train_set, read_init_model(init_model))

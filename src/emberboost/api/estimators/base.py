@@ -305,6 +305,7 @@ class LGBMModel(Stored, BaseEstimator):
         """How scikit-learn before 1.6 asks for tags."""
         checks = (f"check_sample_weight_equivalence{kind}" for kind in ("", "_on_dense_data", "_on_sparse_data"))
         failing = dict.fromkeys(checks, _ZERO_WEIGHTS)
+        failing["check_no_attributes_set_in_init"] = "Parameters in **kwargs become attributes."
         return {"allow_nan": True, "X_types": ["2darray", "sparse", "1dlabels"], "_xfail_checks": failing}
 
     def __getstate__(self) -> dict[str, Any]:
