@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import emberboost
 from emberboost.data import Schema
 from emberboost.errors import InputError
 from emberboost.model import load_model, read_model, write_text
-from model_cases import CASES, forest_of, lightgbm_model, predict, probing_rows
+from model_cases import CASES, forest_of, lightgbm_model, make_data, predict, probing_rows
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -74,6 +75,21 @@ def test_pandas_categories_travel_both_ways():
     assert_array_equal(predict(forest, later), original.predict(frame))
     assert_array_equal(predict(forest, later[5:6]), original.predict(frame[5:6]))
     assert_array_equal(lightgbm.Booster(model_str=write_text(forest)).predict(later), original.predict(frame))
+
+
+@pytest.mark.parametrize("params", [{"objective": "multiclass", "num_class": 3}, {"zero_as_missing": True}])
+def test_lightgbm_predicts_and_explains_a_model_trained_here(params):
+    x, y = make_data()
+    frame = pd.DataFrame(x, columns=list("abcdef"))
+    frame["c"] = pd.Categorical([None if np.isnan(code) else f"town {code:g}" for code in x[:, 2]])
+    params = {"device_type": "cpu", "verbose": -1, "min_data_per_group": 5, **params}
+    ours = emberboost.train(params, emberboost.Dataset(frame, np.digitize(y, [-1, 1])), 5)
+
+    theirs = lightgbm.Booster(model_str=ours.model_to_string())
+
+    assert ours.feature_importance()[2] > 0
+    for options in ({}, {"pred_leaf": True}, {"pred_contrib": True}):
+        assert_allclose(theirs.predict(frame, **options), ours.predict(frame, **options), rtol=0, atol=1e-12)
 
 
 def test_names_and_labels_stay_text(tmp_path):
