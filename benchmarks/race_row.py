@@ -9,9 +9,9 @@ from functools import partial
 import lightgbm
 import numpy as np
 import pandas as pd
-from race_predict import fastest
 
 import emberboost
+from race_predict import fastest
 
 N_ROWS, N_NUMBERS, N_CATEGORIES = 20_000, 8, 6
 
