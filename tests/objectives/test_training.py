@@ -17,7 +17,10 @@ LIGHTGBMS = [
     {"objective": "multiclassova", "num_class": 4},
     {"objective": "lambdarank"},
 ]
-OURS = [
+# One of each way to meet the round loop; the other losses' gradients are compared by themselves.
+FAMILIES = [
+    {"objective": "regression_l1"},
+    {"objective": "lambdarank"},
     {"objective": "rank_xendcg"},
     {"objective": "multi:softmax", "num_class": 4},
     {"objective": "quantile", "alpha": [0.2, 0.8]},
@@ -51,7 +54,7 @@ def test_fits_are_lightgbms(params):
     assert history == {name: pytest.approx(curve, rel=1e-5) for name, curve in expected.items()}
 
 
-@pytest.mark.parametrize("params", LIGHTGBMS + OURS, ids=lambda params: params["objective"])
+@pytest.mark.parametrize("params", FAMILIES, ids=lambda params: params["objective"])
 def test_devices_grow_the_same_model(gpu_device, params):
     x, y, extra = problem(params["objective"])
     (here, history), (there, same) = (fit(lgb, params, x, y, extra, 3, device) for device in ("cpu", gpu_device))
@@ -78,16 +81,23 @@ def test_multi_softmax_predicts_classes_and_evaluates_probabilities():
 
 
 @pytest.mark.parametrize("name", ["regression", "mape", "poisson", "binary"])
-def test_each_output_is_fitted_as_it_would_be_alone(device, name):
+def test_each_output_is_fitted_as_it_would_be_alone(name):
     x, first, extra = problem(name)
     columns = [first, labels_for(name, np.random.default_rng(1), x[:, 2])]
-    model, history = fit(lgb, {"objective": name}, x, np.column_stack(columns), extra, device=device)
+    model, history = fit(lgb, {"objective": name}, x, np.column_stack(columns), extra)
     alone = [fit(lgb, {"objective": name}, x, column, extra) for column in columns]
     expected = np.column_stack([single.predict(x) for single, _ in alone])
     assert_array_equal(lgb.Booster(model_str=model.model_to_string()).predict(x), expected)
     for metric, curve in history.items():
         assert_allclose(curve, np.mean([curves[metric] for _, curves in alone], axis=0), rtol=1e-14)
     assert_lightgbm_refuses(model)
+
+
+def test_devices_fit_several_outputs_alike(gpu_device):
+    x, y, _ = problem("mape")
+    both = np.column_stack([y, x[:, 2]])
+    here, there = (fit(lgb, {"objective": "mape"}, x, both, rounds=2, device=name) for name in ("cpu", gpu_device))
+    assert (here[0].model_to_string(), here[1]) == (there[0].model_to_string(), there[1])
 
 
 def test_several_quantiles_cover_their_shares_and_never_cross():

@@ -1,10 +1,6 @@
 import copy
 import math
-import os
 import pickle
-import subprocess
-import sys
-import textwrap
 
 import numpy as np
 import pytest
@@ -60,24 +56,18 @@ def test_integer_literals_may_stand_for_floats(backend):
     assert gradients_of(backend, bound, [-5, 0.5, 2]).tolist() == [[-1, 0.125, 8], [1, 1, 12]]
 
 
-def test_cached_code_does_not_need_the_module_that_first_compiled_it(tmp_path):
-    source = """
-        from loss_kit import CPU, bind, gradients_of, targets_of
-        from emberboost import loss
+def test_cached_code_does_not_name_the_users_module(tmp_path, monkeypatch):
+    """Loading would import it, and another script with the same loss shares the entry."""
 
-        @loss
-        def doubled(score, label):
-            return 2 * (score - label), 2
+    @loss
+    def doubled(score, label):
+        return 2 * (score - label), 2
 
-        print(gradients_of(CPU, bind(CPU, {"objective": doubled}, targets_of([1])), [4]).tolist())
-    """
-    for name in ("first", "second"):
-        module = tmp_path / f"{name}.py"
-        module.write_text(textwrap.dedent(source))
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
-        done = subprocess.run([sys.executable, "-c", f"import {name}"], env=environment, capture_output=True, text=True)
-        assert done.stdout.strip() == "[[6.0], [2.0]]", done.stderr
-        module.unlink()
+    bound = bind(CPU, {"objective": doubled}, targets_of([1]))
+    monkeypatch.setenv("EMBERBOOST_CACHE_DIR", str(tmp_path))
+    assert gradients_of(CPU, bound, [4]).tolist() == [[6], [2]]
+    (entry,) = tmp_path.glob("*.bin")
+    assert __name__.encode() not in entry.read_bytes()
 
 
 def test_a_loss_is_copied_and_pickled_as_a_function_is():
