@@ -82,8 +82,7 @@ def _loop_over(formula: Callable[..., None]) -> Compiled:
     if "cpu_loop" not in formula.__dict__:
 
         def loop(start: int, stop: int, arguments: tuple[Any, ...]) -> None:
-            # Knowing that the index is not negative lets LLVM drop Numba's wrap-around and vectorise.
-            for i in range(max(start, 0), stop):
+            for i in range(start, stop):
                 formula(i, *arguments)
 
         loop.__name__ = f"map_{formula.__name__}"

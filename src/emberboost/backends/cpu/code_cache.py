@@ -8,11 +8,13 @@ import os
 import pickle
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core import caching, compiler, serialize
+from numba.core.runtime import rtsys
 
 _CHECKSUM_BYTES = 32
 
@@ -23,10 +25,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "emberboost")
 
 
-class CodeCache(caching.NullCache):  # type: ignore[misc]
+class CodeCache(caching.NullCache):
     """Stands in for Numba's cache, which misses changes in callees and raises when its folder is read-only."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, on_miss: Callable[[], None] | None = None) -> None:
+        self._on_miss = on_miss
         self._name = name  # Includes a digest of the function and all that it uses.
 
     def _path(self, signature: Any, codegen: Any) -> Path:
@@ -34,14 +37,16 @@ class CodeCache(caching.NullCache):  # type: ignore[misc]
         return cache_folder() / f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.bin"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
         try:
             content = self._path(sig, target_context.codegen()).read_bytes()
         except OSError:
-            return None
+            content = b""
         checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
         if hashlib.sha256(payload).digest() != checksum:
+            if self._on_miss:
+                self._on_miss()
             return None
+        rtsys.initialize(target_context)  # Loaded code needs no more of Numba, whose other modules take a second.
         return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
 
     def save_overload(self, sig: Any, data: Any) -> None:

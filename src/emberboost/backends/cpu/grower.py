@@ -37,7 +37,7 @@ from emberboost.backends.cpu.growth_tasks import (
 )
 from emberboost.backends.cpu.histograms import EMPTY, LANE_CELLS, TILE_WIDTH
 from emberboost.backends.cpu.intrinsics import atomic_read, atomic_replace, yield_core
-from emberboost.backends.cpu.jit import jit
+from emberboost.backends.cpu.jit import compiles_slowly, jit
 from emberboost.backends.cpu.threads import run_on_threads
 from emberboost.backends.grower import Grower, GrowthTask
 from emberboost.formulas.feature_choice import choose_features
@@ -101,12 +101,15 @@ class CpuGrower(Grower):
             "tree_features": np.zeros(n_features, np.uint8),
             "node_features": np.zeros((2, n_features), np.uint8),
             "cells": np.zeros((n_threads, 2 * max(TILE_WIDTH * LANE_CELLS, max_bins)), np.int64),
-            "sides": np.empty((n_threads, 2, CHUNK_ROWS), np.uint32),
+            "lefts": np.empty((n_threads, CHUNK_ROWS), np.uint32),
+            "rights": np.empty((n_threads, CHUNK_ROWS), np.uint32),
             "keys": np.empty((n_threads, rows.bins.max_categorical_bins)),
         }
-        own = (self.growths, task.gradients, self.trees.nodes, self.trees.bitsets, self.node_of_row)
+        own = {"growth": self.growths, "gradients": task.gradients, "node_of_row": self.node_of_row}
+        own |= {"nodes": self.trees.nodes, "bitsets": self.trees.bitsets}
         self._works = [
-            Work(*shared.values(), *parts) for parts in zip(*(np.split(a, task.n_trees) for a in own), strict=True)
+            Work(**shared, **{name: np.split(array, task.n_trees)[tree] for name, array in own.items()})
+            for tree in range(task.n_trees)
         ]
         _serve(self._works[0], -1)  # Compile on this thread alone, where Ctrl-C can stop it.
 
@@ -142,6 +145,7 @@ class CpuGrower(Grower):
 
 
 @jit
+@compiles_slowly
 def _serve(work: Work, thread: int) -> None:
     """Work on the tree until it pauses. Thread 0 opens the phase after the one that the tree paused at."""
     control, n_spins, opens_phase = work.control, 0, thread == 0
@@ -185,18 +189,19 @@ def _open_next_phase(work: Work) -> int:
     phase, n_threads = control[PHASE], len(work.cells)
     if phase == BEGIN:
         control[PHASE], control[LEFT_CURSOR] = CENSUS, 0
-        work.census[:] = 0
+        for i in range(CENSUS_SIZE):
+            work.census[i] = 0
         return _count_chunks(len(work.node_of_row))
     if phase == CENSUS:
         _choose_scales(growth, work.census)
         begin_tree(growth, nodes[0], work.children[0], control[ROUND], control[OUTPUT])
-        work.ranges[0, 0], work.ranges[0, 1] = 0, control[LEFT_CURSOR]
+        work.ranges[0][0], work.ranges[0][1] = 0, control[LEFT_CURSOR]
         return _open_build(work, control[LEFT_CURSOR])
     if phase == PARTITION:
         left, middle = growth.first_child, control[LEFT_CURSOR]
         start, stop = _other_half(work, control[PARENT])
-        work.ranges[left, 0], work.ranges[left, 1] = start, middle
-        work.ranges[left + 1, 0], work.ranges[left + 1, 1] = middle, stop
+        work.ranges[left][0], work.ranges[left][1] = start, middle
+        work.ranges[left + 1][0], work.ranges[left + 1][1] = middle, stop
         return _open_build(work, min(middle - start, stop - middle))
     if phase == BUILD:
         if growth.first_child == 0:
@@ -215,7 +220,7 @@ def _open_next_phase(work: Work) -> int:
 
 def _other_half(work: Work, index: int) -> tuple[int, int]:
     shift = len(work.node_of_row) * (1 - 2 * (work.nodes[index].depth & 1))
-    return work.ranges[index, 0] + shift, work.ranges[index, 1] + shift
+    return work.ranges[index][0] + shift, work.ranges[index][1] + shift
 
 
 def _count_chunks(n_rows: int) -> int:
@@ -252,7 +257,8 @@ def _open_build(work: Work, n_rows: int) -> int:
     work.control[PHASE], work.control[N_PARTS] = BUILD, n_parts
     work.control[EFFORT] += n_rows * work.rules[0].n_features + 10 * work.rules[0].n_cells
     for side in range(2):
-        work.flush_states[side][:] = EMPTY
+        for f in range(work.rules[0].n_features):
+            work.flush_states[side][f] = EMPTY
     return n_tiles * n_parts
 
 
@@ -262,10 +268,10 @@ def _open_expansion(work: Work) -> int:
     for side in range(growth.n_children):
         best, best_gain = -1, 0.0
         for f in range(rules.n_features):
-            if work.candidates[side, f].gain > best_gain and (not rules.limits_features or work.node_features[side, f]):
-                best, best_gain = f, work.candidates[side, f].gain
+            if work.candidates[side][f].gain > best_gain and (not rules.limits_features or work.node_features[side][f]):
+                best, best_gain = f, work.candidates[side][f].gain
         if best >= 0:
-            candidate, orders = work.candidates[side, best], work.orders[side]
+            candidate, orders = work.candidates[side][best], work.orders[side]
             adopt_split(rules, nodes, growth.first_child + side, work.features, best, candidate, orders, work.bitsets)
     if growth.first_child == 0:
         offer(growth, nodes, work.heap, np.int64(0))
@@ -279,4 +285,4 @@ def _open_expansion(work: Work) -> int:
     growth.first_child, growth.n_children, growth.n_nodes = growth.n_nodes, 2, growth.n_nodes + 2
     control[PHASE], control[PARENT] = PARTITION, parent
     control[LEFT_CURSOR], control[RIGHT_CURSOR] = _other_half(work, parent)
-    return _count_chunks(work.ranges[parent, 1] - work.ranges[parent, 0])
+    return _count_chunks(work.ranges[parent][1] - work.ranges[parent][0])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from emberboost.backends.cpu.histograms import (
     sum_wide,
 )
 from emberboost.backends.cpu.intrinsics import prefetch
+from emberboost.backends.cpu.jit import never_inline
+from emberboost.backends.cpu.spans import Bundle
 from emberboost.formulas.feature_choice import is_searched
 from emberboost.formulas.fixed_point import CENSUS_SIZE, N_EXPONENTS, exponent_of
 from emberboost.formulas.growth import can_split
@@ -39,7 +41,7 @@ UNCLAIMED, UNFINISHED, LEFT_CURSOR, RIGHT_CURSOR, PAUSED, PHASE = range(0, 96, 1
 N_TASKS, PARENT, N_PARTS, ROUND, OUTPUT, PAUSES_TO_REDUCE, EFFORT, CONTROL_SIZE = range(PHASE + 1, PHASE + 9)
 
 
-class Work(NamedTuple):
+class Work(Bundle):
     """Everything that one tree's tasks read and write."""
 
     control: Any
@@ -64,7 +66,8 @@ class Work(NamedTuple):
     tree_features: Any
     node_features: Any  # [child, feature]
     cells: Any  # The rest of these are [thread, ...].
-    sides: Any
+    lefts: Any
+    rights: Any
     keys: Any
     growth: Any  # The rest are this tree's parts of the grower's arrays.
     gradients: Any
@@ -73,11 +76,12 @@ class Work(NamedTuple):
     node_of_row: Any
 
 
+@never_inline
 def take_census(work: Work, task: int, thread: int) -> None:
     """Count a chunk's exponents, and put its rows in the root."""
     start = max(task * CHUNK_ROWS, 0)
     stop = min(start + CHUNK_ROWS, len(work.node_of_row))
-    counts, kept, gradients = work.cells[thread], work.sides[thread, 0], work.gradients
+    counts, kept, gradients = work.cells[thread], work.lefts[thread], work.gradients
     has_bag, n_kept = work.rules[0].has_bag != 0, 0
     for row in range(start, stop):
         counts[exponent_of(gradients[2 * row])] += 1
@@ -97,14 +101,15 @@ def copy_rows(source: Any, n_rows: int, target: Any) -> None:
         target[i] = source[i]
 
 
+@never_inline
 def partition(work: Work, task: int, thread: int) -> None:
     """Move a chunk of the parent's rows to the two ends of its range in the other half. Sums ignore their order."""
     index = work.control[PARENT]
     node, n_rows = work.nodes[index], len(work.node_of_row)
     feature = work.features[node.feature]
-    start = work.ranges[index, 0] + task * CHUNK_ROWS
-    rows = work.row_list[start : min(start + CHUNK_ROWS, work.ranges[index, 1])]
-    lefts, rights, n_right = work.sides[thread, 0], work.sides[thread, 1], 0
+    start = work.ranges[index][0] + task * CHUNK_ROWS
+    rows = work.row_list[start : min(start + CHUNK_ROWS, work.ranges[index][1])]
+    lefts, rights, n_right = work.lefts[thread], work.rights[thread], 0
     step, plane = pack_step(node, feature), work.planes[feature.first_plane * n_rows :]
     first_word = index * work.rules[0].n_bitset_words
     for i in range(len(rows)):
@@ -121,6 +126,7 @@ def partition(work: Work, task: int, thread: int) -> None:
     copy_rows(rights, n_right, target[atomic_add(work.control, RIGHT_CURSOR, -n_right) - n_right :])
 
 
+@never_inline
 def build_histogram(work: Work, task: int, thread: int) -> None:
     """Sum one part of the rows of each child that is built from rows, for one tile."""
     n_parts, growth, cells = work.control[N_PARTS], work.growth[0], work.cells[thread]
@@ -130,8 +136,8 @@ def build_histogram(work: Work, task: int, thread: int) -> None:
         child = work.children[side]
         if child.sibling_slot != NO_SLOT:
             continue
-        first, histogram = work.ranges[growth.first_child + side, 0], work.pool[child.slot]
-        n_rows = work.ranges[growth.first_child + side, 1] - first
+        first, histogram = work.ranges[growth.first_child + side][0], work.pool[child.slot]
+        n_rows = work.ranges[growth.first_child + side][1] - first
         rows = work.row_list[first + n_rows * part // n_parts : first + n_rows * (part + 1) // n_parts]
         for start in range(0, max(len(rows), 1), MAX_ROWS_PER_FLUSH):
             piece = rows[start : start + MAX_ROWS_PER_FLUSH]
@@ -148,13 +154,14 @@ def build_histogram(work: Work, task: int, thread: int) -> None:
                 cells[2 * lane * LANE_CELLS], cells[2 * lane * LANE_CELLS + 1] = 0, 0
 
 
+@never_inline
 def search_features(work: Work, task: int, thread: int) -> None:
     """Find both children's candidates for one range of features."""
     rules, growth, n_tasks = work.rules[0], work.growth[0], work.control[N_TASKS]
     for f in range(rules.n_features * task // n_tasks, rules.n_features * (task + 1) // n_tasks):
         for side in range(growth.n_children):
             index, child = growth.first_child + side, work.children[side]
-            node, feature, candidate = work.nodes[index], work.features[f], work.candidates[side, f]
+            node, feature, candidate = work.nodes[index], work.features[f], work.candidates[side][f]
             found, histogram, candidate.gain = False, work.pool[child.slot], 0.0
             if can_split(rules, growth, node) and is_searched(rules, node, f, work.tree_features, work.splittable):
                 if child.sibling_slot != NO_SLOT:
@@ -211,5 +218,5 @@ def label_rows(work: Work, index: int) -> None:
     """Tell a node's rows where they are, if it was not partitioned further."""
     node = work.nodes[index]
     if node.slot != NO_SLOT and (node.left == 0 or work.nodes[node.left].slot == NO_SLOT):
-        for row in work.row_list[work.ranges[index, 0] : work.ranges[index, 1]]:
-            work.node_of_row[row] = index
+        for i in range(work.ranges[index][0], work.ranges[index][1]):
+            work.node_of_row[work.row_list[i]] = index

@@ -46,8 +46,8 @@ def sum_packed(rows: Any, gradients: Any, growth: Any, bins: Any, n_lanes: int, 
 
 
 def sum_wide(rows: Any, gradients: Any, growth: Any, planes: Any, feature: Any, cells: Any) -> None:
-    for unsigned_row in rows:
-        row = np.int64(unsigned_row)
+    for i in range(len(rows)):
+        row = np.int64(rows[i])
         gradient, hessian_and_count = row_words(gradients, row, growth)
         b = bin_of(planes, len(gradients) // 2, feature.first_plane, feature.n_planes, row)
         add_pair(cells, 2 * b, gradient, hessian_and_count)

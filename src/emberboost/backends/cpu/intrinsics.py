@@ -11,6 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, type_callable
 
+from emberboost.backends.cpu.spans import element_address
 from emberboost.formulas import language
 
 _I32, _I64, _BYTES = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
@@ -19,13 +20,6 @@ _I32, _I64, _BYTES = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
-
-
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, position: int = 0) -> Any:
-    """Point at `array[index]`, where the array is the argument at `position` and the index follows it."""
-    array = context.make_array(signature.args[position])(context, builder, arguments[position])
-    index = context.cast(builder, arguments[position + 1], signature.args[position + 1], types.int64)
-    return builder.gep(array.data, [index])
 
 
 def _define_unary(function: Callable[..., Any], source: Any, result: Any, emit: Callable[[Any, Any], Any]) -> None:
@@ -54,10 +48,10 @@ def _type_atomic_add(_: Any) -> Any:
     return lambda array, index, value: types.int64 if array.dtype == types.int64 else None
 
 
-@lower_builtin(language.atomic_add, types.Array, types.Integer, types.Integer)
+@lower_builtin(language.atomic_add, types.Any, types.Integer, types.Integer)
 def _lower_atomic_add(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     value = context.cast(builder, arguments[2], signature.args[2], types.int64)
-    return builder.atomic_rmw("add", _address(context, builder, signature, arguments), value, "seq_cst")
+    return builder.atomic_rmw("add", element_address(context, builder, signature, arguments), value, "seq_cst")
 
 
 @type_callable(language.atomic_max)
@@ -65,10 +59,10 @@ def _type_atomic_max(_: Any) -> Any:
     return lambda array, index, value: types.void if array.dtype == types.int64 else None
 
 
-@lower_builtin(language.atomic_max, types.Array, types.Integer, types.Integer)
+@lower_builtin(language.atomic_max, types.Any, types.Integer, types.Integer)
 def _lower_atomic_max(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     value = context.cast(builder, arguments[2], signature.args[2], types.int64)
-    builder.atomic_rmw("max", _address(context, builder, signature, arguments), value, "seq_cst")
+    builder.atomic_rmw("max", element_address(context, builder, signature, arguments), value, "seq_cst")
     return context.get_dummy_value()
 
 
@@ -77,7 +71,7 @@ def atomic_read(_: Any, array: Any, index: Any) -> Any:
     """Read an int64, and see everything written before it was."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load_atomic(_address(context, builder, signature, arguments), "acquire", 8)
+        return builder.load_atomic(element_address(context, builder, signature, arguments), "acquire", 8)
 
     return types.int64(array, index), emit
 
@@ -87,7 +81,7 @@ def atomic_replace(_: Any, array: Any, index: Any, expected: Any, value: Any) ->
     """Store an int64 if the element holds `expected`, and say whether it did."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments)
+        address = element_address(context, builder, signature, arguments)
         return builder.extract_value(builder.cmpxchg(address, arguments[2], arguments[3], "seq_cst", "seq_cst"), 1)
 
     return types.boolean(array, index, types.int64, types.int64), emit
@@ -107,7 +101,7 @@ def yield_core(_: Any) -> Any:
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, arguments), _BYTES)
+        address = builder.bitcast(element_address(context, builder, signature, arguments), _BYTES)
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
         return context.get_dummy_value()
 
@@ -120,7 +114,7 @@ def add_pair(_: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(_I64, 2)
-        address = builder.bitcast(_address(context, builder, signature, arguments), vector.as_pointer())
+        address = builder.bitcast(element_address(context, builder, signature, arguments), vector.as_pointer())
         pair = builder.insert_element(ir.Constant(vector, ir.Undefined), arguments[2], _I32(0))
         pair = builder.insert_element(pair, arguments[3], _I32(1))
         builder.store(builder.add(builder.load(address, align=8, typ=vector), pair), address, align=8)

@@ -5,23 +5,36 @@ Compiled code allocates nothing, which spares it Numba's reference counting: cal
 
 from __future__ import annotations
 
+import dis
 import functools
+import gc
 import hashlib
 import inspect
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-import numba
 import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import register_jitable
+from numba.core.registry import CPUDispatcher
 
-from emberboost.backends.cpu import intrinsics
+from emberboost import log
+from emberboost.backends.cpu import intrinsics, pipeline, spans
 from emberboost.backends.cpu.code_cache import CodeCache
-from emberboost.formulas.language import BUILT_INS, outer_names
+from emberboost.formulas.language import BUILT_INS, is_formula, outer_names
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
+
+class _Dispatcher(CPUDispatcher):
+    def compile(self, signature: Any) -> Any:
+        """Compile without the garbage collector, which would search Numba's many small objects again and again."""
+        with global_compiler_lock:
+            was_collecting = gc.isenabled()
+            gc.disable()
+            try:
+                return super().compile(signature)
+            finally:
+                if was_collecting:
+                    gc.enable()
 
 
 class Compiled:
@@ -43,9 +56,21 @@ def jit(function: Callable[..., Any]) -> Compiled:
     return Compiled(function)
 
 
+def compiles_slowly(function: Any) -> Any:
+    """Mark an entry point that takes so long to compile that the user should be told."""
+    function.compiles_slowly = True
+    return function
+
+
 def inline(function: Any) -> Any:
     """Mark a callee to be merged into its callers, as a hot loop's body should be."""
-    function.is_inlined = True
+    function.inlining = "alwaysinline"
+    return function
+
+
+def never_inline(function: Any) -> Any:
+    """Mark a callee to stay a function of its own, so that its hot loop has all the registers."""
+    function.inlining = "noinline"
     return function
 
 
@@ -54,15 +79,21 @@ def _dispatcher(function: Any) -> Any:
     # Cached machine code is linked by name, so two functions must never share one.
     entry = FunctionType(function.__code__, function.__globals__, name, function.__defaults__, function.__closure__)
     entry.__qualname__ = name
-    dispatcher = numba.njit(entry, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
-    dispatcher._cache = CodeCache(name)
+    options = {**pipeline.OPTIONS, "nopython": True, "nogil": True}
+    dispatcher = _Dispatcher(entry, targetoptions=options, pipeline_class=pipeline.Pipeline)
+    dispatcher._cache = CodeCache(name, on_miss=_announce if getattr(function, "compiles_slowly", False) else None)
     return dispatcher
+
+
+@functools.cache
+def _announce() -> None:
+    log.info("Compiling for this processor, which takes a few seconds. Later runs reuse the result.")
 
 
 def _digest(function: Any) -> str:
     """Hash a function's code, constants and callees, and tell Numba about each callee."""
     if "code_digest" not in function.__dict__:
-        parts = [_toolchain_digest(), repr(function.__defaults__), str(getattr(function, "is_inlined", False))]
+        parts = [_toolchain_digest(), repr(function.__defaults__), str(_inlining(function))]
         outer = outer_names(function)
         for code in _code_objects(function.__code__):
             constants = [constant for constant in code.co_consts if not isinstance(constant, CodeType)]
@@ -97,9 +128,15 @@ def _register(callee: Any) -> str:
         callee.__qualname__ = f"{callee.__name__}_{digest}"
         if not str(callee.__module__).startswith("emberboost."):
             callee.__module__ = __name__  # Loading cached code imports its modules, and a user's may be gone by then.
-        merged = getattr(callee, "is_inlined", False) or getattr(callee, "is_formula", False)
-        register_jitable(forceinline=merged, no_cfunc_wrapper=True, **_OPTIONS)(callee)
+        pipeline.register_callee(callee, _inlining(callee))
     return digest
+
+
+def _inlining(function: Any) -> str | None:
+    """A formula without a loop always joins its caller, whose own loop may then be vectorised."""
+    if is_formula(function) and not any("BACKWARD" in step.opname for step in dis.get_instructions(function)):
+        return "alwaysinline"
+    return getattr(function, "inlining", None)
 
 
 def _code_objects(code: CodeType) -> Iterator[CodeType]:
@@ -111,6 +148,6 @@ def _code_objects(code: CodeType) -> Iterator[CodeType]:
 
 @functools.cache
 def _toolchain_digest() -> str:
-    """Intrinsics and options shape the machine code without showing in any function's bytecode."""
-    definitions = inspect.getsource(intrinsics) + repr(_OPTIONS)
+    """These modules shape the machine code without showing in any function's bytecode."""
+    definitions = "".join(map(inspect.getsource, (intrinsics, pipeline, spans)))
     return hashlib.sha256(definitions.encode()).hexdigest()
