@@ -108,7 +108,7 @@ class Session:
         """The scores and the data that a Python objective or metric is called with."""
         data: Any = self.datasets[index]
         if isinstance(function, OnDevice) and self._uses_cupy():
-            scores = self.trainer.device_scores(index, raw)
+            scores = self.trainer.device_scores(index, raw, to_fit=raw)
             if index not in self._device_fields:
                 import cupy
 
@@ -117,7 +117,7 @@ class Session:
                     self._device_fields[index] = DeviceFields(*(x if x is None else cupy.asarray(x) for x in fields))
             data = self._device_fields[index]
         else:
-            scores = self.trainer.scores(index, raw)
+            scores = self.trainer.scores(index, raw, to_fit=raw)
         return (scores[0] if len(scores) == 1 else scores.T), data
 
     def _uses_cupy(self) -> bool:

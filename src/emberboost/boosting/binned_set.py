@@ -11,6 +11,7 @@ from emberboost.backends.binned_rows import BinnedRows
 from emberboost.backends.collective import Collective
 from emberboost.backends.select import cpu_backend, select_backend
 from emberboost.boosting.edge_search import find_bins
+from emberboost.boosting.raw_values import copy_values
 from emberboost.data.bins import BinMapper, Bins
 from emberboost.data.schema import Schema
 from emberboost.data.table import MAX_ROWS, ArrayTable, Table
@@ -27,13 +28,15 @@ BINNING_PARAMS = frozenset(
         "use_missing",
         "zero_as_missing",
         "forcedbins_filename",
+        "linear_tree",
     }
 )
 COPIED_BLOCK_BYTES = 128 << 20  # For tables whose blocks have to be assembled first.
 
 
 class BinnedSet:
-    def __init__(self, rows: BinnedRows) -> None:
+    def __init__(self, rows: BinnedRows, values: np.ndarray | None = None) -> None:
+        self.values = values  # [row, column], kept only for linear trees.
         self._copies = [rows]  # One for each back end that has needed them.
         self.bins = rows.bins
         self.n_rows = rows.n_rows
@@ -83,7 +86,7 @@ class BinnedSet:
         rows.fill(blocks())
         if table.on_device:
             backend.download(rows.planes, 0, 1)  # The caller may change or free its array once we return.
-        return cls(rows)
+        return cls(rows, copy_values(table) if params.linear_tree else None)
 
     def on(self, backend: Backend) -> BinnedRows:
         for rows in self._copies:
@@ -96,18 +99,20 @@ class BinnedSet:
         rows = np.asarray(rows)
         if rows.size and not 0 <= rows.min() <= rows.max() < self.n_rows:
             raise InputError(f"A subset's rows must lie from 0 to {self.n_rows - 1}, not {rows.min()} to {rows.max()}.")
-        return BinnedSet(self._copies[0].take(rows))
+        return BinnedSet(self._copies[0].take(rows), None if self.values is None else self.values[rows])
 
     def joined(self, other: BinnedSet) -> BinnedSet:
         """Return this set's columns followed by the other's."""
         planes = self.backend.upload(np.concatenate([self._planes(), other._planes()]))
-        return BinnedSet(BinnedRows(self.backend, Bins(self.mappers + other.mappers), self.n_rows, planes))
+        values = None if self.values is None or other.values is None else np.hstack([self.values, other.values])
+        return BinnedSet(BinnedRows(self.backend, Bins(self.mappers + other.mappers), self.n_rows, planes), values)
 
     def _planes(self) -> np.ndarray:
         return self.backend.download(self._copies[0].planes).reshape(self.bins.n_planes, self.n_rows)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        return {**self.bins.to_arrays(), "planes": self._planes()}
+        values = {} if self.values is None else {"values": self.values}
+        return {**self.bins.to_arrays(), "planes": self._planes(), **values}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> BinnedSet:
@@ -127,7 +132,10 @@ class BinnedSet:
             values = sum(planes[first + byte].astype(np.int64) << (8 * byte) for byte in range(n_planes))
             if np.max(values) >= n_bins:
                 raise InputError(damaged.format(f"column {column} has a bin past its last"))
-        return cls(BinnedRows(cpu_backend(), bins, planes.shape[1], np.array(planes).reshape(-1)))
+        raw = np.array(arrays["values"], order="C") if "values" in arrays else None
+        if raw is not None and (raw.dtype not in ("f4", "f8") or raw.shape != (planes.shape[1], len(bins.mappers))):
+            raise InputError(damaged.format("their raw values have the wrong shape"))
+        return cls(BinnedRows(cpu_backend(), bins, planes.shape[1], np.array(planes).reshape(-1)), raw)
 
     def __reduce__(self) -> tuple[object, ...]:
         return BinnedSet.from_arrays, (self.to_arrays(),)

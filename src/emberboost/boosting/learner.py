@@ -1,20 +1,28 @@
-"""From scores to one round's trees: gradients, growth and leaf renewal. It changes no score."""
+"""From scores to one round's trees: gradients, sampling, growth and the fitting of leaves. It changes no score."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from emberboost import log
+from emberboost.backends import Buffer
 from emberboost.backends.grower import GrowthTask
+from emberboost.backends.stepwise.grower import StepwiseGrower
+from emberboost.backends.stepwise.options import stepwise_options
 from emberboost.backends.tree_transfer import TreeReader
+from emberboost.boosting.leaf_fitter import LeafFitter, flat_leaves, without_zeros
+from emberboost.boosting.quantiser import Quantiser
 from emberboost.boosting.rules import constrained_features, growth_rules, interaction_groups
+from emberboost.boosting.sampling import create_sampler
 from emberboost.boosting.scored_set import ScoredSet
 from emberboost.data.schema import Schema
 from emberboost.errors import InputError
 from emberboost.formulas.scores import clear_gradient, copy_derivative
+from emberboost.model.tree import Tree
 from emberboost.objectives import BoundObjective
 from emberboost.params import Params
 
@@ -27,36 +35,49 @@ class Learner:
         params: Params,
         train: ScoredSet,
         schema: Schema,
-        n_outputs: int,
+        scores: Buffer,
         objective: BoundObjective | None,
         is_constant_hessian: bool,
     ) -> None:
-        backend, bins = train.backend, train.rows.bins
+        """`scores` are what gradients are taken at: the training set's, but for DART and random forests."""
+        backend, bins, n_outputs = train.backend, train.rows.bins, train.n_outputs
+        self._params = params
+        self._scores = scores
+        self._learning_rate = params.learning_rate
         self._train = train
         self._objective = objective
         self._n_outputs = n_outputs
         self._total_rows = train.collective.total_rows(train.n_rows)
         self.gradients = backend.empty(2 * n_outputs * train.n_rows, np.float32)
-        self._in_bag = backend.empty(0, np.uint8)
-        rules = growth_rules(params, bins, self._total_rows, is_constant_hessian, has_bag=False)
+        self._sampler = sampler = create_sampler(params, train, self.gradients)
+        self._in_bag = sampler.in_bag if sampler else backend.empty(0, np.uint8)
+        self._renews_by_percentile = bool(objective and objective.renews_leaves)
+        self._renews_by_gradients = params.use_quantized_grad and params.quant_train_renew_leaf
+        fits_leaves = self._renews_by_gradients or params.linear_tree
+        self._quantiser = Quantiser(params, train, self.gradients, fits_leaves) if params.use_quantized_grad else None
+        is_constant_hessian = is_constant_hessian and not (sampler and sampler.reweights)
+        rules = growth_rules(params, bins, self._total_rows, is_constant_hessian, has_bag=sampler is not None)
         task = GrowthTask(
             rows=train.rows,
             rules=rules,
             features=constrained_features(params, bins, schema),
             groups=interaction_groups(params, bins),
             n_trees=n_outputs,
-            gradients=self.gradients,
+            gradients=self._quantiser.rounded if self._quantiser else self.gradients,
             in_bag=self._in_bag,
             pool_bytes=max(int(params.histogram_pool_size * 2**20), 1) if params.histogram_pool_size > 0 else None,
             collective=train.collective,
         )
-        self.grower = backend.create_grower(task)
+        options = stepwise_options(params, bins, schema)
+        self.grower = StepwiseGrower(backend, task, options, train.ledger) if options else backend.create_grower(task)
         self.reader = TreeReader(bins, self.grower.rules, needs_numbering=not self.grower.numbers_splits)
         self._replay_gradients: Callable[[], None] | None = None
         self._started_round: int | None = None
         self._next_round = 0  # That the objective expects.
         self._has_finished_a_round = False
-        if objective and objective.renews_leaves:
+        if fits_leaves:
+            self._fitter = LeafFitter(backend, train.collective, self.gradients, train.n_rows, train.raw)
+        if fits_leaves or self._renews_by_percentile:
             self._leaf_of_row = backend.empty(train.n_rows, np.int32)
             self._leaf_values = backend.empty(self.grower.size("max_leaves"), np.float64)
         self.can_run_ahead = bool(
@@ -71,12 +92,22 @@ class Learner:
             return
         else:
             self._compute_gradients(round_number)
+        if self._sampler:
+            self._sampler.draw(round_number, self._learning_rate)
+        if self._quantiser:
+            self._quantiser.round(round_number)
         self.grower.start(round_number)
         self._started_round = round_number
 
     def abandon(self) -> None:
         """Forget a round that was begun from scores that have changed since."""
         self._started_round = None
+
+    def set_learning_rate(self, rate: float) -> None:
+        """It decides when GOSS begins, and nothing else before a tree is shrunk."""
+        sampler, started, before, self._learning_rate = self._sampler, self._started_round, self._learning_rate, rate
+        if sampler and started is not None and sampler.is_waiting(started, rate) != sampler.is_waiting(started, before):
+            self.abandon()
 
     def finish(self) -> list[int]:
         """Complete the round's trees in `grower.trees`, unshrunk, and return each one's number of splits."""
@@ -87,13 +118,26 @@ class Learner:
         if not self._has_finished_a_round and growths["n_erased"].max() > ERASED_SHARE * self._total_rows:
             log.caution(
                 f"The gradients of {growths['n_erased'].max()} rows round to zero beside the largest, which are over a "
-                "billion times as large. Look for extreme labels, weights or init_score values, and cap or transform them."
+                "billion times as large. Look for extreme labels, weights or init_score values, and cap or transform "
+                "them."
             )
         self._has_finished_a_round = True
-        if self._objective and self._objective.renews_leaves:
-            self._renew_leaves(self._objective)
+        if self._renews_by_percentile or self._renews_by_gradients:
+            self._renew_leaves()
         n_splits: list[int] = growths["n_picks"].tolist()
         return n_splits
+
+    def read_linear_trees(self, n_splits: list[int], is_first: bool) -> list[Tree]:
+        """Return the finished trees with linear leaves, unshrunk. As in LightGBM, a model's first have no slopes."""
+        self.grower.trees.seal()
+        nodes, bitsets = self.grower.trees.download()
+        trees = [self.reader.read(nodes[k], bitsets[k], n, 1.0) for k, n in enumerate(n_splits)]
+        for output, tree in enumerate(trees):
+            linear = flat_leaves(tree)
+            if tree.n_leaves > 1 and not is_first:
+                linear = self._fitter.fit_linear(self._params.linear_lambda, output, self._find_leaves(output), linear)
+            trees[output] = replace(tree, linear=without_zeros(linear))
+        return trees
 
     def _compute_gradients(self, round_number: int) -> None:
         objective, train = self._objective, self._train
@@ -103,10 +147,11 @@ class Learner:
             objective.set_round(round_number)
         self._next_round = round_number + 1
         if self._replay_gradients is None:
-            gradients, idle = self.gradients, [k for k in range(self._n_outputs) if not objective.needs_tree(k)]
+            scores, gradients = self._scores, self.gradients
+            idle = [k for k in range(self._n_outputs) if not objective.needs_tree(k)]
 
             def queue() -> None:
-                objective.compute_gradients(train.scores, gradients)
+                objective.compute_gradients(scores, gradients)
                 for output in idle:  # Without gradients it finds no split.
                     train.backend.map(clear_gradient, train.n_rows, gradients, output * train.n_rows)
 
@@ -120,14 +165,23 @@ class Learner:
             source = (matrix.values, matrix.row_stride, matrix.column_stride)
             backend.map(copy_derivative, self._n_outputs * n_rows, *source, n_rows, self.gradients, kind)
 
-    def _renew_leaves(self, objective: BoundObjective) -> None:
-        trees, train = self.grower.trees, self._train
+    def _find_leaves(self, output: int) -> Buffer:
+        self.grower.trees.find_leaves(
+            self._leaf_of_row, output, self._train.rows, self.grower.node_of_row, self._in_bag
+        )
+        return self._leaf_of_row
+
+    def _renew_leaves(self) -> None:
+        trees, values = self.grower.trees, self._leaf_values
         trees.seal()
         for output in range(self._n_outputs):
-            trees.find_leaves(self._leaf_of_row, output, train.rows, self.grower.node_of_row, self._in_bag)
-            trees.get_leaf_values(output, self._leaf_values)
-            objective.renew_leaves(train.scores, output, self._leaf_of_row, self._leaf_values.size, self._leaf_values)
-            trees.set_leaf_values(output, self._leaf_values)
+            leaf_of_row = self._find_leaves(output)
+            trees.get_leaf_values(output, values)
+            if self._objective and self._renews_by_percentile:
+                self._objective.renew_leaves(self._scores, output, leaf_of_row, values.size, values)
+            else:
+                self._fitter.fit_constants(self._params, output, leaf_of_row, values)
+            trees.set_leaf_values(output, values)
 
     def _refuse_gradients(self, round_number: int) -> None:
         gradients = self._train.backend.download(self.gradients)

@@ -11,8 +11,6 @@ from emberboost.formulas.maths import power
 from emberboost.formulas.records import Rules
 from emberboost.params import Params
 
-DEFERRAL = 0.8
-
 
 def growth_rules(params: Params, bins: Bins, total_rows: int, is_constant_hessian: bool, has_bag: bool) -> np.ndarray:
     """Return one Rules record. `total_rows` counts all shards."""
@@ -33,7 +31,6 @@ def growth_rules(params: Params, bins: Bins, total_rows: int, is_constant_hessia
         cat_smooth=params.cat_smooth,
         monotone_penalty=penalty,
         penalty_scale=penalty if penalty <= 1 else power(2.0, min(penalty, 1000.0) - 1),
-        deferral=DEFERRAL,
         min_rows=min_rows,
         min_group_rows=params.min_data_per_group,
         max_leaves=min(params.num_leaves, possible_leaves),

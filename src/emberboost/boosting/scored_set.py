@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
-from emberboost.backends import Backend, Collective
+from emberboost.backends import Backend, Buffer, Collective
+from emberboost.backends.stepwise.ledger import CostLedger
+from emberboost.backends.tree_transfer import upload_trees
 from emberboost.boosting.binned_set import BinnedSet
+from emberboost.boosting.raw_values import RawValues
 from emberboost.data.targets import Targets
 from emberboost.errors import InputError
-from emberboost.formulas.scores import add_constant
+from emberboost.formulas.scores import add_constant, divide_score, route_to_leaf
 from emberboost.metrics import BoundMetric, Metric, Result
+from emberboost.model.tree import Tree
 from emberboost.objectives import BoundTargets
 
 
@@ -29,22 +35,26 @@ class ScoredSet:
         self.rows = binned.on(backend)
         self.n_rows = binned.n_rows
         self.targets = BoundTargets.upload(backend, targets)
-        self.scores = backend.zeros(n_outputs * self.n_rows, np.float64)  # [output, row]
+        self.n_outputs = n_outputs
+        self.scores = starting_scores(backend, n_outputs, self.n_rows, init_scores, targets.init_score)  # [output, row]
+        self.ledger = CostLedger()  # Used by the training set only.
+        self.values = binned.values
         self._metrics: list[BoundMetric] | None = None
-        offsets = [scores for scores in (init_scores, targets.init_score) if scores is not None]
-        for scores in offsets:
-            if scores.size != self.scores.size:
-                raise InputError(
-                    f"init_score needs {n_outputs} value(s) for each of the {self.n_rows} rows, one for each class or "
-                    f"output, but it has {scores.size} in all."
-                )
-        if offsets:
-            backend.write(self.scores, np.sum([scores.reshape(-1) for scores in offsets], axis=0, dtype=np.float64))
 
-    def add_constants(self, constants: list[float]) -> None:
+    @cached_property
+    def raw(self) -> RawValues:
+        return RawValues.upload(self.backend, self.values)
+
+    def add_constants(self, constants: list[float], scores: Buffer) -> None:
         for output, constant in enumerate(constants):
             if constant:
-                self.backend.map(add_constant, self.n_rows, self.scores, output * self.n_rows, constant)
+                self.backend.map(add_constant, self.n_rows, scores, output * self.n_rows, constant)
+
+    def divided_scores(self, divisor: int) -> Buffer:
+        """Return the scores divided, in a new buffer."""
+        quotients = self.backend.empty(self.scores.size, np.float64)
+        self.backend.map(divide_score, quotients.size, self.scores, float(divisor), quotients)
+        return quotients
 
     def bind_metrics(self, metrics: list[Metric]) -> list[BoundMetric]:
         if self._metrics is None:
@@ -54,5 +64,40 @@ class ScoredSet:
     def forget_metrics(self) -> None:
         self._metrics = None
 
-    def evaluate(self, metrics: list[Metric]) -> list[Result]:
-        return [result for metric in self.bind_metrics(metrics) for result in metric.evaluate(self.scores)]
+    def evaluate(self, metrics: list[Metric], scores: Buffer) -> list[Result]:
+        return [result for metric in self.bind_metrics(metrics) for result in metric.evaluate(scores)]
+
+
+def starting_scores(backend: Backend, n_outputs: int, n_rows: int, *offsets: np.ndarray | None) -> Buffer:
+    """Return the sum of the offsets that are given, as f64[output, row]."""
+    given = [offset.reshape(-1) for offset in offsets if offset is not None]
+    for offset in given:
+        if offset.size != n_outputs * n_rows:
+            raise InputError(
+                f"init_score needs {n_outputs} value(s) for each of the {n_rows} rows, one for each class or "
+                f"output, but it has {offset.size} in all."
+            )
+    scores = backend.zeros(n_outputs * n_rows, np.float64)
+    if given:
+        backend.write(scores, np.sum(given, axis=0, dtype=np.float64))
+    return scores
+
+
+def add_round(trees: list[Tree], targets: list[tuple[ScoredSet, Buffer]]) -> None:
+    """Add one tree for each output to scores of each set's rows. The trees were grown on those sets' bins."""
+    if not targets:
+        return
+    backend, bins = targets[0][0].backend, targets[0][0].rows.bins
+    if not any(tree.linear for tree in trees):
+        uploaded = upload_trees(backend, bins, trees)
+        for scored, scores in targets:
+            uploaded.add_to(scores, scored.rows)
+        return
+    features = backend.upload(bins.features)
+    for output, tree in enumerate(trees):
+        uploaded = upload_trees(backend, bins, [tree])
+        tables = (uploaded.steps, uploaded.nodes, features, uploaded.bitsets, bins.n_bitset_words)
+        for scored, scores in targets:
+            leaf_of_row = backend.empty(scored.n_rows, np.int32)
+            backend.map(route_to_leaf, scored.n_rows, scored.rows.planes, scored.n_rows, *tables, leaf_of_row, cost=10)
+            scored.raw.add_outputs(backend, tree, leaf_of_row, scores, output)
