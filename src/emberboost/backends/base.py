@@ -66,6 +66,11 @@ class Backend(ABC):
     def download(self, buffer: Buffer, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Return a copy of the elements, once all queued work is done."""
 
+    def download_later(self, buffer: Buffer) -> Callable[[], np.ndarray]:
+        """Queue a copy of the buffer as it will be by then, and return a function that waits for that copy alone."""
+        copy = self.download(buffer)
+        return lambda: copy
+
     @abstractmethod
     def map(self, formula: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:
         """Run `formula(i, *arguments)` for each i below n, in no particular order.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,10 @@ class DeviceTrees:
 
     def download(self) -> tuple[np.ndarray, np.ndarray]:
         """Return nodes[tree, node] and bitsets[tree, node * word]."""
-        nodes = self.backend.download(self.nodes).reshape(self.n_trees, self.capacity)
-        bitsets = self.backend.download(self.bitsets)
-        return nodes, bitsets.reshape(self.n_trees, self.capacity * self.bins.n_bitset_words)
+        return self.download_later()()
+
+    def download_later(self) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
+        """Queue `download`, so that the next trees can be started before these have arrived."""
+        nodes, bitsets = self.backend.download_later(self.nodes), self.backend.download_later(self.bitsets)
+        n_words = self.capacity * self.bins.n_bitset_words
+        return lambda: (nodes().reshape(self.n_trees, self.capacity), bitsets().reshape(self.n_trees, n_words))

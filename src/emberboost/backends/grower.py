@@ -13,7 +13,7 @@ from emberboost.backends.collective import Collective
 from emberboost.backends.device_trees import DeviceTrees
 from emberboost.formulas.records import Tile
 
-MIN_POOL_BYTES = 256 << 20
+MIN_POOL_BYTES = 512 << 20
 POOL_BYTES_PER_BIN_BYTE = 4  # By default the pool may take as much memory as the float32 table did.
 HISTOGRAM_WORDS = 3
 
@@ -68,9 +68,9 @@ class Grower(ABC):
         default = min(max(MIN_POOL_BYTES, POOL_BYTES_PER_BIN_BYTE * rows.n_rows * rows.bins.n_planes), ceiling)
         return min(self.task.collective.gather(self.task.pool_bytes or default))
 
-    def plan_pool(self, n_affordable: int, max_expansions: int) -> None:
-        """Keep a slot for each possible expansion, or else share out what is affordable between kept and passing ones."""
-        n_kept, n_passing = self.size("node_capacity") // 2 + 1, 0
+    def plan_pool(self, n_affordable: int, max_expansions: int, n_useful: int | None = None) -> None:
+        """Keep a slot for each possible expansion, or share what is affordable between kept and passing slots."""
+        n_kept, n_passing = n_useful or self.size("node_capacity") // 2 + 1, 0
         if n_affordable < n_kept:
             max_expansions = min(max_expansions, max(n_affordable // 8, 1))
             n_passing = 2 * max_expansions
@@ -79,7 +79,7 @@ class Grower(ABC):
         self.rules["max_expansions"] = max_expansions
 
     def lay_out_histogram(self, lanes: np.ndarray, width: int, interleaves: bool, max_cells: int) -> np.ndarray:
-        """Give each feature its cells and return the tiles. `interleaves` orders a tile's cells by bin, then lane."""
+        """Give each feature its cells and return the tiles. `interleaves` orders cells by bin, then lane."""
         features, tiles, n_cells = self.features, [], 0
         for tile_lanes in lanes.reshape(-1, width):
             members = tile_lanes[tile_lanes >= 0]

@@ -62,8 +62,8 @@ def categorical_mapper(name: str, sample: np.ndarray, max_bin: int, min_rows: in
     known = sample[sample > -1]
     if known.size and known.max() >= MAX_CATEGORY - 1:
         raise InputError(
-            f"Categorical column '{name}' has the code {known.max():g}, but codes must be below {MAX_CATEGORY - 1:.0f}. "
-            "Number the categories from 0, or pass them as a pandas category column."
+            f"Categorical column '{name}' has the code {known.max():g}, but codes must be below "
+            f"{MAX_CATEGORY - 1:.0f}. Number the categories from 0, or pass them as a pandas category column."
         )
     codes, counts = np.unique(known.astype(np.int64), return_counts=True)
     order = np.argsort(-counts, kind="stable")

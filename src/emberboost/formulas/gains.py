@@ -58,21 +58,57 @@ def gain_to_beat(unsplit: f64) -> f64:
     return unsplit + abs(unsplit) * ROUNDING_NOISE
 
 
+# What every threshold of one node needs, read once so that it stays in registers: the units of gradient and hessian,
+# l1, l2 with EPSILON, min_weight, min_rows, and the node's sums.
+Terms = tuple[f64, f64, f64, f64, f64, i64, i64, i64, i64]
+
+
+@formula
+def gain_terms(rules: Rules, growth: Growth, node: Node, l2: f64) -> Terms:
+    gradient_unit, hessian_unit = growth.gradient_unit, growth.hessian_unit
+    return (
+        gradient_unit,
+        hessian_unit,
+        rules.l1,
+        EPSILON + l2,
+        rules.min_weight,
+        rules.min_rows,
+        node.gradient,
+        node.hessian,
+        node.count,
+    )
+
+
 @formula
 def split_gain(
     rules: Rules, growth: Growth, node: Node, monotone: i64, l2: f64, gradient: i64, hessian: i64, count: i64
 ) -> f64:
     """Return both sides' gain when these sums go left, or NO_GAIN when the rules forbid that split."""
-    left_weight = f64(hessian) * growth.hessian_unit
-    right_weight = f64(node.hessian - hessian) * growth.hessian_unit
-    if min(count, node.count - count) < rules.min_rows or smaller(left_weight, right_weight) < rules.min_weight:
+    terms = gain_terms(rules, growth, node, l2)
+    return gain_from_terms(terms, rules.is_plain != 0, rules, node, monotone, l2, gradient, hessian, count)
+
+
+@formula
+def gain_from_terms(
+    terms: Terms,
+    is_plain: bool,
+    rules: Rules,
+    node: Node,
+    monotone: i64,
+    l2: f64,
+    gradient: i64,
+    hessian: i64,
+    count: i64,
+) -> f64:
+    gradient_unit, hessian_unit, l1, ridge, min_weight, min_rows, all_gradient, all_hessian, all_count = terms
+    left_weight, right_weight = f64(hessian) * hessian_unit, f64(all_hessian - hessian) * hessian_unit
+    if count < min_rows or all_count - count < min_rows or left_weight < min_weight or right_weight < min_weight:
         return NO_GAIN
-    left = f64(gradient) * growth.gradient_unit
-    right = f64(node.gradient - gradient) * growth.gradient_unit
-    if rules.is_plain != 0:
-        if rules.l1 > 0:
-            left, right = shrunk(left, rules.l1), shrunk(right, rules.l1)
-        left_weight, right_weight = left_weight + (EPSILON + l2), right_weight + (EPSILON + l2)
+    left, right = f64(gradient) * gradient_unit, f64(all_gradient - gradient) * gradient_unit
+    if is_plain:
+        if l1 > 0:
+            left, right = shrunk(left, l1), shrunk(right, l1)
+        left_weight, right_weight = left_weight + ridge, right_weight + ridge
         return (left * left * right_weight + right * right * left_weight) / (left_weight * right_weight)
     left_output = child_output(rules, node, left, left_weight, count, l2)
     right_output = child_output(rules, node, right, right_weight, node.count - count, l2)

@@ -67,6 +67,7 @@ class Rules(Record):
     max_expansions: i64  # In one wave.
     n_kept_slots: i64  # The rest of the pool holds histograms for one wave only.
     n_slots: i64
+    max_owned_rows: i64  # A histogram of so few rows is not shared between work-groups, so it needs no clearing.
     has_bag: i64
     is_constant_hessian: i64
 

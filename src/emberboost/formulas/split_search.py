@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
-from emberboost.formulas.gains import NO_GAIN, gain_at, gain_to_beat, penalised, split_gain, split_l2
+from emberboost.formulas.gains import (
+    NO_GAIN,
+    Terms,
+    gain_at,
+    gain_from_terms,
+    gain_terms,
+    gain_to_beat,
+    penalised,
+    split_gain,
+    split_l2,
+)
 from emberboost.formulas.hashing import EXTRA_THRESHOLD, draw, uniform
 from emberboost.formulas.language import Array, f64, formula, i32, i64
 from emberboost.formulas.records import Candidate, Feature, Growth, Node, Rules
@@ -25,6 +35,45 @@ def only_choice(rules: Rules, node: Node, feature: Feature, n_choices: i64) -> i
     return i64(uniform(node.key ^ draw(rules.extra_seed, EXTRA_THRESHOLD, 0), feature.column) * f64(max(n_choices, 1)))
 
 
+Sums = tuple[i64, i64, i64]  # Gradient, hessian and count.
+
+
+@formula
+def try_bin(
+    terms: Terms,
+    is_plain: bool,
+    rules: Rules,
+    node: Node,
+    monotone: i64,
+    n_bins: i64,
+    only: i64,
+    b: i64,
+    own: Sums,
+    before: Sums,
+    missing: Sums,
+    best: tuple[f64, i64, i64, i64, i64],
+) -> tuple[f64, i64, i64, i64, i64]:
+    """Try the threshold below bin b with missing values left, and the one above it with missing values right.
+
+    `best`, and the result, hold a gain, its rank and its left sums; rank 0 means that nothing beats no split. Among
+    equal gains the lowest rank wins: missing values left, from the highest threshold, then missing values right, from
+    the lowest. An empty bin is skipped, because a neighbour makes the same split with a lower rank.
+    """
+    best_gain, best_rank, best_gradient, best_hessian, best_count = best
+    own_gradient, own_hessian, own_count = own
+    gradient_before, hessian_before, count_before = before
+    gradient, hessian, count = missing
+    rank, threshold = n_bins - b, b - 1
+    for _ in range(1 + i64(count > 0)):
+        if 0 <= threshold < n_bins - 1 and (own_count > 0 if only == ANY else threshold == only):
+            gradient, hessian, count = gradient + gradient_before, hessian + hessian_before, count + count_before
+            gain = gain_from_terms(terms, is_plain, rules, node, monotone, rules.l2, gradient, hessian, count)
+            if gain >= best_gain and (gain > best_gain or rank < best_rank):
+                best_gain, best_rank, best_gradient, best_hessian, best_count = gain, rank, gradient, hessian, count
+        rank, threshold, gradient, hessian, count = n_bins + b, b, own_gradient, own_hessian, own_count
+    return best_gain, best_rank, best_gradient, best_hessian, best_count
+
+
 @formula
 def scan_thresholds(
     rules: Rules,
@@ -38,33 +87,32 @@ def scan_thresholds(
     hessian: i64,
     count: i64,
 ) -> tuple[f64, i64, i64, i64, i64]:
-    """Try the thresholds beside bins start to stop, given the sums of the bins before them without the missing one.
-
-    Returns the best gain, its rank and its left sums; rank 0 means that nothing beats no split. Among equal gains the
-    lowest rank wins: missing values left, from the highest threshold, then missing values right, from the lowest.
-    An empty bin is skipped, because a neighbour makes the same split with a lower rank.
-    """
-    n_bins, missing_bin, monotone = i64(feature.n_bins), i64(feature.missing_bin), i64(feature.monotone)
+    """Return the best of `try_bin` from start to stop, given the sums of the earlier bins without the missing one."""
     missing_gradient, missing_hessian, missing_count = 0, 0, 0
-    if missing_bin >= 0:
-        missing_gradient, missing_hessian, missing_count = bin_sums(rules, feature, histogram, missing_bin)
-    only = only_choice(rules, node, feature, n_bins - 2)
-    best, rank, best_gradient, best_hessian, best_count = gain_to_beat(node.unsplit_gain), 0, 0, 0, 0
+    if feature.missing_bin >= 0:
+        missing_gradient, missing_hessian, missing_count = bin_sums(rules, feature, histogram, feature.missing_bin)
+    only = only_choice(rules, node, feature, feature.n_bins - 2)
+    terms, is_plain = gain_terms(rules, growth, node, rules.l2), rules.is_plain != 0
+    gain, rank, left_gradient, left_hessian, left_count = gain_to_beat(node.unsplit_gain), 0, 0, 0, 0
     for b in range(start, stop):
-        if b == missing_bin:
-            continue
-        bin_gradient, bin_hessian, bin_count = bin_sums(rules, feature, histogram, b)
-        if b > 0 and (bin_count > 0 if only == ANY else b == only + 1):
-            g, h, n = gradient + missing_gradient, hessian + missing_hessian, count + missing_count
-            gain = split_gain(rules, growth, node, monotone, rules.l2, g, h, n)
-            if gain >= best and (gain > best or rank > 0):
-                best, rank, best_gradient, best_hessian, best_count = gain, n_bins - b, g, h, n
-        gradient, hessian, count = gradient + bin_gradient, hessian + bin_hessian, count + bin_count
-        if missing_count > 0 and b < n_bins - 1 and (bin_count > 0 if only == ANY else b == only):
-            gain = split_gain(rules, growth, node, monotone, rules.l2, gradient, hessian, count)
-            if gain > best:
-                best, rank, best_gradient, best_hessian, best_count = gain, n_bins + b, gradient, hessian, count
-    return best, rank, best_gradient, best_hessian, best_count
+        if b != feature.missing_bin:
+            own_gradient, own_hessian, own_count = bin_sums(rules, feature, histogram, b)
+            gain, rank, left_gradient, left_hessian, left_count = try_bin(
+                terms,
+                is_plain,
+                rules,
+                node,
+                feature.monotone,
+                feature.n_bins,
+                only,
+                b,
+                (own_gradient, own_hessian, own_count),
+                (gradient, hessian, count),
+                (missing_gradient, missing_hessian, missing_count),
+                (gain, rank, left_gradient, left_hessian, left_count),
+            )
+            gradient, hessian, count = gradient + own_gradient, hessian + own_hessian, count + own_count
+    return gain, rank, left_gradient, left_hessian, left_count
 
 
 @formula

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from emberboost.backends.base import Backend, Buffer, Matrix, host_matrix
-from emberboost.backends.gpu.program import Program
+from emberboost.backends.gpu.program import Program, map_kernel_name
 from emberboost.backends.gpu.runtime import DeviceBuffer, Launch, Runtime
 from emberboost.backends.grower import Grower, GrowthTask
 from emberboost.errors import DeviceError
@@ -88,6 +88,12 @@ class GpuBackend(Backend):
             self.runtime.read(buffer.memory, start * buffer.dtype.itemsize, target)
         return target.view(buffer.dtype)
 
+    def download_later(self, buffer: Buffer) -> Callable[[], np.ndarray]:
+        if not buffer.size:
+            return lambda: np.empty(0, buffer.dtype)
+        fetch = self.runtime.read_later(buffer.memory, buffer.nbytes)
+        return lambda: np.frombuffer(fetch(), buffer.dtype, buffer.size)
+
     def kernel(self, program: Program, name: str) -> Kernel:
         """Return a program's kernel, compiling the program the first time."""
         kernel = self._kernels.get((program, name))
@@ -99,7 +105,7 @@ class GpuBackend(Backend):
 
     def map(self, formula: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:
         typed = typed_arguments(formula, arguments)
-        kernel = self.kernel(Program(mapped=formula, types=generic_types(formula, typed)), "run_map")
+        kernel = self.kernel(Program(mapped=formula, types=generic_types(formula, typed)), map_kernel_name(formula))
         kernel(self.groups_for(n), GROUP_THREADS, int(n), *typed)
 
     def groups_for(self, n_threads: int) -> int:

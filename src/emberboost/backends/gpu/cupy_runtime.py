@@ -116,6 +116,13 @@ class CupyRuntime(Runtime):
             self._api.memcpyAsync(target.ctypes.data, memory.data.ptr + offset, target.size, kind, self._stream.ptr)
             self._stream.synchronize()
 
+    def read_later(self, memory: Any, n_bytes: int) -> Callable[[], Any]:
+        with self._device():
+            pinned, copied = self._cupy.cuda.alloc_pinned_memory(n_bytes), self._cupy.cuda.Event(disable_timing=True)
+            self._api.memcpyAsync(pinned.ptr, memory.data.ptr, n_bytes, self._api.memcpyDeviceToHost, self._stream.ptr)
+            copied.record(self._stream)
+        return _PendingRead(pinned, copied)
+
     def compile(self, source: str) -> Callable[[str], Launch]:
         module = self._cupy.RawModule(code=source, options=self.compile_options)
 
@@ -151,6 +158,18 @@ class CupyRuntime(Runtime):
 
     def _release(self, array: Any) -> None:
         self._stream.synchronize()
+
+
+class _PendingRead:
+    def __init__(self, pinned: Any, copied: Any) -> None:
+        self._pinned, self._copied = pinned, copied
+
+    def __call__(self) -> Any:
+        self._copied.synchronize()
+        return self._pinned
+
+    def __del__(self) -> None:
+        self._copied.synchronize()  # If it was abandoned, its memory must not be reused while the copy runs.
 
 
 class _Stage:

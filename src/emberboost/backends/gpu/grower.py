@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,22 @@ import numpy as np
 from emberboost.backends.gpu.backend import GROUP_THREADS, GpuBackend
 from emberboost.backends.gpu.program import Program
 from emberboost.backends.grower import HISTOGRAM_WORDS, Grower, GrowthTask
-from emberboost.formulas import feature_choice, fixed_point, growth, routing, split_search
+from emberboost.errors import DeviceError
+from emberboost.formulas import feature_choice, fixed_point, gains, growth, routing, split_search
 from emberboost.formulas.records import NO_SLOT, Candidate, Child, Tile
 from emberboost.formulas.signatures import scalar_name
 
 MAX_EXPANSIONS = 512  # In one wave of one tree: the route kernel counts each child's rows in local memory.
 EXPANSIONS_PER_LEAF = 4  # Room for nodes that are expanded in vain.
-FLUSH_COST = 1024  # Clearing and flushing a tile takes about as long as summing this many rows.
-MIN_SHARE = 1536  # Of the histogram work, in rows, that repays a group of its own.
+FLUSH_COST = 2048  # Clearing and flushing a tile takes about as long as summing this many rows.
+MIN_SHARE = 768  # Of the histogram work, in rows, that repays a group of its own.
+DEFERRAL = 0.8  # Of the last tree's least gain: smaller gains are not expanded ahead of need...
+MIN_TILES_TO_DEFER = 8  # ...where rows are so wide that summing them in vain costs more than extra waves.
 ROWS_PER_THREAD = 8
-SEARCH_WIDTH = 8  # Byte-sized features to a group.
+PLAIN_WIDTH = 8  # Byte-sized features to a group of the plain search.
+NARROW_WIDTH = 4  # And of the general one.
+MAX_PLANNED_CANDIDATES = 8192  # In one wave; more are read by a launch of their own.
+OWNED_PIECES_PER_GROUP = 16
 GROUPS_PER_UNIT = 8
 MAX_BATCH = 64  # Trees to a launch.
 WAVE_BYTES = 256 << 20  # For one tree's candidates.
@@ -31,7 +37,7 @@ _FORMULAS = (
     *(growth.begin_tree, growth.open_root, growth.can_split, growth.adopt_split, growth.offer, growth.pick_splits),
     *(growth.assign_slots, growth.end_tree),
     *(routing.pack_step, routing.side_of, routing.left_child_of),
-    *(split_search.scan_thresholds, split_search.propose_threshold, split_search.scan_categories),
+    *(split_search.try_bin, gains.gain_terms, split_search.propose_threshold, split_search.scan_categories),
     *(split_search.is_sortable, split_search.category_key, split_search.n_ordered_categories),
     *(feature_choice.choose_features, feature_choice.is_searched),
 )
@@ -41,6 +47,8 @@ _FORMULAS = (
 def growth_program(tile_width: int, node_type: np.dtype[Any]) -> Program:
     constants = {
         "THREADS": GROUP_THREADS,
+        "PLAIN_WIDTH": PLAIN_WIDTH,
+        "ANY": split_search.ANY,
         "TILE_WIDTH": tile_width,
         "MAX_EXPANSIONS": MAX_EXPANSIONS,
         "FLUSH_COST": FLUSH_COST,
@@ -57,7 +65,7 @@ def growth_program(tile_width: int, node_type: np.dtype[Any]) -> Program:
 
 
 def tile_bytes(width: int) -> int:
-    return HISTOGRAM_WORDS * 4 * 256 * width
+    return 4 * (HISTOGRAM_WORDS * 256 * width + 1)
 
 
 class GpuGrower(Grower):
@@ -67,17 +75,27 @@ class GpuGrower(Grower):
         super().__init__(backend, task, node_capacity=2 * n_expansions + 1)
         self.numbers_splits = self._is_ordered
         self._backend = backend
-        self._width = next((w for w in (32, 16) if tile_bytes(w) <= backend.limits.local_bytes), 8)
+        self._width = next((w for w in (32, 16) if tile_bytes(w) < backend.limits.local_bytes), 8)
         self._program = growth_program(self._width, self.node_of_row.dtype)
         lanes = task.rows.lane_features(self._width)
         self._tiles = backend.upload(self.lay_out_histogram(lanes, self._width, True, max_cells=256 * self._width))
         self._packed = task.rows.packed(backend, self._width)
-        n_narrow = -(-int(np.count_nonzero(lanes >= 0)) // SEARCH_WIDTH) * SEARCH_WIDTH
+        is_plain = self.size("is_plain") and not self.size("extra_trees")
+        search, width = ("search_plainly", PLAIN_WIDTH) if is_plain else ("search_thresholds", NARROW_WIDTH)
+        n_narrow = -(-int(np.count_nonzero(lanes >= 0)) // width) * width
         wide = np.flatnonzero(self.features["n_planes"] > 1).astype(np.int32)
-        searches = ((lanes[:n_narrow], SEARCH_WIDTH), (wide, 1))
+        searches = ((search, lanes[:n_narrow], width), ("search_thresholds", wide, 1))
         self._searches = [
-            (backend.upload(features), features.size, width) for features, width in searches if features.size
+            (name, backend.upload(features), width) for name, features, width in searches if features.size
         ]
+        limits = backend.limits
+        self._n_builders = limits.n_units * max(
+            min(1024 // limits.max_group, limits.local_bytes // tile_bytes(self._width)), 1
+        )
+        self._carries = backend.zeros(self._n_builders * 2 * 256 * self._width, np.int64)
+        root_share = task.rows.n_rows * self._tiles.size * task.n_trees // self._n_builders
+        self.rules["max_owned_rows"] = max(root_share // OWNED_PIECES_PER_GROUP, MIN_SHARE)
+        self.rules["deferral"] = DEFERRAL if self._tiles.size >= MIN_TILES_TO_DEFER else 0
         self._allocate(*self._plan_memory())
         self._round = backend.zeros(1, np.int64)
         self._is_random = bool(self.size("limits_features") or self.size("extra_trees"))
@@ -93,7 +111,10 @@ class GpuGrower(Grower):
         order_size = 2 * self.size("n_categorical") * self.size("max_categories")
         n_affordable = WAVE_BYTES // (2 * (n_features * Candidate.dtype.itemsize + 4 * order_size))
         n_slots = self.pool_budget(ceiling) // (8 * self.slot_words)
-        self.plan_pool(n_slots, max(min(MAX_EXPANSIONS, self.size("max_leaves") - 1, n_affordable), 1))
+        n_useful = self.trees.capacity // 2 + 1
+        if not self._is_ordered:  # The last level needs no histograms.
+            n_useful = min(n_useful, 1 << min(self.size("max_depth") - 1, 30))
+        self.plan_pool(n_slots, max(min(MAX_EXPANSIONS, self.size("max_leaves") - 1, n_affordable), 1), n_useful)
         n_children = 2 * self.size("max_expansions")
         arrays: dict[str, tuple[int, Any]] = {
             "census": (fixed_point.CENSUS_SIZE, np.int64),
@@ -174,14 +195,23 @@ class GpuGrower(Grower):
             for first in range(0, self.task.n_trees, self._batch):
                 trees = range(first, min(first + self._batch, self.task.n_trees))
                 self._open(trees)
-                while not self._backend.download(self.growths, trees.start, trees.stop)["is_done"].all():
-                    self._wave(trees)
-            return self._backend.download(self.growths)
-        while not all((growths := self._backend.download(self.growths))["is_done"].tolist()):
-            for _ in range(2):
-                self._graphs[1]()
-        self._n_waves = max(max(growths["n_waves"].tolist()), self._n_waves - 1)
+                growths = self._complete(trees, partial(self._wave, trees), n_waves_at_once=1)
+            return growths
+        growths = self._complete(range(self.task.n_trees), self._graphs[1], n_waves_at_once=2)
+        self._n_waves = max(*growths["n_waves"].tolist(), self._n_waves - 1)
         return growths
+
+    def _complete(self, trees: range, queue_wave: Callable[[], None], n_waves_at_once: int) -> np.ndarray:
+        for _ in range(self.trees.capacity):  # Each wave adds nodes, so only a broken device gets past this.
+            growths = self._backend.download_later(self.growths)()
+            if all(growths["is_done"][trees.start : trees.stop].tolist()):
+                return growths
+            for _ in range(n_waves_at_once):
+                queue_wave()
+        raise DeviceError(
+            f"The {self._backend.device_type} device did not finish a tree. "
+            "Run `emberboost selftest`, or use device_type='cpu'."
+        )
 
     # Launches
 
@@ -209,25 +239,34 @@ class GpuGrower(Grower):
         self._search(trees, n_children=2 * self.size("max_expansions"))
 
     def _build(self, trees: range) -> None:
-        limits, local_bytes = self._backend.limits, tile_bytes(self._width)
-        n_groups = limits.n_units * max(min(1024 // limits.max_group, limits.local_bytes // local_bytes), 1)
-        arguments = (*self._inputs, trees.start, *self._state, len(trees), self._tiles, self._tiles.size, self._packed)
-        self._backend.kernel(self._program, "build_histograms")(
-            n_groups, limits.max_group, *arguments, local_bytes=local_bytes
+        arguments = (
+            *self._inputs,
+            trees.start,
+            *self._state,
+            len(trees),
+            self._tiles,
+            self._tiles.size,
+            self._packed,
+            self._carries,
         )
+        kernel = self._backend.kernel(self._program, "build_histograms")
+        kernel(self._n_builders, self._backend.limits.max_group, *arguments, local_bytes=tile_bytes(self._width))
         if self.task.collective.n_shards > 1:
             self._reduce_histograms(trees)
 
     def _search(self, trees: range, n_children: int) -> None:
         if self.size("limits_features"):
             self._launch("choose_features", -(-n_children // GROUP_THREADS), trees, self._groups)
-        for features, n_lanes, width in self._searches:
+        for name, features, width in self._searches:
             self._launch(
-                "search_thresholds", min(self._n_groups, n_children * n_lanes // width), trees, features, n_lanes, width
+                name, min(self._n_groups, n_children * features.size // width), trees, features, features.size, width
             )
         if self.size("n_categorical"):
             self._launch("search_categories", self._n_category_groups, trees, *self._category_arguments)
-        self._launch("plan_wave", 1, trees)
+        plan_adopts = min(n_children, self.size("max_leaves")) * len(self.features) <= MAX_PLANNED_CANDIDATES
+        if not plan_adopts:
+            self._launch("adopt_splits", min(self._n_groups, -(-n_children // 2)), trees)
+        self._launch("plan_best_first" if self._is_ordered else "plan_all", 1, trees, plan_adopts)
 
     # Shards
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from emberboost.formulas.language import Record
-from emberboost.formulas.printer import Unit
+from emberboost.formulas.printer import Unit, c_identifier
 from emberboost.formulas.signatures import signature_of
 
 KERNELS = Path(__file__).with_name("kernels")
@@ -21,7 +21,7 @@ class Program:
     records: tuple[type[Record], ...] = ()  # Beyond those in the formulas' signatures.
     constants: tuple[tuple[str, int], ...] = ()
     types: tuple[tuple[str, str], ...] = ()  # Such as ("Real", "f32").
-    mapped: Callable[..., None] | None = None  # Gets a kernel named `run_map`.
+    mapped: Callable[..., None] | None = None  # Gets a kernel that runs it for each index.
 
     def source(self) -> str:
         unit = Unit()
@@ -42,6 +42,10 @@ class Program:
         )
 
 
+def map_kernel_name(function: Callable[..., None]) -> str:
+    return "map_" + c_identifier(function.__name__)
+
+
 def _map_kernel(unit: Unit, function: Callable[..., None]) -> str:
     name = unit.add_formula(function)
     # OpenCL has no bool arguments.
@@ -49,4 +53,4 @@ def _map_kernel(unit: Unit, function: Callable[..., None]) -> str:
     declared = "".join(f", {unit.add_type(kind)} a{i}" for i, kind in enumerate(kinds))
     passed = "".join(f", a{i}" for i in range(len(kinds)))
     body = f"for (i64 i = GLOBAL_ID; i < n; i += GLOBAL_SIZE) {name}(i{passed});"
-    return f"KERNEL void run_map(i64 n{declared}) {{\n    {body}\n}}\n"
+    return f"KERNEL void {map_kernel_name(function)}(i64 n{declared}) {{\n    {body}\n}}\n"

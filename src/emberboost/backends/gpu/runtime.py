@@ -94,6 +94,12 @@ class Runtime(ABC):
     def read(self, memory: Any, offset: int, target: np.ndarray) -> None:
         """Wait for the queue, and copy out into a flat uint8 array."""
 
+    def read_later(self, memory: Any, n_bytes: int) -> Callable[[], Any]:
+        """Queue a copy to the host, and return a function that waits for it and gives memory that starts with it."""
+        target = np.empty(n_bytes, np.uint8)
+        self.read(memory, 0, target)
+        return lambda: target
+
     @abstractmethod
     def compile(self, source: str) -> Callable[[str], Launch]:
         """Build a program, and return a look-up of its kernels by name."""

@@ -53,6 +53,14 @@ typedef struct {
                        all_tree_features + in_batch * rules->n_features,                                              \
                        all_node_features + in_batch * MAX_CHILDREN * rules->n_features}
 
+// PoCL 3 miscompiles some barriers that a whole group may skip. So the plan's loops run at least once, and its early
+// exit, which only saves time, is left out of OpenCL.
+#ifdef __OPENCL_VERSION__
+#define MAY_RETURN_IF(condition)
+#else
+#define MAY_RETURN_IF(condition) if (condition) return
+#endif
+
 // Return the sum of `value` over the threads before this one, and the group's sum in `total`. Groups are of THREADS.
 FUNCTION i64 sum_before(i64 value, LOCAL_POINTER i64 *scratch, i64 *total) {
     const int lane = LOCAL_ID % 16, row = LOCAL_ID / 16;

@@ -8,7 +8,8 @@ typedef long i64;
 typedef ulong u64;
 #define KERNEL __kernel
 #define GROUP_OF(threads, resident_groups)
-#define FUNCTION static inline
+// PoCL gives a function that is not inlined its own copy of a local array that is passed to it.
+#define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL __global
 #define LOCAL __local
 #define LOCAL_POINTER __local

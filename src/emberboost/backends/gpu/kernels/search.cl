@@ -14,82 +14,126 @@ KERNEL void choose_features(GROWTH_PARAMETERS, GLOBAL u64 *groups) {
                       tree.node_features + c * rules->n_features);
 }
 
-// Subtract siblings' histograms, and search numeric features.
-// In:   lane_features[n_lanes], -1 for none. A group takes `width` lanes, and cuts each one's bins into segments.
-// Grid: any size by trees; groups stride over children and lanes.
-KERNEL void GROUP_OF(THREADS, 3) search_thresholds(GROWTH_PARAMETERS, GLOBAL i32 *lane_features, i64 n_lanes, i64 width) {
-    VIEW_TREE(GROUP_ID_Y);
-    LOCAL i64 totals[3 * THREADS];
-    LOCAL f64 gains[THREADS];
-    LOCAL i32 ranks[THREADS], winners[THREADS];
-    const int stride = (int)width, lane = LOCAL_ID % stride, segment = LOCAL_ID / stride, n_segments = THREADS / stride;
-    const int n_blocks = (int)n_lanes / stride, n_tasks = tree.growth->is_done ? 0 : n_blocks * tree.growth->n_children;
-    const i64 n_cells = rules->n_cells;
-    for (int task = GROUP_ID; task < n_tasks; task += N_GROUPS) {
-        const int c = task / n_blocks, f = lane_features[task % n_blocks * stride + lane];
-        const int index = tree.growth->first_child + c, sibling_slot = tree.children[c].sibling_slot;
-        GLOBAL Node *node = tree.nodes + index;
-        GLOBAL Feature *feature = features + (f < 0 ? 0 : f);
-        GLOBAL i64 *histogram = tree.pool + max_i64(tree.children[c].slot, 0) * SLOT_WORDS;
-        const bool has_result = f >= 0 && is_open(rules, &tree, c);
-        const bool is_searched = has_result && f_is_searched(rules, node, f, tree.tree_features, tree.splittable);
-        const int size = (feature->n_bins + n_segments - 1) / n_segments, start = segment * size;
-        const int stop = is_searched ? (int)min_i64(start + size, feature->n_bins) : 0;
+typedef tuple_i64_i64_i64 Sums;
+typedef tuple_f64_i64_i64_i64_i64 Best;  // As in `try_bin`.
+typedef tuple_f64_f64_f64_f64_f64_i64_i64_i64_i64 Terms;
+#define MAX_THREAD_BINS 8
 
-        i64 sums[3] = {0, 0, 0};
-        const int missing_bin = feature->missing_bin, cell_stride = feature->cell_stride;
-        GLOBAL i64 *own = histogram + feature->first_cell;
-        GLOBAL const i64 *other = tree.pool + max_i64(sibling_slot, 0) * SLOT_WORDS + feature->first_cell;
-        for (int first = start; first < stop; first += 4) {
-            i64 words[4][3];  // Loaded before any is stored, so that the loads overlap.
-            UNROLL for (int k = 0; k < 4; k++) UNROLL for (int plane = 0; plane < 3; plane++) {
-                const i64 word = plane * n_cells + (first + k < stop ? first + k : first) * cell_stride;
-                words[k][plane] = own[word] - (sibling_slot == NO_SLOT ? 0 : other[word]);
+FUNCTION Sums plus(Sums a, Sums b) { return MAKE_STRUCT(Sums, a.item0 + b.item0, a.item1 + b.item1, a.item2 + b.item2); }
+
+// A cell's sums; less the sibling's, where the slot still holds the parent's histogram.
+FUNCTION Sums load_sums(GLOBAL const i64 *own, GLOBAL const i64 *sibling, i64 n_cells, int cell) {
+    Sums sums = {own[cell], own[n_cells + cell], own[2 * n_cells + cell]};
+    if (sibling) sums.item0 -= sibling[cell], sums.item1 -= sibling[n_cells + cell], sums.item2 -= sibling[2 * n_cells + cell];
+    return sums;
+}
+
+FUNCTION bool beats(f64 gain, i32 rank, f64 other_gain, i32 other_rank) {
+    return (gain > other_gain) | ((gain == other_gain) & (rank < other_rank));
+}
+
+// Subtract siblings' histograms, and search numeric features.
+// A group takes `width` features. Each has crews of crew_size threads, and each thread holds thread_bins bins in
+// registers; wide features take several sweeps. Sums and bests are combined by crew, then by feature.
+FUNCTION void search_lanes(GLOBAL Rules *rules, GLOBAL Feature *features, const Tree *tree, GLOBAL i32 *lane_features,
+                           int n_lanes, const int width, const int crew_size, const int thread_bins, const bool is_plain,
+                           LOCAL_POINTER Sums *totals, LOCAL_POINTER f64 *gains, LOCAL_POINTER i32 *ranks) {
+    const int lane = LOCAL_ID % width, segment = LOCAL_ID / width, n_crews = THREADS / width / crew_size;
+    const int member = segment % crew_size, crew = segment / crew_size, first_mate = LOCAL_ID - member * width;
+    const int n_blocks = n_lanes / width, n_children = tree->growth->n_children;
+    const int n_tasks = tree->growth->is_done ? 0 : n_blocks * n_children, has_pairs = n_children > 1;
+    const i64 n_cells = rules->n_cells;
+    const Sums zero = {0, 0, 0};
+    for (int task = GROUP_ID; task < n_tasks; task += N_GROUPS) {
+        // Siblings run side by side, as both read the smaller one's histogram.
+        const int c = (task >> has_pairs) / n_blocks * 2 + (task & has_pairs), block = (task >> has_pairs) % n_blocks;
+        const int f = lane_features[block * width + lane], index = tree->growth->first_child + c;
+        const int slot = tree->children[c].slot, sibling_slot = tree->children[c].sibling_slot;
+        GLOBAL Node *node = tree->nodes + index;
+        GLOBAL Feature *feature = features + (f < 0 ? 0 : f);
+        const bool has_result = f >= 0 && is_open(rules, tree, c);
+        const bool is_searched = has_result && f_is_searched(rules, node, f, tree->tree_features, tree->splittable);
+        const bool is_numeric = feature->categorical_index < 0;
+        const bool is_kept = sibling_slot != NO_SLOT && (!is_numeric || node->depth + 1 < rules->max_depth);
+        const int n_bins = is_searched ? feature->n_bins : 0, missing_bin = feature->missing_bin;
+        const int cell_stride = feature->cell_stride, sweep_bins = THREADS / width * thread_bins;
+        const int n_sweeps = width > 1 ? 1 : (feature->n_bins + sweep_bins - 1) / sweep_bins;
+        GLOBAL i64 *own = tree->pool + (slot < 0 ? 0 : slot) * SLOT_WORDS + feature->first_cell;
+        GLOBAL const i64 *sibling = sibling_slot == NO_SLOT ? (GLOBAL i64 *)0 : own + (sibling_slot - slot) * SLOT_WORDS;
+        const Sums missing = is_searched && missing_bin >= 0 ? load_sums(own, sibling, n_cells, missing_bin * cell_stride) : zero;
+        const i64 only = is_plain ? ANY : f_only_choice(rules, node, feature, n_bins - 2);
+        Best best = {f_gain_to_beat(node->unsplit_gain), 0, 0, 0, 0};
+        Sums swept = zero;
+        for (int sweep = 0; sweep < n_sweeps; sweep++) {
+            const int first = sweep * sweep_bins + segment * thread_bins;
+            Sums held[MAX_THREAD_BINS], total = zero, before = zero;
+            UNROLL for (int k = 0; k < thread_bins; k++)
+                held[k] = first + k < n_bins ? load_sums(own, sibling, n_cells, (first + k) * cell_stride) : zero;
+            UNROLL for (int k = 0; k < thread_bins; k++) total = plus(total, first + k == missing_bin ? zero : held[k]);
+            totals[LOCAL_ID] = total;
+            BARRIER();
+            UNROLL for (int k = 0; k < thread_bins; k++) {
+                GLOBAL i64 *cell = own + (first + k) * cell_stride;
+                if (is_kept && first + k < n_bins)
+                    cell[0] = held[k].item0, cell[n_cells] = held[k].item1, cell[2 * n_cells] = held[k].item2;
             }
-            UNROLL for (int k = 0; k < 4; k++) UNROLL for (int plane = 0; plane < 3; plane++) {
-                if (first + k >= stop) continue;
-                if (sibling_slot != NO_SLOT) own[plane * n_cells + (first + k) * cell_stride] = words[k][plane];
-                if (first + k != missing_bin) sums[plane] += words[k][plane];
+            UNROLL for (int mate = 0; mate < crew_size - 1; mate++)
+                if (mate < member) before = plus(before, totals[first_mate + mate * width]);
+            if (member == crew_size - 1) totals[THREADS + crew * width + lane] = plus(before, total);
+            BARRIER();
+            before = plus(before, swept);
+            for (int other = 0; other < n_crews; other++) {
+                if (other < crew) before = plus(before, totals[THREADS + other * width + lane]);
+                if (width == 1) swept = plus(swept, totals[THREADS + other]);
+            }
+            const Terms terms = f_gain_terms(rules, tree->growth, node, rules->l2);
+            UNROLL for (int k = 0; k < thread_bins; k++) {
+                if (first + k >= n_bins || first + k == missing_bin || !is_numeric) continue;
+                best = f_try_bin(terms, is_plain || rules->is_plain, rules, node, feature->monotone, n_bins, only, first + k,
+                                 held[k], before, missing, best);
+                before = plus(before, held[k]);
             }
         }
-        UNROLL for (int plane = 0; plane < 3; plane++) totals[plane * THREADS + LOCAL_ID] = sums[plane];
+
+        f64 gain = gains[LOCAL_ID] = best.item0;
+        i32 rank = ranks[LOCAL_ID] = (i32)best.item1;
         BARRIER();
-        if (segment < 3) {
-            i64 before = 0;
-            for (int at = segment * THREADS + lane; at < (segment + 1) * THREADS; at += stride) {
-                const i64 total = totals[at];
-                totals[at] = before;
-                before += total;
-            }
+        if (member == 0) {
+            UNROLL for (int k = 1, mate = LOCAL_ID + width; k < crew_size; k++, mate += width)
+                if (beats(gains[mate], ranks[mate], gain, rank)) gain = gains[mate], rank = ranks[mate];
+            gains[THREADS + crew * width + lane] = gain, ranks[THREADS + crew * width + lane] = rank;
         }
         BARRIER();
-        const tuple_f64_i64_i64_i64_i64 best = f_scan_thresholds(
-            rules, tree.growth, node, feature, histogram, start, feature->categorical_index < 0 ? stop : 0,
-            totals[LOCAL_ID], totals[THREADS + LOCAL_ID], totals[2 * THREADS + LOCAL_ID]);
-        gains[LOCAL_ID] = best.item0;
-        ranks[LOCAL_ID] = (i32)best.item1;
-        BARRIER();
-        if (segment == 0) {
-            f64 gain = best.item0;
-            i32 rank = (i32)best.item1, winner = lane;
-            for (int rival = lane + stride; rival < THREADS; rival += stride) {
-                const f64 rival_gain = gains[rival];
-                const i32 rival_rank = ranks[rival];
-                if (rival_gain > gain || (rival_gain == gain && rival_rank < rank))
-                    gain = rival_gain, rank = rival_rank, winner = rival;
-            }
-            winners[lane] = winner;
-        }
-        BARRIER();
-        if (has_result && LOCAL_ID == winners[lane]) {
-            GLOBAL Candidate *candidate = tree.candidates + c * rules->n_features + f;
-            tree.splittable[index * rules->n_features + f] = best.item1 != 0;
+        bool wins = has_result && (best.item1 || segment == 0);
+        for (int k = 0, other = THREADS + lane; k < n_crews; k++, other += width)
+            wins &= !beats(gains[other], ranks[other], best.item0, (i32)best.item1);
+        if (wins) {
+            GLOBAL Candidate *candidate = tree->candidates + c * rules->n_features + f;
+            tree->splittable[index * rules->n_features + f] = best.item1 != 0;
             candidate->gain = 0;
             if (best.item1)
-                f_propose_threshold(rules, node, feature, candidate, best.item0, best.item1, best.item2, best.item3,
-                                    best.item4);
+                f_propose_threshold(rules, node, feature, candidate, best.item0, best.item1, best.item2, best.item3, best.item4);
         }
     }
+}
+
+// In:   lane_features[n_lanes], -1 for none: byte-sized features four to a group, or wide ones, one to a group.
+// Grid: any size by trees; groups stride over children and lanes.
+KERNEL void GROUP_OF(THREADS, 2) search_thresholds(GROWTH_PARAMETERS, GLOBAL i32 *lane_features, i64 n_lanes, i64 width) {
+    VIEW_TREE(GROUP_ID_Y);
+    LOCAL Sums totals[THREADS + 16];
+    LOCAL f64 gains[THREADS + 16];
+    LOCAL i32 ranks[THREADS + 16];
+    search_lanes(rules, features, &tree, lane_features, (int)n_lanes, (int)width, 16, 4, false, totals, gains, ranks);
+}
+
+// The same for byte-sized features, plain rules and no extra_trees, with the registers that this frees put to use.
+KERNEL void GROUP_OF(THREADS, 2) search_plainly(GROWTH_PARAMETERS, GLOBAL i32 *lane_features, i64 n_lanes, i64 width) {
+    VIEW_TREE(GROUP_ID_Y);
+    LOCAL Sums totals[THREADS + 32];
+    LOCAL f64 gains[THREADS + 32];
+    LOCAL i32 ranks[THREADS + 32];
+    search_lanes(rules, features, &tree, lane_features, (int)n_lanes, PLAIN_WIDTH, 8, PLAIN_WIDTH, true, totals, gains, ranks);
 }
 
 FUNCTION bool comes_before(f64 key, int b, f64 other_key, int other_b) {
@@ -124,7 +168,7 @@ KERNEL void search_categories(GROWTH_PARAMETERS, GLOBAL i32 *categorical, GLOBAL
 
         i64 n_sortable = 0;
         for (int b = 1 + LOCAL_ID; b < n_bins; b += THREADS) {
-            const tuple_i64_i64_i64 sums = f_bin_sums(rules, feature, histogram, b);
+            const Sums sums = f_bin_sums(rules, feature, histogram, b);
             const bool is_sortable = f_is_sortable(rules, sums.item2);
             keys[b] = is_sortable ? f_category_key(rules, tree.growth, sums.item0, sums.item1) : unsortable;
             n_sortable += is_sortable;
