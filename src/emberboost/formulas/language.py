@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar, overload
 
 import numpy as np
 
@@ -41,11 +41,18 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Array(Generic[Element]):
-    """A flat array in a formula's signature: a NumPy array on the CPU, a global pointer on a device."""
+    """A flat array in a formula's signature: a NumPy array on the CPU, a global pointer on a device.
+
+    `array[start:]` is the same memory from that element on.
+    """
 
     if TYPE_CHECKING:
 
+        @overload
         def __getitem__(self, index: int) -> Element: ...
+        @overload
+        def __getitem__(self, index: slice) -> Array[Element]: ...
+        def __getitem__(self, index: int | slice) -> Element | Array[Element]: ...
         def __setitem__(self, index: int, value: Element) -> None: ...
 
 

@@ -53,7 +53,7 @@ class Unit:
         if function in self._in_progress:
             raise FormulaError(f"Formula '{function.__name__}' calls itself. Write it as a loop.")
         if function not in self._names:
-            name = "f_" + _identifier(function.__name__)
+            name = "f_" + c_identifier(function.__name__)
             self._names[function] = f"{name}_{len(self._names)}" if name in self._names.values() else name
             self._in_progress.add(function)
             self._parts.append(_FunctionPrinter(self, function).definition(self._names[function]))
@@ -75,7 +75,7 @@ class Unit:
         return c_type(kind)
 
 
-def _identifier(name: str) -> str:
+def c_identifier(name: str) -> str:
     return "".join(
         letter if letter.isascii() and letter.isalnum() or letter == "_" else f"_{ord(letter)}_" for letter in name
     )
@@ -111,7 +111,7 @@ class _FunctionPrinter:
         if self.signature.result != "void" and not _always_returns(tree.body):
             self.refuse(tree, "every path must end in a return")
         body = self.block(tree.body)
-        declared = [f"{self.unit.add_type(kind)} v_{_identifier(name)}" for name, kind in self.variables.items()]
+        declared = [f"{self.unit.add_type(kind)} v_{c_identifier(name)}" for name, kind in self.variables.items()]
         n_parameters = len(self.signature.parameters)
         head = f"FORMULA {self.unit.add_type(self.signature.result)} {name}({', '.join(declared[:n_parameters])}) {{"
         return "\n".join([head, *(f"    {local};" for local in declared[n_parameters:]), *body, "}"])
@@ -209,11 +209,16 @@ class _FunctionPrinter:
             case ast.Constant(constant):
                 return self.constant(node, constant)
             case ast.Name(name) if name in self.variables:
-                return Value("v_" + _identifier(name), self.variables[name])
+                return Value("v_" + c_identifier(name), self.variables[name])
             case ast.Attribute(owner, field) if not self.is_outer(owner):
                 return self.field(node, self.expression(owner), field)
             case ast.Name() | ast.Attribute():
                 return self.constant(node, self.outer_object(node))
+            case ast.Subscript(array, ast.Slice(ast.expr() as start, None, None)):
+                whole = self.expression(array)
+                if not isinstance(whole.kind, Pointer):
+                    self.refuse(node, "only an array can be sliced")
+                return Value(f"({whole.text} + {self.converted(start, 'i64')})", whole.kind)
             case ast.Subscript(array, index):
                 return self.element(node, self.expression(array), self.expression(index))
             case ast.BinOp(left, ast.LShift() | ast.RShift() as op, right):

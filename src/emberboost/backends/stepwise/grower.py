@@ -1,0 +1,249 @@
+"""Grow trees one split at a time, from mapped formulas alone.
+
+A step makes one split, moves its rows, sums the smaller child's histogram and searches every leaf whose best split
+may have changed. All state lies on the back end, so a device can queue a whole tree: spare steps do nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from emberboost import log
+from emberboost.backends.base import Backend, Buffer
+from emberboost.backends.device_trees import DeviceTrees
+from emberboost.backends.grower import Grower, GrowthTask
+from emberboost.backends.lanes import lanes_for
+from emberboost.backends.stepwise.ledger import CostLedger
+from emberboost.backends.stepwise.options import StepwiseOptions
+from emberboost.errors import InputError
+from emberboost.formulas.fixed_point import CENSUS_SIZE
+from emberboost.formulas.monotone import relate_leaf, set_monotone_values
+from emberboost.formulas.monotone_search import LIMITS_PER_BIN, search_within_limits
+from emberboost.formulas.records import Candidate, Child
+from emberboost.formulas.step_choice import make_split, start_tree
+from emberboost.formulas.step_records import ADVANCED, BASIC, Span, Step
+from emberboost.formulas.step_rows import count_exponents, move_rows, store_histograms, sum_rows
+from emberboost.formulas.step_search import choose_feature, queue_leaf, search_categories, search_thresholds
+
+DEFAULT_POOL_BYTES = 8 << 30
+MAX_RELATION_BYTES = 1 << 30
+MAX_QUEUED_STEPS = 256  # A larger tree is asked after each such batch whether it is done.
+DEVICE_CENSUS_COPIES = 8
+DEVICE_SEARCH_CELLS = 1 << 21  # Searched at once, over all leaves. Each has scratch memory.
+
+
+class MonotoneTrees(DeviceTrees):
+    """Trees whose leaves are bounded by each other rather than by fixed values."""
+
+    def __init__(self, backend: Backend, task: GrowthTask, rules: Buffer, features: Buffer, max_leaves: int) -> None:
+        super().__init__(backend, task.rows.bins, task.n_trees, 2 * max_leaves - 1)
+        self.relations = backend.zeros(task.n_trees * max_leaves**2, np.uint8)
+        self._tables = (rules, features)
+        self._order = backend.empty(max_leaves, np.int32)
+
+    def set_leaf_values(self, tree: int, leaf_values: Buffer) -> None:
+        self.backend.map(
+            set_monotone_values, 1, *self._tables, tree, self.nodes, self.relations, self._order, leaf_values
+        )
+
+
+class StepwiseGrower(Grower):
+    """Growing changes the ledger, so with costs on features it does not begin before `finish`."""
+
+    def __init__(self, backend: Backend, task: GrowthTask, options: StepwiseOptions, ledger: CostLedger) -> None:
+        self._max_leaves = int(task.rules["max_leaves"][0])
+        super().__init__(backend, task, node_capacity=2 * self._max_leaves - 1)
+        self._backend = backend
+        self._options = options
+        n_bins = self.features["n_bins"]
+        self.features["first_cell"], self.features["cell_stride"] = n_bins.cumsum() - n_bins, 1
+        self.rules["n_cells"] = n_bins.sum()
+        self._check_memory()
+        self._tables = (backend.upload(self.rules), backend.upload(self.features))
+        self._relations = backend.empty(0, np.uint8)
+        if options.method != BASIC:
+            self.trees = trees = MonotoneTrees(backend, task, *self._tables, self._max_leaves)
+            self.growths, self._relations = trees.growths, trees.relations
+        ledger = ledger if options.has_feature_costs else CostLedger()
+        self._is_used, self._paid = ledger.open(backend, task.rows, options.has_lazy_costs)
+        self._allocate()
+        backend.clear(self.node_of_row)  # Rows are routed from the root again when scores are updated.
+        self._first_step = Step.single(
+            method=options.method,
+            n_forced=options.forced_splits.size,
+            has_costs=options.has_costs,
+            has_lazy_costs=options.has_lazy_costs,
+            split_cost=options.split_cost,
+        )
+        # Where it is free or cannot be helped, the host reads each step and launches only what that one needs.
+        self._is_steered = not backend.runs_ahead or task.collective.n_shards > 1
+        self._starts_early = not (self._is_steered or options.has_feature_costs or self._max_leaves > MAX_QUEUED_STEPS)
+        self._replays: dict[int, tuple[Callable[[], None], Callable[[], None]]] = {}
+        self._may_warn = options.forced_splits.size > 0
+
+    @property
+    def slot_words(self) -> int:
+        return super().slot_words + len(self.features)
+
+    def _check_memory(self) -> None:
+        task, n_leaves = self.task, self._max_leaves
+        n_bytes = 8 * self.slot_words * n_leaves
+        if n_bytes > (allowed := task.pool_bytes or DEFAULT_POOL_BYTES):
+            raise InputError(
+                "Forced splits, cegb penalties and the intermediate and advanced monotone methods keep a histogram for "
+                f"every leaf. {n_leaves} leaves take {n_bytes / 2**20:,.1f} MB, but {allowed / 2**20:,.1f} MB are "
+                f"allowed. Set histogram_pool_size={-(-n_bytes // 2**20)}, or lower num_leaves or max_bin."
+            )
+        if self._options.method != BASIC and task.n_trees * n_leaves**2 > MAX_RELATION_BYTES:
+            raise InputError(
+                f"With {task.n_trees} tree(s) a round, the intermediate and advanced monotone methods allow "
+                f"{int((MAX_RELATION_BYTES // task.n_trees) ** 0.5)} leaves, not {n_leaves}. Lower num_leaves, or set "
+                "monotone_constraints_method='basic'."
+            )
+
+    def _allocate(self) -> None:
+        backend, options, empty = self._backend, self._options, self._backend.empty
+        n_rows, n_features, n_cells = self.task.rows.n_rows, len(self.features), self.size("n_cells")
+        n_leaves, n_nodes, is_advanced = self._max_leaves, self.trees.capacity, options.method == ADVANCED
+        lanes = lanes_for(backend, n_rows)
+        self._n_copies = DEVICE_CENSUS_COPIES if lanes.interleaved else lanes.n_lanes
+        self._n_parts = lanes_for(backend, n_rows, n_features).n_lanes if lanes.interleaved else 1
+        self._n_at_once = max(min(DEVICE_SEARCH_CELLS // n_cells, n_leaves), 1) if lanes.interleaved else 1
+        self._steps = empty(1, Step.dtype)
+        self._groups = backend.upload(self.task.groups)
+        self._costs = backend.upload(options.costs)
+        self._forced_splits = backend.upload(options.forced_splits)
+        self._census = empty(self._n_copies * CENSUS_SIZE, np.int64)
+        self._unused_child = empty(1, Child.dtype)
+        self._row_list = empty(2 * n_rows, np.uint32)
+        self._ranges = backend.zeros(2 * n_nodes, np.int64)
+        self._listed = empty(2 * n_rows, np.int32)  # [place, 2]: the built child's gradients, as integers.
+        self._sides = empty(n_rows, np.uint8)
+        self._fresh = empty(self.slot_words, np.int64)
+        self._pool = empty(n_leaves * self.slot_words, np.int64)
+        self._node_of_leaf = empty(n_leaves, np.int32)
+        self._queue = empty(1 + n_leaves, np.int64)
+        self._is_stale = backend.zeros(n_leaves, np.uint8)
+        self._tree_features = empty(n_features, np.uint8)
+        self._leaf_features = empty(n_leaves * n_features, np.uint8)
+        self._splittable = empty(n_nodes * n_features, np.uint8)
+        self._candidates = empty(n_leaves * n_features, Candidate.dtype)
+        self._orders = empty(n_leaves * 2 * self.size("n_categorical") * self.size("max_categories"), np.int32)
+        self._scratch = empty(self._n_at_once * n_cells * (LIMITS_PER_BIN if is_advanced else 1), np.float64)
+        self._spans = empty(n_nodes * n_features * (options.method != BASIC), Span.dtype)
+        self._outputs = empty(2 * n_leaves * n_features * is_advanced, np.float64)  # Each candidate's two values.
+
+    # Steering
+
+    def start(self, round_number: int) -> None:
+        self._first_step["round_number"] = round_number
+        if self._starts_early:
+            self._grow()
+
+    def finish(self) -> np.ndarray:
+        if not self._starts_early:
+            self._grow()
+        if self._may_warn and self._backend.download(self._steps)["n_stopped_early"][0]:
+            self._may_warn = False
+            log.warning(
+                "A forced split gains nothing, or goes against max_depth or a monotone constraint. In such trees it "
+                "and the forced splits after it are ignored"
+            )
+        return self._backend.download(self.growths)
+
+    def _grow(self) -> None:
+        self._backend.write(self._steps, self._first_step)
+        for tree in range(self.task.n_trees):
+            if self._is_steered:
+                self._open(tree)
+                while not self._is_done(tree):
+                    self._step(tree)
+                continue
+            if tree not in self._replays:
+                record = self._backend.record
+                self._replays[tree] = record(partial(self._open, tree)), record(partial(self._step, tree))
+            open_tree, step = self._replays[tree]
+            open_tree()
+            for number in range(1, self._max_leaves):
+                step()
+                if number % MAX_QUEUED_STEPS == 0 and self._is_done(tree):
+                    break
+
+    def _is_done(self, tree: int) -> bool:
+        return bool(self._backend.download(self.growths, tree, tree + 1)["is_done"][0])
+
+    def _add_up_shards(self, sums: Buffer, size: int) -> None:
+        """Leave the total over copies and shards in the first copy."""
+        if self.task.collective.n_shards > 1:
+            total = self.task.collective.sum(self._backend.download(sums).reshape(-1, size).sum(axis=0))
+            self._backend.clear(sums)
+            self._backend.write(sums, total)
+
+    # Launches
+
+    def _open(self, tree: int) -> None:
+        backend, n_rows = self._backend, self.task.rows.n_rows
+        backend.clear(self._census)
+        backend.clear(self._fresh)
+        census = (n_rows, self._census, self._n_copies)
+        self._map_lanes(count_exponents, n_rows, 2, self.task.gradients, tree, *census)
+        self._add_up_shards(self._census, CENSUS_SIZE)
+        state = (tree, self.growths, self.trees.nodes, self._node_of_leaf, self._queue, self._ranges)
+        backend.map(start_tree, 1, self._steps, self._tables[0], *state, *census, self._unused_child)
+        self._follow_split(tree)
+
+    def _step(self, tree: int) -> None:
+        choice = (self._ranges, self.trees.bitsets, self._forced_splits, self._outputs, self._costs, self._is_used)
+        self._backend.map(make_split, 1, self._steps, *self._tree_state(tree), self._queue, self._pool, *choice)
+        self._follow_split(tree)
+
+    def _tree_state(self, tree: int) -> tuple[object, ...]:
+        return (*self._tables, tree, self.growths, self.trees.nodes, self._node_of_leaf)
+
+    def _follow_split(self, tree: int) -> None:
+        n_rows, moves_rows = self.task.rows.n_rows, True
+        if self._is_steered:
+            step = self._backend.download(self._steps)[0]
+            n_rows, moves_rows = int(step["n_parent_rows"]), bool(step["moves_rows"])
+        if self._options.method != BASIC:
+            tables = (self._spans, self._relations, self._is_stale)
+            self._backend.map(relate_leaf, self._max_leaves, self._steps, *self._tree_state(tree), *tables)
+        if moves_rows:
+            self._build_histograms(tree, n_rows)
+        self._search(tree)
+
+    def _build_histograms(self, tree: int, n_parent_rows: int) -> None:
+        task, nodes, head = self.task, self.trees.nodes, (self._steps, *self._tables, tree)
+        rows = (nodes, task.rows.planes, task.rows.n_rows, self._row_list, self._ranges, self._listed, self._paid)
+        sources = (self.trees.bitsets, task.in_bag, task.gradients, self._sides)
+        self._map_lanes(move_rows, n_parent_rows, 3, *head, self.growths, *rows, *sources)
+        n_sums = len(self.features) * self._n_parts
+        self._backend.map(sum_rows, n_sums, self._n_parts, *head, *rows, self._fresh, cost=n_parent_rows // 4)
+        self._add_up_shards(self._fresh, self.slot_words)
+        histograms = (nodes, self._fresh, self._pool)
+        self._map_lanes(store_histograms, self.slot_words, 0.2, self._steps, self._tables[0], tree, *histograms)
+
+    def _search(self, tree: int) -> None:
+        launch, state = self._backend.map, (*self._tree_state(tree), self._queue, self._pool)
+        choices = (self._tree_features, self._leaf_features, self._groups)
+        launch(queue_leaf, self._max_leaves, self._steps, *state, *choices, self._relations, self._is_stale)
+
+        n_searches, cost = len(self.features) * self._n_at_once, 4 * self.size("n_cells") // len(self.features)
+        search = (self._n_at_once, *state, self._tree_features, self._splittable, self._candidates)
+        if self._options.method == ADVANCED:
+            limits = (self._scratch, self._spans, self._relations, self._outputs)
+            launch(search_within_limits, n_searches, *search, *limits, cost=4 * cost)
+        else:
+            launch(search_thresholds, n_searches, *search, cost=cost)
+        if self.size("n_categorical"):
+            launch(search_categories, n_searches, *search, self._scratch, self._orders, cost=cost)
+
+        found = (self._leaf_features, self._candidates, self._orders, self.trees.bitsets)
+        launch(choose_feature, self._max_leaves, self._steps, *state, *found, self._costs, self._is_used)
+
+    def _map_lanes(self, formula: Callable[..., None], n_items: int, item_cost: float, *arguments: object) -> None:
+        lanes = lanes_for(self._backend, n_items)
+        self._backend.map(formula, lanes.n_lanes, *lanes, *arguments, cost=int(item_cost * n_items / lanes.n_lanes))
