@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from emberboost import Dataset, log
+from emberboost import Booster, Dataset, log
 from emberboost.cli.inputs import find_listed, open_data, setting
 from emberboost.cli.task_choice import Task, choose_task
 from emberboost.cli.terminal import count
@@ -77,7 +77,13 @@ def read_validation_rows(path: str, arguments: Namespace, problem: Problem, sche
 def check_params(problem: Problem) -> None:
     """Refuse a bad parameter before the data is binned."""
     data = problem.rows.data
-    resolve_params(problem.params, data.names if isinstance(data, Frame) else None, warn=False)
+    params = resolve_params(problem.params, data.names if isinstance(data, Frame) else None, warn=False)
+    known = Booster(model_file=params.input_model).class_labels if params.input_model else None
+    if known is not None and known != problem.task.classes:
+        raise InputError(
+            f"{params.input_model} has the classes {known}, but this target has {problem.task.classes}. "
+            "To train it further, use rows of the same classes."
+        )
 
 
 def select_rows(data: Any, rows: Any) -> Frame | CsrTable:
