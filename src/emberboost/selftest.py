@@ -17,6 +17,7 @@ from emberboost.errors import InputError
 from emberboost.params import resolve_params
 
 CATEGORICAL = [4, 5]
+MONOTONE = (0, 1, 1, 0, 0, 0)
 QUERY_ROWS = 20
 EXPLAINED_ROWS = 40
 
@@ -44,13 +45,24 @@ CASES = (
     Case("multiclass", "class", {"objective": "multiclass", "num_class": 3}),
     Case("many bins", "real", {"max_bin": 700, "min_data_in_bin": 1, "zero_as_missing": True}),
     Case("small pool", "real", {"num_leaves": 40, "histogram_pool_size": 0.05, "lambda_l1": 0.1, "path_smooth": 1}),
+    Case("many leaves", "real", {"num_leaves": 1000, "min_data_in_leaf": 1}),
     Case("quantile", "real", {"objective": "quantile", "alpha": 0.8}, weighted=True),
     Case("ranking", "class", {"objective": "lambdarank"}),
+    Case(
+        "sampling",
+        "real",
+        {"bagging_fraction": 0.7, "bagging_freq": 1, "feature_fraction_bynode": 0.7, "extra_trees": True},
+    ),
+    Case("depth limit", "real", {"max_depth": 2, "monotone_constraints": MONOTONE}),
+    Case("goss and dart", "real", {"boosting": "dart", "data_sample_strategy": "goss", "learning_rate": 0.6}),
+    Case("quantised", "flag", {"objective": "binary", "use_quantized_grad": True}),
+    Case("linear leaves", "real", {"linear_tree": True}),
+    Case("split by split", "real", {"monotone_constraints": MONOTONE, "monotone_constraints_method": "advanced"}),
 )
 
 
 def run_selftest(
-    device_type: str = "gpu", gpu_device_id: int = -1, cases: Iterable[Case] = CASES, n_rows: int = 5000
+    device_type: str = "gpu", gpu_device_id: int = -1, cases: Iterable[Case] = CASES, n_rows: int = 6000
 ) -> Iterator[Outcome]:
     """Return each case's outcome as it is reached. Raises at once if there is no such device."""
     params = resolve_params({"device_type": device_type, "gpu_device_id": gpu_device_id})
@@ -100,8 +112,8 @@ def _results(case: Case, device: Mapping[str, Any], n_rows: int) -> dict[str, ob
     results: dict[str, object] = {
         "trees": booster.model_to_string().partition("end of trees")[0],
         "metrics": repr(metrics),
-        "predictions": predict(held_out),
-        "leaves": predict(held_out, pred_leaf=True),
+        "predictions": predict(slice(None)),
+        "leaves": predict(slice(None), pred_leaf=True),
     }
     if case.explained:
         results["SHAP values"] = predict(slice(EXPLAINED_ROWS), pred_contrib=True)
