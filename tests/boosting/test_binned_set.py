@@ -108,3 +108,17 @@ def test_stored_bins_come_back_whole_or_are_refused():
         arrays[name][place] = value
         with pytest.raises(InputError, match="damaged"):
             BinnedSet.from_arrays(arrays)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_values", [1, 5, 4096, 10_000, 70_000])
+def test_columns_sort_as_numpy_sorts_them(backend, n_values, dtype):
+    rng = np.random.default_rng(n_values)
+    columns = np.round(rng.normal(size=(3, backend.sorted_column_size(n_values))), 3).astype(dtype)
+    columns[rng.random(columns.shape) < 0.1] = np.nan
+    values = backend.empty(columns.size, dtype)
+    backend.write(values, columns)
+
+    backend.sort_columns(values, columns.shape[1])
+
+    np.testing.assert_array_equal(backend.download(values), np.sort(columns).ravel())

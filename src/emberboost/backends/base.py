@@ -31,8 +31,8 @@ def host_matrix(block: Any) -> Matrix:
     array = block if isinstance(block, np.ndarray) else block.get()
     n_rows, n_columns = array.shape
     if array.flags.c_contiguous or abs(array.strides[0]) > abs(array.strides[1]):
-        return Matrix(np.require(array, requirements="CA").reshape(-1), n_rows, n_columns, 1)
-    return Matrix(np.require(array.T, requirements="CA").reshape(-1), n_rows, 1, n_rows)
+        return Matrix(np.require(array, requirements=["C", "A"]).reshape(-1), n_rows, n_columns, 1)
+    return Matrix(np.require(array.T, requirements=["C", "A"]).reshape(-1), n_rows, 1, n_rows)
 
 
 class Backend(ABC):

@@ -91,7 +91,7 @@ class Grower(ABC):
             size = int(width * n_bins.max() if interleaves else n_bins.sum())
             tiles.append((n_cells, size, members.size, 0, 0))
             n_cells += size
-        for f in np.flatnonzero(features["n_planes"] > 1):
+        for f in np.flatnonzero(features["n_planes"] > 1).tolist():
             features["cell_stride"][f], features["first_cell"][f], size = 1, n_cells, int(features["n_bins"][f])
             tiles += [
                 (n_cells + first, min(max_cells, size - first), 0, f, first) for first in range(0, size, max_cells)

@@ -124,7 +124,7 @@ class GpuBackend(Backend):
         return Matrix(DeviceBuffer(memory, block.dtype, block.size), len(block), row_stride, column_stride)
 
     def sorted_column_size(self, n_values: int) -> int:
-        return max(1 << (n_values - 1).bit_length(), 2)
+        return max(1 << (n_values - 1).bit_length(), 4)
 
     def sort_columns(self, values: Buffer, column_size: int) -> None:
         capacity = min(self.limits.local_bytes // 2, SORT_BYTES) // values.dtype.itemsize
@@ -136,16 +136,10 @@ class GpuBackend(Backend):
         size = min(capacity, column_size)
         near(values.size // size, self.limits.max_group, values, size, 2, size, column_size)
         for run in (2**power for power in range(size.bit_length(), column_size.bit_length())):
-            for distance in (2**power for power in range(run.bit_length() - 2, size.bit_length() - 2, -1)):
-                far(
-                    self.groups_for(values.size // 2),
-                    GROUP_THREADS,
-                    values,
-                    values.size // 2,
-                    run,
-                    distance,
-                    column_size,
-                )
+            distance = run // 4
+            while 2 * distance >= size:
+                far(self.groups_for(values.size // 4), GROUP_THREADS, values, values.size, run, distance, column_size)
+                distance //= 4
             near(values.size // size, self.limits.max_group, values, size, run, run, column_size)
 
     def create_grower(self, task: GrowthTask) -> Grower:
