@@ -8,6 +8,7 @@ import inspect
 import math
 import textwrap
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -75,6 +76,7 @@ class Unit:
         return c_type(kind)
 
 
+@cache
 def c_identifier(name: str) -> str:
     return "".join(
         letter if letter.isascii() and letter.isalnum() or letter == "_" else f"_{ord(letter)}_" for letter in name
