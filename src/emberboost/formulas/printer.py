@@ -79,7 +79,7 @@ class Unit:
 @cache
 def c_identifier(name: str) -> str:
     return "".join(
-        letter if letter.isascii() and letter.isalnum() or letter == "_" else f"_{ord(letter)}_" for letter in name
+        letter if (letter.isascii() and letter.isalnum()) or letter == "_" else f"_{ord(letter)}_" for letter in name
     )
 
 
@@ -154,7 +154,8 @@ class _FunctionPrinter:
 
     def loop(self, target: ast.Name, bounds: list[ast.expr], body: list[ast.stmt]) -> list[str]:
         texts = [self.converted(bound, "i64") for bound in bounds]
-        first, last, stride = (["0", *texts] if len(texts) == 1 else texts)[:2] + [texts[2] if texts[2:] else "1"]
+        first, last = ("0", texts[0]) if len(texts) == 1 else texts[:2]
+        stride = texts[2] if len(texts) == 3 else "1"
         at, stop, step = self.temporary(), self.temporary(), self.temporary()
         head = f"i64 {at} = {first}, {stop} = {last}, {step} = {stride}"
         test = f"{step} > 0 ? {at} < {stop} : {at} > {stop}"
