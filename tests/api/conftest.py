@@ -6,7 +6,8 @@ from emberboost import log
 
 
 @pytest.fixture(autouse=True)
-def quiet():
+def quiet(monkeypatch):
+    monkeypatch.setattr(log, "_registered", None)
     before = log.verbosity()
     log.set_verbosity(-1)
     yield

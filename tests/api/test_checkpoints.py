@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 import emberboost as lgb
-from emberboost.params.unbuilt import UNBUILT
 
 PARAMS = {"num_leaves": 7, "learning_rate": 0.3, "verbosity": -1}
 
 
 def fit(rows, params, *callbacks):
     X, y = rows
-    data, history = lgb.Dataset(X[:600], y[:600], init_score=X[:600, 3] / 3), {}
+    init_score = None if params.get("boosting") == "rf" else X[:600, 3] / 3
+    data, history = lgb.Dataset(X[:600], y[:600], init_score=init_score), {}
     standing = [lgb.record_evaluation(history), lgb.reset_parameter(lambda_l2=lambda i: i // 4)]
     booster = lgb.train(PARAMS | params, data, 40, [lgb.Dataset(X[600:], y[600:])], callbacks=[*standing, *callbacks])
     return booster.model_to_string(), booster.best_iteration, history
@@ -35,8 +35,6 @@ def interrupt(env):
     ],
 )
 def test_a_fit_resumes_on_another_device_to_the_same_trees(rows, device, tmp_path, params):
-    if UNBUILT.keys() & params.keys():
-        pytest.skip("These parameters are refused.")
     expected, seen = fit(rows, params | {"device_type": "cpu"}), []
     with pytest.raises(KeyboardInterrupt):
         fit(rows, params | {"device_type": "cpu"}, lgb.checkpoint(tmp_path / "fit", 5), interrupt)

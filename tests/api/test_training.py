@@ -1,3 +1,5 @@
+import logging
+
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -136,10 +138,7 @@ def test_progress_is_a_bar_on_a_terminal_and_a_line_elsewhere(rows, capsys, monk
     assert "4/4" in capsys.readouterr().err
 
 
-def test_messages_go_to_a_registered_logger(rows, caplog, monkeypatch):
-    import logging
-
-    monkeypatch.setattr(lgb.log, "_registered", None)
+def test_messages_go_to_a_registered_logger(rows, caplog):
     lgb.register_logger(logging.getLogger("fit"))
     lgb.train({"verbosity": 0, "max_dept": 3}, lgb.Dataset(*rows), 1)
     assert [(record.levelname, "max_depth" in record.message) for record in caplog.records] == [("WARNING", True)]

@@ -76,6 +76,7 @@ CASES = {
     "monotone_penalty": (2, MONOTONE),
     "interaction_constraints": ([[0], [1, 2, 3]], {}),
     "feature_contri": ([0.01, 1, 1, 1], {}),
+    "multi_strategy": ("multi_output_tree", CLASSES),
     "forcedsplits_filename": ("forcedsplits_filename", {}),
     "cegb_tradeoff": (0.01, {"cegb_penalty_split": 0.5}),
     "cegb_penalty_split": (0.5, {}),
@@ -167,9 +168,11 @@ def test_no_parameter_is_unaccounted_for():
 def test_the_command_line_writes_the_chosen_importances_and_result_file(tmp_path, monkeypatch):
     from emberboost.cli import main
 
+    monkeypatch.setattr(lgb.log, "_registered", None)  # The command line registers a logger; this takes it back.
     monkeypatch.chdir(tmp_path)
     np.savetxt("rows.csv", np.arange(200.0).reshape(100, 2), delimiter=",")
-    main(["data=rows.csv", "num_trees=1", "num_leaves=2", "saved_feature_importance_type=1", "model_out=m.txt"])
+    stump = ["num_trees=1", "num_leaves=2", "min_data_in_bin=1"]
+    main(["data=rows.csv", *stump, "saved_feature_importance_type=1", "model_out=m.txt"])
     main(["task=predict", "data=rows.csv", "model_in=m.txt", "output_result=out.txt"])
     assert "\nColumn_0=250000\n" in Path("m.txt").read_text()  # 100 labels, each 50 from the mean by halves.
     assert np.loadtxt("out.txt").shape == (100,)
@@ -181,10 +184,6 @@ def test_a_parameter_changes_the_result_under_every_alias(name, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     if name in FILES:
         Path(name).write_text(json.dumps(FILES[name]))
-    if UNBUILT.keys() & {name, *context}:
-        with pytest.raises(lgb.InputError, match="not supported"):
-            outcome(context | {name: value})
-        return
     assert outcome(context | {name: value}) != outcome(context)
     rest = {key: item for key, item in context.items() if key != name}
     assert len({resolve_params(rest | {alias: value}, warn=False) for alias in spellings(name)}) == 1
@@ -194,7 +193,7 @@ def test_the_internal_parameters_change_nothing():
     assert outcome({name: other_value(SPECS[name]) for name in INTERNAL_PARAMS}) == outcome({})
 
 
-@pytest.mark.parametrize("name", sorted(UNBUILT.keys() - CASES.keys()))
+@pytest.mark.parametrize("name", sorted(UNBUILT))
 def test_what_cannot_be_honoured_raises(name):
     with pytest.raises(lgb.InputError, match=f"{name}=.* is not supported"):
         resolve_params({name: other_value(SPECS[name])})

@@ -10,7 +10,8 @@ from emberboost.params.values import read_value
 
 
 @pytest.fixture(autouse=True)
-def default_verbosity():
+def default_verbosity(monkeypatch):
+    monkeypatch.setattr(log, "_registered", None)
     before = log.verbosity()
     log.set_verbosity(1)
     yield
@@ -81,8 +82,7 @@ def test_a_misspelt_name_offers_the_nearest_even_when_silenced(capsys):
         resolve_params({"learning_rat": 0.3, "verbose": -1})
 
 
-def test_subsample_without_a_frequency_warns(capsys, monkeypatch):
-    monkeypatch.setattr("emberboost.params.unbuilt.UNBUILT", {})
+def test_subsample_without_a_frequency_warns(capsys):
     resolve_params({"subsample": 0.5, "subsample_freq": 1})
     assert capsys.readouterr().out == ""
     resolve_params({"subsample": 0.5})

@@ -212,6 +212,12 @@ class Params:
         "For each feature, a factor on the gains of its splits. A dict by column name works too.",
         "feature_contrib fc fp feature_penalty",
     )
+    multi_strategy: str = constraint(
+        "one_output_per_tree",
+        "With several outputs or classes, `multi_output_tree` makes them share one tree's splits in each round.",
+        "",
+        Choice.of("one_output_per_tree", "multi_output_tree"),
+    )
     forcedsplits_filename: str = constraint(
         "",
         "A JSON file of splits that every tree starts with.",

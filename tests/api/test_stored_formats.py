@@ -1,0 +1,49 @@
+"""What earlier releases stored still opens. A new format version adds samples; it never replaces these."""
+
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import emberboost as lgb
+
+SAMPLES = Path(__file__).parents[1] / "samples" / "api"
+X = pd.DataFrame({"size": np.arange(60.0) // 10 * 10, "wood": ["ash", "elm", "oak"] * 20})
+Y = np.where(X["size"] < 30, 1.0, 5.0) + 2 * (X["wood"] == "elm").to_numpy()
+PARAMS = {"learning_rate": 1.0, "num_leaves": 4, "min_data_in_leaf": 5, "verbosity": -1}  # One round fits Y.
+
+
+def unpickle(name):
+    return pickle.loads((SAMPLES / name).read_bytes())
+
+
+def test_pickled_models_predict():
+    assert_allclose(unpickle("booster-v1.pickle").predict(X), Y, atol=1e-5)
+    assert_array_equal(unpickle("classifier-v1.pickle").predict(X), np.where(Y > 4, "large", "small"))
+    assert np.shape(unpickle("cvbooster-v1.pickle").predict(X)) == (2, 60)
+
+
+def test_stored_datasets_train():
+    for data in (lgb.Dataset(SAMPLES / "dataset-v1.bin"), unpickle("dataset-v1.pickle")):
+        assert_allclose(lgb.train(PARAMS, data, 1).predict(X), Y, atol=1e-5)
+
+
+def test_a_stored_checkpoint_resumes(tmp_path):
+    path, seen = shutil.copy(SAMPLES / "checkpoint-v1.bin", tmp_path), []
+    callbacks = [lgb.checkpoint(path), lambda env: seen.append(env.iteration)]
+    model = lgb.train(PARAMS | {"learning_rate": 0.5}, lgb.Dataset(X, Y), 3, callbacks=callbacks)
+    assert seen == [2]
+    assert_allclose(model.predict(X), Y - (Y - Y.mean()) / 8, atol=1e-5)
+
+
+def test_a_later_format_is_refused_by_name(monkeypatch):
+    booster = unpickle("booster-v1.pickle")
+    with monkeypatch.context() as patch:
+        patch.setattr(lgb.Booster, "_pickle_version", 99)
+        later = pickle.dumps(booster)
+    with pytest.raises(lgb.InputError, match="later release"):
+        pickle.loads(later)
