@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import sys
@@ -36,15 +37,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         _discard_output()
         return _fail(f"{error.filename or 'Cannot write the output'}: {error.strerror or error}.")
+    finally:
+        if argv is None:  # The process ends here, and collecting the compiler's objects would only delay that.
+            gc.freeze()
     return 0
 
 
 def _fail(message: str) -> int:
-    tell("emberboost: error: " + " ".join(message.splitlines()))
+    tell("emberboost: error: " + " ".join(line.strip() for line in message.splitlines()))
     return 1
 
 
 def _discard_output() -> None:
     """Python would otherwise try to flush it again at exit, and print a second error."""
-    if sys.stdout is not None and sys.stdout is sys.__stdout__:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if sys.stdout is sys.__stdout__:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
