@@ -9,7 +9,7 @@ from emberboost.boosting import BinnedSet
 from emberboost.data import read_training_table
 from emberboost.errors import InputError
 from emberboost.params import resolve_params
-from tree_cases import MIXED_CATEGORICAL, mixed_table
+from tree_cases import MIXED_CATEGORICAL, fit, mixed_table, trees_text
 
 
 def binned(x, categorical=(), **params):
@@ -122,3 +122,21 @@ def test_columns_sort_as_numpy_sorts_them(backend, n_values, dtype):
     backend.sort_columns(values, columns.shape[1])
 
     np.testing.assert_array_equal(backend.download(values), np.sort(columns).ravel())
+
+
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_an_array_on_the_gpu_trains_there_without_a_copy(device, library, monkeypatch):
+    module = pytest.importorskip(library)
+    x, y = mixed_table(4)
+    data = {"categorical_feature": MIXED_CATEGORICAL}
+    expected = trees_text(fit(x, y, data=data))
+    on_gpu = module.asarray(x) if library == "cupy" else module.asarray(x, device="cuda")
+    monkeypatch.setattr("emberboost.backends.gpu.backend.host_matrix", lambda _: pytest.fail("copied to the host"))
+
+    for device_type in ("cuda", "auto"):
+        assert trees_text(fit(on_gpu, y, data=data, device_type=device_type)) == expected
+    assert trees_text(fit(on_gpu[::2], y[::2], data=data, device_type="cuda")) == trees_text(
+        fit(x[::2], y[::2], data=data)
+    )
+    assert trees_text(fit(on_gpu, y, data=data, device_type="cpu")) == expected

@@ -32,7 +32,7 @@ class Pointer:
 
 
 # A scalar's name, an array, a reference to a record, or several results.
-Kind = typing.Union[str, Pointer, type[Record], tuple["Kind", ...]]
+Kind = str | Pointer | type[Record] | tuple["Kind", ...]
 
 
 @dataclass(frozen=True)

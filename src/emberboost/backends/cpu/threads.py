@@ -43,7 +43,7 @@ def run_on_threads(n_threads: int, work: Callable[[int], object]) -> None:
             outcome = None
             try:
                 work(thread)
-            except BaseException as error:
+            except BaseException as error:  # noqa: BLE001 - the caller raises it.
                 outcome = error
             _idle.append(inbox)
             outcomes.put(outcome)
