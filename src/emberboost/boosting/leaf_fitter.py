@@ -58,7 +58,7 @@ class LeafFitter:
         """Return the leaves' plans and the sums of their equations over all shards."""
         backend, plans = self._backend, np.zeros(len(starts) - 1, LeafPlan.dtype)
         plans["first_column"], plans["n_columns"] = starts[:-1], np.diff(starts)
-        sizes = linear.equation_start(plans["n_columns"] + 1)
+        sizes = np.asarray(linear.equation_start(plans["n_columns"] + 1))
         sum_starts = np.concatenate([[0], np.cumsum(sizes)])
         plans["first_sum"], columns = sum_starts[:-1], backend.upload(features)
         counts = self._group_rows(leaf_of_row, backend.upload(plans), columns)

@@ -68,7 +68,7 @@ class Learner:
             pool_bytes=max(int(params.histogram_pool_size * 2**20), 1) if params.histogram_pool_size > 0 else None,
             collective=train.collective,
         )
-        options = stepwise_options(params, bins, schema)
+        options = stepwise_options(params, bins, schema, n_outputs)
         self.grower = StepwiseGrower(backend, task, options, train.ledger) if options else backend.create_grower(task)
         self.reader = TreeReader(bins, self.grower.rules, needs_numbering=not self.grower.numbers_splits)
         self._replay_gradients: Callable[[], None] | None = None

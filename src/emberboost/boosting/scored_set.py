@@ -79,7 +79,7 @@ def starting_scores(backend: Backend, n_outputs: int, n_rows: int, *offsets: np.
             )
     scores = backend.zeros(n_outputs * n_rows, np.float64)
     if given:
-        backend.write(scores, np.sum(given, axis=0, dtype=np.float64))
+        backend.write(scores, np.asarray(np.sum(given, axis=0, dtype=np.float64)))
     return scores
 
 

@@ -62,6 +62,7 @@ class Trainer:
         self._n_barren = 0  # Rounds that added no tree. They count for the draws, so that the next gets new ones.
         self._weights: list[float] = []  # Of the rounds grown here, for DART.
         self._drop: Drop | None = None  # Of the coming round, once `_basis` is without those trees.
+        self._replay_commit: Callable[[], None] | None = None
         self._sets = [self._caught_up(binned, targets, init_scores, self._collective)]
         self._bind_training_set()
 
@@ -150,10 +151,11 @@ class Trainer:
         (self._replay_commit or queue)()
         if any(biases) and not is_averaged:
             trees.add_biases(biases)
-        nodes, bitsets = trees.download()
+        fetch = trees.download_later()
         if learner.can_run_ahead and self._replay_commit and len(self._weights) + 1 < self.params.num_iterations:
             # The device works on while the host reads these trees and runs callbacks.
             learner.start(self._round_number + 1)
+        nodes, bitsets = fetch()
         return [
             learner.reader.read(nodes[k], bitsets[k], n, 1.0 if biases[k] or not n else rate)
             for k, n in enumerate(n_splits)
@@ -334,7 +336,7 @@ class Trainer:
         params, train, objective = self.params, self._sets[0], self._objective
         if params.linear_tree and any(params.monotone_constraints):
             raise InputError("The slopes of linear leaves would break monotone_constraints. Leave out one of the two.")
-        self._replay_commit: Callable[[], None] | None = None
+        self._replay_commit = None
         self._learner: Learner | None = None  # Frees the old one's memory first. There is none without a usable column.
         self._drop = None
         self._bound = objective.bind(self.backend, train.targets, self._collective) if objective else None
