@@ -62,7 +62,9 @@ def main() -> int:
         return 1
     requirement = f".[{','.join(extras)}]"
     print(f"Installing {requirement} into {folder}", flush=True)
-    status = subprocess.call([folder / "bin" / "python", "-m", "pip", "install", "--quiet", "--editable", requirement])
+    # Byte-compiling every module would take longer than the rest; Python does it for those that are imported.
+    pip = [folder / "bin" / "python", "-m", "pip", "install", "--quiet", "--no-compile"]
+    status = subprocess.call([*pip, "--editable", requirement])
     lend_openmp(folder)
     return status
 
