@@ -121,6 +121,14 @@ def test_shards_and_threads_give_equal_trees_and_metrics(seed, tmp_path):
     assert train(job, [0, 14 * QUERY_ROWS, N_ROWS], device_type="cpu", num_threads=1) == 2 * whole, job[-1]
 
 
+@pytest.mark.parametrize("objective", ["regression", "quantile"])
+def test_rows_enough_for_many_lanes_and_counters_give_equal_trees(gpu_device, objective):
+    x, y = mixed_table(0, 40_000)
+    params = {**SAMPLING[-1], **EXTRAS[4], "objective": objective, "linear_tree": True, "num_leaves": 8}
+    models = fit(x, y, 4, device_type=gpu_device, **params), fit(x, y, 4, num_threads=3, **params)
+    assert trees_text(models[0]) == trees_text(models[1])
+
+
 GOLDEN = [
     ({}, "1df2b3a5681f6159"),
     ({"objective": "binary", "bagging_fraction": 0.7, "bagging_freq": 1, "feature_fraction": 0.8}, "99e47389d9174faa"),

@@ -115,3 +115,14 @@ def test_goss_follows_a_new_learning_rate_although_the_round_has_begun(gpu_devic
         return trees_text(booster)
 
     assert trees(gpu_device) == trees("cpu")
+
+
+@pytest.mark.parametrize("boosting", ["gbdt", "rf", "dart"])
+@pytest.mark.parametrize(
+    "sampling", [{"bagging_fraction": 1e-9, "bagging_freq": 1}, {"data_sample_strategy": "goss", "learning_rate": 2}]
+)
+def test_samples_of_no_row_or_two_leave_the_start_score(device, boosting, sampling):
+    x, y = np.arange(5.0)[:, None], np.array([1, 2, 3, 5, 9])
+    params = {"objective": "quantile", "alpha": 0.5, "linear_tree": True, "use_quantized_grad": True}
+    model = fit(x, y, 3, boosting=boosting, device_type=device, min_data_in_bin=1, **params, **sampling)
+    np.testing.assert_array_equal(model.predict(x), 3)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,7 @@ class Learner:
         self.grower = StepwiseGrower(backend, task, options, train.ledger) if options else backend.create_grower(task)
         self.reader = TreeReader(bins, self.grower.rules, needs_numbering=not self.grower.numbers_splits)
         self._replay_gradients: Callable[[], None] | None = None
+        self._replay_renewals: dict[int, Callable[[], None]] = {}
         self._started_round: int | None = None
         self._next_round = 0  # That the objective expects.
         self._has_finished_a_round = False
@@ -178,10 +180,19 @@ class Learner:
             leaf_of_row = self._find_leaves(output)
             trees.get_leaf_values(output, values)
             if self._objective and self._renews_by_percentile:
-                self._objective.renew_leaves(self._scores, output, leaf_of_row, values.size, values)
+                self._renew_by_percentile(self._objective, output)
             else:
                 self._fitter.fit_constants(self._params, output, leaf_of_row, values)
             trees.set_leaf_values(output, values)
+
+    def _renew_by_percentile(self, objective: BoundObjective, output: int) -> None:
+        if replay := self._replay_renewals.get(output):
+            replay()
+            return
+        values, train = self._leaf_values, self._train
+        queue = partial(objective.renew_leaves, self._scores, output, self._leaf_of_row, values.size, values)
+        queue()  # The first call allocates, so it cannot be recorded.
+        self._replay_renewals[output] = train.backend.record(queue) if train.collective.n_shards == 1 else queue
 
     def _refuse_gradients(self, round_number: int) -> None:
         gradients = self._train.backend.download(self.gradients)
