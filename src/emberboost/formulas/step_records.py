@@ -1,7 +1,8 @@
 """The state of a tree that grows one split at a time, beyond what all growers share.
 
 Split s has its children at nodes 2s + 1 and 2s + 2. A histogram's three planes are followed by one word for each
-feature: the number of rows that have not yet paid its lazy cost.
+feature: the number of rows that have not yet paid its lazy cost. When outputs share their splits, each plane holds
+the cells of one output after another.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ class Step(Record):
     """What the launches of the current step work on. The first step of a tree makes its root."""
 
     round_number: i64
+    n_outputs: i64  # That share this tree's splits.
     method: i64  # Of monotone constraints.
     n_forced: i64
     has_costs: i64

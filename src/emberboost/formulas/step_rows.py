@@ -68,7 +68,7 @@ def move_rows(
 
     The root is the left child of the whole table, and the rows that are out of the bag go right.
     """
-    step, rules, growth = steps[0], all_rules[0], growths[tree]
+    step, rules = steps[0], all_rules[0]
     n_lanes = min(n_lanes, 1 + step.n_parent_rows // LEAST_LANE_ROWS)
     if step.moves_rows == 0 or lane >= n_lanes:
         return
@@ -98,11 +98,17 @@ def move_rows(
         side = i64(sides[at])
         target[left + side * (right - left)] = at if is_root else i64(source[at])
         left, right = left + 1 - side, right + side
-    pairs = gradients[2 * tree * n_rows :]
-    for place in range(first_built, right if step.built_side == 1 else left):
-        row = i64(target[place])
-        listed[2 * place] = fixed_gradient(pairs[2 * row], growth.gradient_scale)
-        listed[2 * place + 1] = fixed_hessian(pairs[2 * row + 1], growth.hessian_scale)
+    for k in range(step.n_outputs):
+        growth, pairs, fixed = growths[tree + k], gradients[2 * (tree + k) * n_rows :], listed[2 * k * n_rows :]
+        for place in range(first_built, right if step.built_side == 1 else left):
+            row = i64(target[place])
+            fixed[2 * place] = fixed_gradient(pairs[2 * row], growth.gradient_scale)
+            fixed[2 * place + 1] = fixed_hessian(pairs[2 * row + 1], growth.hessian_scale)
+
+
+@formula
+def output_start(rules: Rules, n_outputs: i64, k: i64) -> i64:
+    return k * (rules.n_cells // n_outputs)
 
 
 @formula
@@ -122,15 +128,16 @@ def sum_rows(
     paid: Array[u8],
     fresh: Array[i64],
 ) -> None:
-    """Add one part of the built child's rows to one feature's cells of `fresh`."""
-    step, rules, f, part = steps[0], all_rules[0], i // n_parts, i % n_parts
+    """Add one part of the built child's rows to the cells of `fresh` for one feature and one output."""
+    step, rules, part = steps[0], all_rules[0], i % n_parts
+    f, k = i // n_parts // step.n_outputs, i // n_parts % step.n_outputs
     if step.needs_histograms == 0:
         return
     child, feature = step.first_child + step.built_side, features[f]
     first, n_listed = ranges[2 * child], ranges[2 * child + 1] - ranges[2 * child]
     rows = row_list[(all_nodes[tree * rules.node_capacity + child].depth & 1) * n_rows + first :]
-    pairs, plane, n_planes = listed[2 * first :], planes[feature.first_plane * n_rows :], i64(feature.n_planes)
-    gradients = fresh[feature.first_cell :]
+    pairs, plane = listed[2 * (k * n_rows + first) :], planes[feature.first_plane * n_rows :]
+    gradients, n_planes = fresh[output_start(rules, step.n_outputs, k) + feature.first_cell :], i64(feature.n_planes)
     hessians, counts = gradients[rules.n_cells :], gradients[2 * rules.n_cells :]
     if n_parts == 1 and n_planes == 1:  # The CPU's hot loop.
         for at in range(n_listed):
@@ -144,7 +151,7 @@ def sum_rows(
             add_to(gradients, b, i64(pairs[2 * at]), n_parts > 1)
             add_to(hessians, b, i64(pairs[2 * at + 1]), n_parts > 1)
             add_to(counts, b, i64(1), n_parts > 1)
-    if step.has_lazy_costs != 0 and part < n_listed:
+    if step.has_lazy_costs != 0 and k == 0 and part < n_listed:
         n_unpaid = 0
         for at in range(part, n_listed, n_parts):
             n_unpaid += 1 - i64(paid[f * n_rows + i64(rows[at])])

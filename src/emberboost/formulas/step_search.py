@@ -21,7 +21,7 @@ from emberboost.formulas.split_search import (
     scan_thresholds,
 )
 from emberboost.formulas.step_records import ADVANCED, Cost, Step
-from emberboost.formulas.step_rows import slot_start
+from emberboost.formulas.step_rows import output_start, slot_start
 
 
 @formula
@@ -47,12 +47,12 @@ def queue_leaf(
     if growth.is_done != 0 or leaf > growth.n_picks:
         return
     nodes, index = all_nodes[tree * rules.node_capacity :], i64(node_of_leaf[leaf])
-    if index == 0:
-        gradient, hessian, count = 0, 0, 0
+    for k in range(step.n_outputs if index == 0 else 0):
+        histogram, gradient, hessian, count = pool[output_start(rules, step.n_outputs, k) :], 0, 0, 0
         for b in range(features[0].n_bins):
-            bin_gradient, bin_hessian, bin_count = bin_sums(rules, features[0], pool, b)
+            bin_gradient, bin_hessian, bin_count = bin_sums(rules, features[0], histogram, b)
             gradient, hessian, count = gradient + bin_gradient, hessian + bin_hessian, count + bin_count
-        open_root(rules, growth, nodes[0], gradient, hessian, count)
+        open_root(rules, growths[tree + k], nodes[k * rules.node_capacity], gradient, hessian, count)
     is_new = index >= step.first_child
     if is_new and rules.limits_features != 0:
         choose_features(rules, nodes, index, groups, tree_features, leaf_features[leaf * rules.n_features :])
@@ -77,8 +77,8 @@ def search_thresholds(
     queue: Array[i64],
     pool: Array[i64],
     tree_features: Array[u8],
-    splittable: Array[u8],
     candidates: Array[Candidate],
+    splittable: Array[u8],
 ) -> None:
     """Find one numerical feature's candidates in every `n_at_once`th leaf of the queue."""
     rules, growth, f = all_rules[0], growths[tree], i // n_at_once
@@ -138,8 +138,8 @@ def search_categories(
     queue: Array[i64],
     pool: Array[i64],
     tree_features: Array[u8],
-    splittable: Array[u8],
     candidates: Array[Candidate],
+    splittable: Array[u8],
     scratch: Array[f64],
     orders: Array[i32],
 ) -> None:

@@ -217,6 +217,7 @@ class Params:
         "With several outputs or classes, `multi_output_tree` makes them share one tree's splits in each round.",
         "",
         Choice.of("one_output_per_tree", "multi_output_tree"),
+        saved=False,  # LightGBM would warn about it on loading any of our models.
     )
     forcedsplits_filename: str = constraint(
         "",

@@ -68,7 +68,10 @@ def _read_entry(entry: Any, schema: Schema, subject: str) -> tuple[int, float]:
     if feature in names:
         feature = names.index(feature)
     if type(feature) not in (int, float) or feature not in range(len(names)):
-        refuse(f"names feature {feature!r:.50}, but the data has columns 0 to {len(names) - 1} and none of that name")
+        raise InputError(  # Callers of LightGBM match the first words.
+            f"Forced splits file includes feature index {feature!r:.50}, but the data has columns 0 to "
+            f"{len(names) - 1} and none of that name. {subject} needs correcting."
+        )
     if type(threshold) not in (int, float) or not abs(threshold) <= sys.float_info.max:
         refuse(f"has the threshold {threshold!r:.50}, which is not a finite number")
     return int(feature), float(threshold)

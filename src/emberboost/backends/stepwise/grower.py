@@ -23,6 +23,7 @@ from emberboost.formulas.fixed_point import CENSUS_SIZE
 from emberboost.formulas.monotone import relate_leaf, set_monotone_values
 from emberboost.formulas.monotone_search import LIMITS_PER_BIN, search_within_limits
 from emberboost.formulas.records import Candidate, Child
+from emberboost.formulas.shared_splits import search_shared_categories, search_shared_thresholds, share_split
 from emberboost.formulas.step_choice import make_split, start_tree
 from emberboost.formulas.step_records import ADVANCED, BASIC, Span, Step
 from emberboost.formulas.step_rows import count_exponents, move_rows, store_histograms, sum_rows
@@ -60,7 +61,11 @@ class StepwiseGrower(Grower):
         self._options = options
         n_bins = self.features["n_bins"]
         self.features["first_cell"], self.features["cell_stride"] = n_bins.cumsum() - n_bins, 1
-        self.rules["n_cells"] = n_bins.sum()
+        self._n_outputs = task.n_trees if options.shares_splits else 1  # That grow together.
+        self.rules["n_cells"] = self._n_outputs * n_bins.sum()
+        self._min_gain = float(self.rules["min_gain"][0])
+        if options.shares_splits:
+            self.rules["min_gain"] = 0  # It applies to the sum over outputs.
         self._check_memory()
         self._tables = (backend.upload(self.rules), backend.upload(self.features))
         self._relations = backend.empty(0, np.uint8)
@@ -72,6 +77,7 @@ class StepwiseGrower(Grower):
         self._allocate()
         backend.clear(self.node_of_row)  # Rows are routed from the root again when scores are updated.
         self._first_step = Step.single(
+            n_outputs=self._n_outputs,
             method=options.method,
             n_forced=options.forced_splits.size,
             has_costs=options.has_costs,
@@ -93,9 +99,10 @@ class StepwiseGrower(Grower):
         n_bytes = 8 * self.slot_words * n_leaves
         if n_bytes > (allowed := task.pool_bytes or DEFAULT_POOL_BYTES):
             raise InputError(
-                "Forced splits, cegb penalties and the intermediate and advanced monotone methods keep a histogram for "
-                f"every leaf. {n_leaves} leaves take {n_bytes / 2**20:,.1f} MB, but {allowed / 2**20:,.1f} MB are "
-                f"allowed. Set histogram_pool_size={-(-n_bytes // 2**20)}, or lower num_leaves or max_bin."
+                "Forced splits, cegb penalties, multi_output_tree and the intermediate and advanced monotone methods "
+                f"keep a histogram for every leaf. {n_leaves} leaves take {n_bytes / 2**20:,.1f} MB, but "
+                f"{allowed / 2**20:,.1f} MB are allowed. Set histogram_pool_size={-(-n_bytes // 2**20)}, or lower "
+                "num_leaves or max_bin."
             )
         if self._options.method != BASIC and task.n_trees * n_leaves**2 > MAX_RELATION_BYTES:
             raise InputError(
@@ -110,7 +117,7 @@ class StepwiseGrower(Grower):
         n_leaves, n_nodes, is_advanced = self._max_leaves, self.trees.capacity, options.method == ADVANCED
         lanes = lanes_for(backend, n_rows)
         self._n_copies = DEVICE_CENSUS_COPIES if lanes.interleaved else lanes.n_lanes
-        self._n_parts = lanes_for(backend, n_rows, n_features).n_lanes if lanes.interleaved else 1
+        self._n_parts = lanes_for(backend, n_rows, n_features * self._n_outputs).n_lanes if lanes.interleaved else 1
         self._n_at_once = max(min(DEVICE_SEARCH_CELLS // n_cells, n_leaves), 1) if lanes.interleaved else 1
         self._steps = empty(1, Step.dtype)
         self._groups = backend.upload(self.task.groups)
@@ -120,7 +127,7 @@ class StepwiseGrower(Grower):
         self._unused_child = empty(1, Child.dtype)
         self._row_list = empty(2 * n_rows, np.uint32)
         self._ranges = backend.zeros(2 * n_nodes, np.int64)
-        self._listed = empty(2 * n_rows, np.int32)  # [place, 2]: the built child's gradients, as integers.
+        self._listed = empty(2 * self._n_outputs * n_rows, np.int32)  # [output, place, 2]: gradients as integers.
         self._sides = empty(n_rows, np.uint8)
         self._fresh = empty(self.slot_words, np.int64)
         self._pool = empty(n_leaves * self.slot_words, np.int64)
@@ -156,7 +163,7 @@ class StepwiseGrower(Grower):
 
     def _grow(self) -> None:
         self._backend.write(self._steps, self._first_step)
-        for tree in range(self.task.n_trees):
+        for tree in range(0, self.task.n_trees, self._n_outputs):
             if self._is_steered:
                 self._open(tree)
                 while not self._is_done(tree):
@@ -186,18 +193,22 @@ class StepwiseGrower(Grower):
 
     def _open(self, tree: int) -> None:
         backend, n_rows = self._backend, self.task.rows.n_rows
-        backend.clear(self._census)
         backend.clear(self._fresh)
         census = (n_rows, self._census, self._n_copies)
-        self._map_lanes(count_exponents, n_rows, 2, self.task.gradients, tree, *census)
-        self._add_up_shards(self._census, CENSUS_SIZE)
-        state = (tree, self.growths, self.trees.nodes, self._node_of_leaf, self._queue, self._ranges)
-        backend.map(start_tree, 1, self._steps, self._tables[0], *state, *census, self._unused_child)
+        for output in range(tree, tree + self._n_outputs):
+            backend.clear(self._census)
+            self._map_lanes(count_exponents, n_rows, 2, self.task.gradients, output, *census)
+            self._add_up_shards(self._census, CENSUS_SIZE)
+            state = (output, self.growths, self.trees.nodes, self._node_of_leaf, self._queue, self._ranges)
+            backend.map(start_tree, 1, self._steps, self._tables[0], *state, *census, self._unused_child)
         self._follow_split(tree)
 
     def _step(self, tree: int) -> None:
-        choice = (self._ranges, self.trees.bitsets, self._forced_splits, self._outputs, self._costs, self._is_used)
-        self._backend.map(make_split, 1, self._steps, *self._tree_state(tree), self._queue, self._pool, *choice)
+        launch, trees = self._backend.map, self.trees
+        choice = (self._ranges, trees.bitsets, self._forced_splits, self._outputs, self._costs, self._is_used)
+        launch(make_split, 1, self._steps, *self._tree_state(tree), self._queue, self._pool, *choice)
+        if self._options.shares_splits:
+            launch(share_split, 1, self._steps, *self._tables, self.growths, trees.nodes, self._pool, trees.bitsets)
         self._follow_split(tree)
 
     def _tree_state(self, tree: int) -> tuple[object, ...]:
@@ -220,7 +231,7 @@ class StepwiseGrower(Grower):
         rows = (nodes, task.rows.planes, task.rows.n_rows, self._row_list, self._ranges, self._listed, self._paid)
         sources = (self.trees.bitsets, task.in_bag, task.gradients, self._sides)
         self._map_lanes(move_rows, n_parent_rows, 3, *head, self.growths, *rows, *sources)
-        n_sums = len(self.features) * self._n_parts
+        n_sums = len(self.features) * self._n_outputs * self._n_parts
         self._backend.map(sum_rows, n_sums, self._n_parts, *head, *rows, self._fresh, cost=n_parent_rows // 4)
         self._add_up_shards(self._fresh, self.slot_words)
         histograms = (nodes, self._fresh, self._pool)
@@ -230,19 +241,30 @@ class StepwiseGrower(Grower):
         launch, state = self._backend.map, (*self._tree_state(tree), self._queue, self._pool)
         choices = (self._tree_features, self._leaf_features, self._groups)
         launch(queue_leaf, self._max_leaves, self._steps, *state, *choices, self._relations, self._is_stale)
-
-        n_searches, cost = len(self.features) * self._n_at_once, 4 * self.size("n_cells") // len(self.features)
-        search = (self._n_at_once, *state, self._tree_features, self._splittable, self._candidates)
-        if self._options.method == ADVANCED:
-            limits = (self._scratch, self._spans, self._relations, self._outputs)
-            launch(search_within_limits, n_searches, *search, *limits, cost=4 * cost)
-        else:
-            launch(search_thresholds, n_searches, *search, cost=cost)
-        if self.size("n_categorical"):
-            launch(search_categories, n_searches, *search, self._scratch, self._orders, cost=cost)
-
+        self._find_candidates(tree)
         found = (self._leaf_features, self._candidates, self._orders, self.trees.bitsets)
         launch(choose_feature, self._max_leaves, self._steps, *state, *found, self._costs, self._is_used)
+
+    def _find_candidates(self, tree: int) -> None:
+        n_features, shares_splits = len(self.features), self._options.shares_splits
+        state = self._tree_state(tree)
+        if shares_splits:
+            state = (*self._tables, self._n_outputs, self.growths, self.trees.nodes, self._node_of_leaf)
+        common = (self._n_at_once, *state, self._queue, self._pool, self._tree_features, self._candidates)
+        searches: list[tuple[Callable[..., None], tuple[object, ...]]]
+        if shares_splits:
+            own = (self._scratch, self._min_gain)
+            searches = [(search_shared_thresholds, own), (search_shared_categories, (*own, self._orders))]
+        else:
+            limits = (self._splittable, self._scratch, self._spans, self._relations, self._outputs)
+            is_advanced = self._options.method == ADVANCED
+            searches = [
+                (search_within_limits, limits) if is_advanced else (search_thresholds, (self._splittable,)),
+                (search_categories, (self._splittable, self._scratch, self._orders)),
+            ]
+        cost = 8 * self.size("n_cells") // n_features
+        for formula, arguments in searches[: 2 if self.size("n_categorical") else 1]:
+            self._backend.map(formula, n_features * self._n_at_once, *common, *arguments, cost=cost)
 
     def _map_lanes(self, formula: Callable[..., None], n_items: int, item_cost: float, *arguments: object) -> None:
         lanes = lanes_for(self._backend, n_items)

@@ -21,6 +21,7 @@ class StepwiseOptions:
     costs: np.ndarray  # A Cost record for each feature. All costs include cegb_tradeoff.
     split_cost: float = 0.0
     method: int = BASIC
+    shares_splits: bool = False  # Between the trees of a round.
     forced_splits: np.ndarray = field(default_factory=lambda: np.zeros(0, ForcedSplit.dtype))
 
     @property
@@ -37,7 +38,7 @@ class StepwiseOptions:
         return self.has_feature_costs or self.split_cost != 0
 
 
-def stepwise_options(params: Params, bins: Bins, schema: Schema) -> StepwiseOptions | None:
+def stepwise_options(params: Params, bins: Bins, schema: Schema, n_outputs: int) -> StepwiseOptions | None:
     """Return None if a back end's own, faster grower makes the same trees."""
     costs = np.zeros(len(bins.features), Cost.dtype)
     for kind in ("coupled", "lazy"):
@@ -53,6 +54,13 @@ def stepwise_options(params: Params, bins: Bins, schema: Schema) -> StepwiseOpti
         costs,
         params.cegb_tradeoff * params.cegb_penalty_split,
         _METHODS[params.monotone_constraints_method] if any(params.monotone_constraints) else BASIC,
+        params.multi_strategy == "multi_output_tree" and n_outputs > 1,
         read_forced_splits(params.forcedsplits_filename, bins, schema),
     )
-    return options if options.method != BASIC or options.forced_splits.size or options.has_costs else None
+    steers_one_tree = options.method != BASIC or options.forced_splits.size > 0
+    if options.shares_splits and steers_one_tree:
+        raise InputError(
+            "multi_strategy='multi_output_tree' cannot be combined with forced splits, or with the intermediate and "
+            "advanced monotone methods. Leave those out, or set multi_strategy='one_output_per_tree'."
+        )
+    return options if steers_one_tree or options.has_costs or options.shares_splits else None
