@@ -4,9 +4,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from tree_cases import fit, numeric_table, trees_text
 
 from emberboost.backends.cpu.threads import run_on_threads, run_tasks
+from tree_cases import fit, numeric_table, trees_text
 
 
 def test_threads_run_side_by_side():

@@ -17,6 +17,7 @@ from emberboost.formulas.signatures import GENERIC_ELEMENTS, Pointer, scalar_nam
 
 GROUP_THREADS = 256  # Every supported device allows work-groups of this size.
 MAP_GROUPS_PER_UNIT = 32
+SOLITARY_COST = 10_000  # A few items of this cost get a work-group each.
 SORT_BYTES = 32 << 10
 ALIGNMENT = 256  # Sizes round up to this, so that a vector load at the end of a buffer stays inside it.
 
@@ -106,7 +107,10 @@ class GpuBackend(Backend):
     def map(self, formula: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:
         typed = typed_arguments(formula, arguments)
         kernel = self.kernel(Program(mapped=formula, types=generic_types(formula, typed)), map_kernel_name(formula))
-        kernel(self.groups_for(n), GROUP_THREADS, int(n), *typed)
+        if cost >= SOLITARY_COST and n <= self.limits.n_units * MAP_GROUPS_PER_UNIT // 2:
+            kernel(int(n), 1, int(n), *typed)  # In one warp, their different branches would take turns.
+        else:
+            kernel(self.groups_for(n), GROUP_THREADS, int(n), *typed)
 
     def groups_for(self, n_threads: int) -> int:
         """Return the work-groups for a kernel whose threads stride over `n_threads` items."""

@@ -60,7 +60,7 @@ def growth_program(tile_width: int, node_type: np.dtype[Any]) -> Program:
         "LISTS_LEFT": routing.LISTS_LEFT,
         "PLANE_SHIFT": routing.PLANE_SHIFT,
     }
-    files = ("growth.h", "root.cl", "route.cl", "histogram.cl", "search.cl", "plan.cl")
+    files = ("growth.h", "root.cl", "route.cl", "histogram.cl", "search.cl", "categories.cl", "plan.cl")
     return Program(files, _FORMULAS, (Tile,), tuple(constants.items()), (("Code", scalar_name(node_type)),))
 
 
@@ -82,12 +82,11 @@ class GpuGrower(Grower):
         self._packed = task.rows.packed(backend, self._width)
         is_plain = self.size("is_plain") and not self.size("extra_trees")
         search, width = ("search_plainly", PLAIN_WIDTH) if is_plain else ("search_thresholds", NARROW_WIDTH)
-        n_narrow = -(-int(np.count_nonzero(lanes >= 0)) // width) * width
-        wide = np.flatnonzero(self.features["n_planes"] > 1).astype(np.int32)
-        searches = ((search, lanes[:n_narrow], width), ("search_thresholds", wide, 1))
-        self._searches = [
-            (name, backend.upload(features), width) for name, features, width in searches if features.size
-        ]
+        is_numeric = self.features["categorical_index"] < 0
+        narrow = np.where((lanes >= 0) & is_numeric[lanes], lanes, -1).reshape(-1, width)
+        wide = np.flatnonzero(is_numeric & (self.features["n_planes"] > 1))
+        searches = ((search, narrow[narrow.max(axis=1, initial=-1) >= 0], width), ("search_thresholds", wide, 1))
+        self._searches = [(name, backend.upload(f.astype(np.int32)), width) for name, f, width in searches if f.size]
         limits = backend.limits
         self._n_builders = limits.n_units * max(
             min(1024 // limits.max_group, limits.local_bytes // tile_bytes(self._width)), 1
@@ -159,14 +158,14 @@ class GpuGrower(Grower):
         self._n_groups = max(backend.limits.n_units * GROUPS_PER_UNIT // batch, 1)  # For each tree.
         if n_categorical := self.size("n_categorical"):
             max_bins = task.rows.bins.max_categorical_bins
-            n_fitting = max(WAVE_BYTES // (12 * max_bins * batch), 1)
+            n_fitting = max(WAVE_BYTES // (16 * max_bins * batch), 1)
             self._n_category_groups = min(self._n_groups, 2 * self.size("max_expansions") * n_categorical, n_fitting)
             size = batch * self._n_category_groups * max_bins
             features = backend.upload(np.flatnonzero(self.features["categorical_index"] >= 0).astype(np.int32))
             self._category_arguments = (
                 features,
                 backend.empty(size, np.float64),
-                backend.empty(size, np.int32),
+                backend.empty(2 * size, np.int32),
                 max_bins,
             )
 

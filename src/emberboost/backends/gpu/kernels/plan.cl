@@ -132,7 +132,13 @@ KERNEL void GROUP_OF(THREADS, 1) plan_best_first(GROWTH_PARAMETERS, u8 adopts) {
     GLOBAL Node *nodes = tree.nodes;
     MAY_RETURN_IF(growth->is_done);
 
+    // One thread picks, through a chain of dependent reads. All others first pull those words into the nearest cache.
+    i64 touched = LOCAL_ID < growth->n_waiting ? tree.heap[LOCAL_ID] : 0;
+    const int n_sectors = (int)min_i64(growth->n_nodes * sizeof(Node) / 32, 8 * THREADS);
+    UNROLL for (int k = 0, i = LOCAL_ID; k < 8; k++, i += THREADS) touched ^= i < n_sectors ? ((GLOBAL i64 *)nodes)[4 * i] : 0;
+    scratch[LOCAL_ID] = touched;
     graded[LOCAL_ID] = 0;
+    BARRIER();
     adopt_best(rules, features, &tree, adopts, gains, choices);
     if (LOCAL_ID == 0) {
         if (growth->first_child == 0) f_offer(growth, nodes, tree.heap, 0);

@@ -1,4 +1,4 @@
-// Each child's best split on each feature.
+// Each child's best split on each numeric feature.
 
 FUNCTION bool is_open(GLOBAL Rules *rules, const Tree *tree, int c) {
     GLOBAL Node *node = tree->nodes + tree->growth->first_child + c;
@@ -28,6 +28,10 @@ FUNCTION Sums load_sums(GLOBAL const i64 *own, GLOBAL const i64 *sibling, i64 n_
     return sums;
 }
 
+FUNCTION void store_sums(GLOBAL i64 *own, i64 n_cells, int cell, Sums sums) {
+    own[cell] = sums.item0, own[n_cells + cell] = sums.item1, own[2 * n_cells + cell] = sums.item2;
+}
+
 FUNCTION bool beats(f64 gain, i32 rank, f64 other_gain, i32 other_rank) {
     return (gain > other_gain) | ((gain == other_gain) & (rank < other_rank));
 }
@@ -53,8 +57,7 @@ FUNCTION void search_lanes(GLOBAL Rules *rules, GLOBAL Feature *features, const 
         GLOBAL Feature *feature = features + (f < 0 ? 0 : f);
         const bool has_result = f >= 0 && is_open(rules, tree, c);
         const bool is_searched = has_result && f_is_searched(rules, node, f, tree->tree_features, tree->splittable);
-        const bool is_numeric = feature->categorical_index < 0;
-        const bool is_kept = sibling_slot != NO_SLOT && (!is_numeric || node->depth + 1 < rules->max_depth);
+        const bool is_kept = sibling_slot != NO_SLOT && node->depth + 1 < rules->max_depth;
         const int n_bins = is_searched ? feature->n_bins : 0, missing_bin = feature->missing_bin;
         const int cell_stride = feature->cell_stride, sweep_bins = THREADS / width * thread_bins;
         const int n_sweeps = width > 1 ? 1 : (feature->n_bins + sweep_bins - 1) / sweep_bins;
@@ -72,11 +75,8 @@ FUNCTION void search_lanes(GLOBAL Rules *rules, GLOBAL Feature *features, const 
             UNROLL for (int k = 0; k < thread_bins; k++) total = plus(total, first + k == missing_bin ? zero : held[k]);
             totals[LOCAL_ID] = total;
             BARRIER();
-            UNROLL for (int k = 0; k < thread_bins; k++) {
-                GLOBAL i64 *cell = own + (first + k) * cell_stride;
-                if (is_kept && first + k < n_bins)
-                    cell[0] = held[k].item0, cell[n_cells] = held[k].item1, cell[2 * n_cells] = held[k].item2;
-            }
+            UNROLL for (int k = 0; k < thread_bins; k++)
+                if (is_kept && first + k < n_bins) store_sums(own, n_cells, (first + k) * cell_stride, held[k]);
             UNROLL for (int mate = 0; mate < crew_size - 1; mate++)
                 if (mate < member) before = plus(before, totals[first_mate + mate * width]);
             if (member == crew_size - 1) totals[THREADS + crew * width + lane] = plus(before, total);
@@ -88,7 +88,7 @@ FUNCTION void search_lanes(GLOBAL Rules *rules, GLOBAL Feature *features, const 
             }
             const Terms terms = f_gain_terms(rules, tree->growth, node, rules->l2);
             UNROLL for (int k = 0; k < thread_bins; k++) {
-                if (first + k >= n_bins || first + k == missing_bin || !is_numeric) continue;
+                if (first + k >= n_bins || first + k == missing_bin) continue;
                 best = f_try_bin(terms, is_plain || rules->is_plain, rules, node, feature->monotone, n_bins, only, first + k,
                                  held[k], before, missing, best);
                 before = plus(before, held[k]);
@@ -134,73 +134,4 @@ KERNEL void GROUP_OF(THREADS, 2) search_plainly(GROWTH_PARAMETERS, GLOBAL i32 *l
     LOCAL f64 gains[THREADS + 32];
     LOCAL i32 ranks[THREADS + 32];
     search_lanes(rules, features, &tree, lane_features, (int)n_lanes, PLAIN_WIDTH, 8, PLAIN_WIDTH, true, totals, gains, ranks);
-}
-
-FUNCTION bool comes_before(f64 key, int b, f64 other_key, int other_b) {
-    return key < other_key || (key == other_key && b < other_b);
-}
-
-// Search categorical features, once their histograms are subtracted.
-// In:   categorical[n_categorical]; keys and shortlists, scratch of max_bins for each group of the launch.
-// Grid: any size by trees; groups stride over children and features.
-// Why:  only a few bins at each end of the order matter. The n-th best of the threads' own bests bounds them, which
-//       leaves a short list to rank by counting.
-KERNEL void search_categories(GROWTH_PARAMETERS, GLOBAL i32 *categorical, GLOBAL f64 *all_keys,
-                              GLOBAL i32 *all_shortlists, i64 max_bins) {
-    VIEW_TREE(GROUP_ID_Y);
-    LOCAL i64 scratch[SUM_SCRATCH];
-    LOCAL f64 best_keys[THREADS], bound_key;
-    LOCAL i32 best_bins[THREADS], bound_bin;
-    LOCAL u32 n_shortlisted;
-    GLOBAL f64 *keys = all_keys + (in_batch * N_GROUPS + GROUP_ID) * max_bins;
-    GLOBAL i32 *shortlist = all_shortlists + (in_batch * N_GROUPS + GROUP_ID) * max_bins;
-    const f64 infinity = float_from_bits(0x7ff0000000000000UL), unsortable = float_from_bits(0x7ff8000000000000UL);
-    const int n_categorical = (int)rules->n_categorical;
-    const int n_tasks = tree.growth->is_done ? 0 : n_categorical * tree.growth->n_children;
-    for (int task = GROUP_ID; task < n_tasks; task += N_GROUPS) {
-        const int c = task / n_categorical, f = categorical[task % n_categorical], index = tree.growth->first_child + c;
-        GLOBAL Node *node = tree.nodes + index;
-        GLOBAL Feature *feature = features + f;
-        GLOBAL i64 *histogram = tree.pool + max_i64(tree.children[c].slot, 0) * SLOT_WORDS;
-        GLOBAL i32 *order = tree.orders + 2 * task * rules->max_categories;
-        const bool is_searched = is_open(rules, &tree, c) && f_is_searched(rules, node, f, tree.tree_features, tree.splittable);
-        const int n_bins = is_searched && feature->n_bins > rules->max_one_hot ? feature->n_bins : 0;
-
-        i64 n_sortable = 0;
-        for (int b = 1 + LOCAL_ID; b < n_bins; b += THREADS) {
-            const Sums sums = f_bin_sums(rules, feature, histogram, b);
-            const bool is_sortable = f_is_sortable(rules, sums.item2);
-            keys[b] = is_sortable ? f_category_key(rules, tree.growth, sums.item0, sums.item1) : unsortable;
-            n_sortable += is_sortable;
-        }
-        sum_before(n_sortable, scratch, &n_sortable);
-        const int n_ordered = (int)f_n_ordered_categories(rules, n_sortable);
-        const int n_rivals = n_bins > THREADS ? THREADS : 0;  // Few bins need no bound.
-        for (int sign = 1; sign >= -1; sign -= 2) {  // Negated keys and bins order the top end.
-            f64 key = infinity;
-            int bin = 0, rank = 0;
-            for (int b = 1 + LOCAL_ID; b < n_bins; b += THREADS)
-                if (comes_before(sign * keys[b], sign * b, key, bin)) key = sign * keys[b], bin = sign * b;
-            best_keys[LOCAL_ID] = key, best_bins[LOCAL_ID] = bin;
-            if (LOCAL_ID == 0) bound_key = infinity, bound_bin = 0, n_shortlisted = 0;
-            BARRIER();
-            for (int rival = 0; rival < n_rivals; rival++) rank += comes_before(best_keys[rival], best_bins[rival], key, bin);
-            if (n_rivals && bin && rank == n_ordered) bound_key = key, bound_bin = bin;
-            BARRIER();
-            for (int b = 1 + LOCAL_ID; b < n_bins; b += THREADS)
-                if (comes_before(sign * keys[b], sign * b, bound_key, bound_bin))
-                    shortlist[ATOMIC_ADD_32(&n_shortlisted, 1u)] = b;
-            BARRIER();
-            const int n_listed = (int)n_shortlisted;
-            for (int i = LOCAL_ID; i < n_listed; i += THREADS) {
-                bin = sign * shortlist[i], key = sign * keys[shortlist[i]], rank = 0;
-                for (int j = 0; j < n_listed; j++) rank += comes_before(sign * keys[shortlist[j]], sign * shortlist[j], key, bin);
-                if (rank < n_ordered) order[(sign < 0) * rules->max_categories + rank] = shortlist[i];
-            }
-            BARRIER();
-        }
-        if (LOCAL_ID == 0 && is_searched)
-            tree.splittable[index * rules->n_features + f] = f_scan_categories(
-                rules, tree.growth, node, feature, histogram, order, n_ordered, tree.candidates + c * rules->n_features + f);
-    }
 }
