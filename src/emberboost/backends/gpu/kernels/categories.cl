@@ -32,7 +32,7 @@ KERNEL void search_categories(GROWTH_PARAMETERS, GLOBAL i32 *categorical, GLOBAL
         GLOBAL Node *node = tree.nodes + index;
         GLOBAL Feature *feature = features + f;
         GLOBAL i64 *histogram = tree.pool + (slot < 0 ? 0 : slot) * SLOT_WORDS, *own = histogram + feature->first_cell;
-        GLOBAL const i64 *sibling = sibling_slot == NO_SLOT ? (GLOBAL i64 *)0 : own + (sibling_slot - slot) * SLOT_WORDS;
+        GLOBAL const i64 *sibling = sibling_cells(rules, own, slot, sibling_slot);
         GLOBAL i32 *order = tree.orders + 2 * task * rules->max_categories;
         const bool has_result = is_open(rules, &tree, c);
         const bool is_searched = has_result && f_is_searched(rules, node, f, tree.tree_features, tree.splittable);
@@ -75,15 +75,16 @@ KERNEL void search_categories(GROWTH_PARAMETERS, GLOBAL i32 *categorical, GLOBAL
         const int n_listed = (int)n_shortlisted[end];
         for (int i = member; i < n_listed; i += END_THREADS) {
             bin = sign * shortlist[i], key = sign * keys[shortlist[i]], rank = 0;
-            for (int j = 0; j < n_listed; j++) rank += comes_before(sign * keys[shortlist[j]], sign * shortlist[j], key, bin);
+            for (int j = 0; j < n_listed; j++)
+                rank += comes_before(sign * keys[shortlist[j]], sign * shortlist[j], key, bin);
             if (rank < n_ordered) order[end * rules->max_categories + rank] = shortlist[i];
         }
         BARRIER();
         if (LOCAL_ID == 0 && has_result) {
             GLOBAL Candidate *candidate = tree.candidates + c * rules->n_features + f;
             candidate->gain = 0;
-            tree.splittable[index * rules->n_features + f] =
-                is_searched && f_scan_categories(rules, tree.growth, node, feature, histogram, order, n_ordered, candidate);
+            tree.splittable[index * rules->n_features + f] = is_searched &&
+                f_scan_categories(rules, tree.growth, node, feature, histogram, order, n_ordered, candidate);
         }
     }
 }

@@ -195,7 +195,8 @@ KERNEL void GROUP_OF(1024, 1) build_histograms(GROWTH_PARAMETERS, i64 n_trees, G
                              tree.growth->hessian_scale,
                              walk.start,
                              walk.stop};
-        if (!tile->n_lanes) sum_wide(sums, &piece, has_hessian, planes, n_rows, features + tile->feature, tile->first_bin);
+        if (!tile->n_lanes)
+            sum_wide(sums, &piece, has_hessian, planes, n_rows, features + tile->feature, tile->first_bin);
         else if (has_hessian) sum_packed(sums, &piece, true, bins);
         else sum_packed(sums, &piece, false, bins);
         const i64 each_hessian = has_hessian ? 0 : f_fixed_hessian(tree.gradients[0].y, piece.hessian_scale);

@@ -6,7 +6,8 @@ FUNCTION void adopt_best(GLOBAL Rules *rules, GLOBAL Feature *features, const Tr
     const int n_children = is_due ? tree->growth->n_children : 0, n_features = (int)rules->n_features;
     const bool limits_features = rules->limits_features;
     int team_bits = 7;
-    while (team_bits && (n_children << team_bits > THREADS * N_GROUPS || 1 << 2 * team_bits > 8 * n_features)) team_bits--;
+    while (team_bits && (n_children << team_bits > THREADS * N_GROUPS || 1 << 2 * team_bits > 8 * n_features))
+        team_bits--;
     const int team = 1 << team_bits, member = LOCAL_ID & (team - 1), n_teams = THREADS >> team_bits;
     int first = GROUP_ID * n_teams;
     do {
@@ -58,7 +59,8 @@ FUNCTION int grade_of(f64 gain, f64 best) {
 }
 
 // Open an expanded node's children, and plan their histograms unless neither can split.
-FUNCTION void expand(GLOBAL Rules *rules, GLOBAL Feature *features, const Tree *tree, int index, int first_child, int c) {
+FUNCTION void expand(GLOBAL Rules *rules, GLOBAL Feature *features, const Tree *tree, int index, int first_child,
+                     int c) {
     GLOBAL Node *node = tree->nodes + index;
     GLOBAL Child *children = tree->children;
     f_open_children(rules, tree->growth, tree->nodes, features, index, first_child + c);
@@ -135,7 +137,8 @@ KERNEL void GROUP_OF(THREADS, 1) plan_best_first(GROWTH_PARAMETERS, u8 adopts) {
     // One thread picks, through a chain of dependent reads. All others first pull those words into the nearest cache.
     i64 touched = LOCAL_ID < growth->n_waiting ? tree.heap[LOCAL_ID] : 0;
     const int n_sectors = (int)min_i64(growth->n_nodes * sizeof(Node) / 32, 8 * THREADS);
-    UNROLL for (int k = 0, i = LOCAL_ID; k < 8; k++, i += THREADS) touched ^= i < n_sectors ? ((GLOBAL i64 *)nodes)[4 * i] : 0;
+    UNROLL for (int k = 0, i = LOCAL_ID; k < 8; k++, i += THREADS)
+        touched ^= i < n_sectors ? ((GLOBAL i64 *)nodes)[4 * i] : 0;
     scratch[LOCAL_ID] = touched;
     graded[LOCAL_ID] = 0;
     BARRIER();
@@ -185,7 +188,8 @@ KERNEL void GROUP_OF(THREADS, 1) plan_all(GROWTH_PARAMETERS, u8 adopts) {
     MAY_RETURN_IF(tree.growth->is_done);
 
     adopt_best(rules, features, &tree, adopts, gains, choices);
-    const int n_nodes = tree.growth->n_nodes, limit = (int)rules->max_expansions, n_chunks = (n_nodes + THREADS - 1) / THREADS;
+    const int n_nodes = tree.growth->n_nodes, limit = (int)rules->max_expansions;
+    const int n_chunks = (n_nodes + THREADS - 1) / THREADS;
     int n_wanted = 0, turn = 0;
     do {
         const int index = (turn < n_chunks ? turn : turn - n_chunks) * THREADS + LOCAL_ID;

@@ -18,7 +18,8 @@ KERNEL void GROUP_OF(THREADS, 1) score_rows(
     const i64 row = GLOBAL_ID;
     if (row >= n_rows) return;
     for (i32 slot = 0; slot < n_slots; slot++)
-        keys[slot * THREADS] = (Key)f_read_key((GLOBAL Real *)x, row * row_stride, column_stride, slots[slot], KEY_BYTES == 4);
+        keys[slot * THREADS] =
+            (Key)f_read_key((GLOBAL Real *)x, row * row_stride, column_stride, slots[slot], KEY_BYTES == 4);
 
     for (i32 output = 0; output < n_outputs; output++) {
         f64 sum = 0.0;

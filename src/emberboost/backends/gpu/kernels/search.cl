@@ -19,12 +19,20 @@ typedef tuple_f64_i64_i64_i64_i64 Best;  // As in `try_bin`.
 typedef tuple_f64_f64_f64_f64_f64_i64_i64_i64_i64 Terms;
 #define MAX_THREAD_BINS 8
 
-FUNCTION Sums plus(Sums a, Sums b) { return MAKE_STRUCT(Sums, a.item0 + b.item0, a.item1 + b.item1, a.item2 + b.item2); }
+FUNCTION Sums plus(Sums a, Sums b) {
+    return MAKE_STRUCT(Sums, a.item0 + b.item0, a.item1 + b.item1, a.item2 + b.item2);
+}
+
+// The same cells in the sibling's slot, or null when there is nothing to subtract.
+FUNCTION GLOBAL i64 *sibling_cells(GLOBAL Rules *rules, GLOBAL i64 *own, int slot, int sibling_slot) {
+    return sibling_slot == NO_SLOT ? (GLOBAL i64 *)0 : own + (sibling_slot - slot) * SLOT_WORDS;
+}
 
 // A cell's sums; less the sibling's, where the slot still holds the parent's histogram.
 FUNCTION Sums load_sums(GLOBAL const i64 *own, GLOBAL const i64 *sibling, i64 n_cells, int cell) {
     Sums sums = {own[cell], own[n_cells + cell], own[2 * n_cells + cell]};
-    if (sibling) sums.item0 -= sibling[cell], sums.item1 -= sibling[n_cells + cell], sums.item2 -= sibling[2 * n_cells + cell];
+    if (sibling)
+        sums.item0 -= sibling[cell], sums.item1 -= sibling[n_cells + cell], sums.item2 -= sibling[2 * n_cells + cell];
     return sums;
 }
 
@@ -40,8 +48,9 @@ FUNCTION bool beats(f64 gain, i32 rank, f64 other_gain, i32 other_rank) {
 // A group takes `width` features. Each has crews of crew_size threads, and each thread holds thread_bins bins in
 // registers; wide features take several sweeps. Sums and bests are combined by crew, then by feature.
 FUNCTION void search_lanes(GLOBAL Rules *rules, GLOBAL Feature *features, const Tree *tree, GLOBAL i32 *lane_features,
-                           int n_lanes, const int width, const int crew_size, const int thread_bins, const bool is_plain,
-                           LOCAL_POINTER Sums *totals, LOCAL_POINTER f64 *gains, LOCAL_POINTER i32 *ranks) {
+                           int n_lanes, const int width, const int crew_size, const int thread_bins,
+                           const bool is_plain, LOCAL_POINTER Sums *totals, LOCAL_POINTER f64 *gains,
+                           LOCAL_POINTER i32 *ranks) {
     const int lane = LOCAL_ID % width, segment = LOCAL_ID / width, n_crews = THREADS / width / crew_size;
     const int member = segment % crew_size, crew = segment / crew_size, first_mate = LOCAL_ID - member * width;
     const int n_blocks = n_lanes / width, n_children = tree->growth->n_children;
@@ -62,8 +71,9 @@ FUNCTION void search_lanes(GLOBAL Rules *rules, GLOBAL Feature *features, const 
         const int cell_stride = feature->cell_stride, sweep_bins = THREADS / width * thread_bins;
         const int n_sweeps = width > 1 ? 1 : (feature->n_bins + sweep_bins - 1) / sweep_bins;
         GLOBAL i64 *own = tree->pool + (slot < 0 ? 0 : slot) * SLOT_WORDS + feature->first_cell;
-        GLOBAL const i64 *sibling = sibling_slot == NO_SLOT ? (GLOBAL i64 *)0 : own + (sibling_slot - slot) * SLOT_WORDS;
-        const Sums missing = is_searched && missing_bin >= 0 ? load_sums(own, sibling, n_cells, missing_bin * cell_stride) : zero;
+        GLOBAL const i64 *sibling = sibling_cells(rules, own, slot, sibling_slot);
+        const Sums missing =
+            is_searched && missing_bin >= 0 ? load_sums(own, sibling, n_cells, missing_bin * cell_stride) : zero;
         const i64 only = is_plain ? ANY : f_only_choice(rules, node, feature, n_bins - 2);
         Best best = {f_gain_to_beat(node->unsplit_gain), 0, 0, 0, 0};
         Sums swept = zero;
@@ -89,8 +99,8 @@ FUNCTION void search_lanes(GLOBAL Rules *rules, GLOBAL Feature *features, const 
             const Terms terms = f_gain_terms(rules, tree->growth, node, rules->l2);
             UNROLL for (int k = 0; k < thread_bins; k++) {
                 if (first + k >= n_bins || first + k == missing_bin) continue;
-                best = f_try_bin(terms, is_plain || rules->is_plain, rules, node, feature->monotone, n_bins, only, first + k,
-                                 held[k], before, missing, best);
+                best = f_try_bin(terms, is_plain || rules->is_plain, rules, node, feature->monotone, n_bins, only,
+                                 first + k, held[k], before, missing, best);
                 before = plus(before, held[k]);
             }
         }
@@ -112,14 +122,16 @@ FUNCTION void search_lanes(GLOBAL Rules *rules, GLOBAL Feature *features, const 
             tree->splittable[index * rules->n_features + f] = best.item1 != 0;
             candidate->gain = 0;
             if (best.item1)
-                f_propose_threshold(rules, node, feature, candidate, best.item0, best.item1, best.item2, best.item3, best.item4);
+                f_propose_threshold(rules, node, feature, candidate, best.item0, best.item1, best.item2, best.item3,
+                                    best.item4);
         }
     }
 }
 
 // In:   lane_features[n_lanes], -1 for none: byte-sized features four to a group, or wide ones, one to a group.
 // Grid: any size by trees; groups stride over children and lanes.
-KERNEL void GROUP_OF(THREADS, 2) search_thresholds(GROWTH_PARAMETERS, GLOBAL i32 *lane_features, i64 n_lanes, i64 width) {
+KERNEL void GROUP_OF(THREADS, 2) search_thresholds(GROWTH_PARAMETERS, GLOBAL i32 *lane_features, i64 n_lanes,
+                                                   i64 width) {
     VIEW_TREE(GROUP_ID_Y);
     LOCAL Sums totals[THREADS + 16];
     LOCAL f64 gains[THREADS + 16];
@@ -133,5 +145,6 @@ KERNEL void GROUP_OF(THREADS, 2) search_plainly(GROWTH_PARAMETERS, GLOBAL i32 *l
     LOCAL Sums totals[THREADS + 32];
     LOCAL f64 gains[THREADS + 32];
     LOCAL i32 ranks[THREADS + 32];
-    search_lanes(rules, features, &tree, lane_features, (int)n_lanes, PLAIN_WIDTH, 8, PLAIN_WIDTH, true, totals, gains, ranks);
+    search_lanes(rules, features, &tree, lane_features, (int)n_lanes, PLAIN_WIDTH, 8, PLAIN_WIDTH, true, totals,
+                 gains, ranks);
 }
