@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -20,16 +21,24 @@ class BinnedRows:
         self.n_rows = n_rows
         self.planes = backend.empty(bins.n_planes * n_rows, np.uint8) if planes is None else planes
         self._packed: dict[int, Buffer] = {}
+        self.cpu_layout: Any = None  # What the CPU grows trees from, kept for the next model on these rows.
 
     def fill(self, blocks: Iterable[Matrix]) -> None:
         """Bin consecutive blocks of rows."""
-        bins, first_row = self.bins, 0
-        features, edges, category_bins = map(self.backend.upload, (bins.features, bins.edges, bins.category_bins))
-        tables = (features, len(bins.features), edges, category_bins)
-        n_groups = -(-len(bins.features) // FEATURES_PER_ITEM)
+        backend, bins, first_row = self.backend, self.bins, 0
+        has_own_loop = (bins.features["categorical_index"] < 0) & (backend.device_type == "cpu")
+        numeric, mapped = bins.features[has_own_loop], bins.features[~has_own_loop]
+        features, edges, category_bins = map(backend.upload, (mapped, bins.edges, bins.category_bins))
+        tables = (features, len(mapped), edges, category_bins)
+        n_groups = -(-len(mapped) // FEATURES_PER_ITEM)
         for block in blocks:
             target = (self.planes, self.n_rows, first_row)
-            self.backend.map(bin_values, n_groups * block.n_rows, *block, *tables, *target, cost=3 * FEATURES_PER_ITEM)
+            if numeric.size:
+                from emberboost.backends.cpu.binning import bin_numbers
+
+                bin_numbers(backend, block, numeric, edges, *target)
+            if n_groups:
+                backend.map(bin_values, n_groups * block.n_rows, *block, *tables, *target, cost=15 * FEATURES_PER_ITEM)
             first_row += block.n_rows
 
     def take(self, rows: np.ndarray) -> BinnedRows:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from emberboost.backends.cpu.threads import run_tasks, thread_count
 from emberboost.backends.grower import Grower, GrowthTask
 from emberboost.formulas.signatures import typed_arguments
 
-MIN_TASK_COST = 20_000  # About what waking a thread takes, in `map`'s units of cost.
+WAKE_COST = 20_000  # About what waking a thread takes, in `map`'s units of cost.
 MAX_TASK_COST = 20_000_000  # Keeps the caller's thread in reach of Ctrl-C.
 TASKS_PER_THREAD = 4
 
@@ -70,12 +71,12 @@ class CpuBackend(Backend):
     def run_ranges(self, n: int, cost: int, work: Callable[[int, int], object]) -> None:
         """Cover range(n) with calls of `work(start, stop)`, on as many threads as the cost repays."""
         total = n * max(cost, 1)
-        balanced = min(total // MIN_TASK_COST, self.n_threads * TASKS_PER_THREAD) if self.n_threads > 1 else 1
-        n_tasks = min(n, max(balanced, 1 + total // MAX_TASK_COST))
+        n_threads = max(min(self.n_threads, math.isqrt(total // WAKE_COST)), 1)  # They wake one after another.
+        n_tasks = min(n, max(n_threads * TASKS_PER_THREAD if n_threads > 1 else 1, 1 + total // MAX_TASK_COST))
         if n_tasks == 1:
             work(0, n)
         else:
-            run_tasks(self.n_threads, n_tasks, lambda task: work(n * task // n_tasks, n * (task + 1) // n_tasks))
+            run_tasks(n_threads, n_tasks, lambda task: work(n * task // n_tasks, n * (task + 1) // n_tasks))
 
 
 def _loop_over(formula: Callable[..., None]) -> Compiled:

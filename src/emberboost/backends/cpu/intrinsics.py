@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ from emberboost.backends.cpu.spans import element_address
 from emberboost.formulas import language
 
 _I32, _I64, _BYTES = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
+_PAIR = ir.VectorType(_I64, 2)
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -99,6 +101,18 @@ def yield_core(_: Any) -> Any:
 
 
 @intrinsic
+def relax(_: Any) -> Any:
+    """Say that this thread is only waiting, so that it does not slow the one that shares its core."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if platform.machine().lower() in ("x86_64", "amd64"):
+            _call(builder, "llvm.x86.sse2.pause", ir.VoidType())
+        return context.get_dummy_value()
+
+    return types.void(), emit
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = builder.bitcast(element_address(context, builder, signature, arguments), _BYTES)
@@ -109,15 +123,27 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def add_pair(_: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
+def read_pair(_: Any, array: Any, index: Any) -> Any:
+    """Read two adjacent int64 elements into one vector register."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.bitcast(element_address(context, builder, signature, arguments), _PAIR.as_pointer())
+        pair = builder.load(address, align=8, typ=_PAIR)
+        return cgutils.pack_array(builder, [builder.extract_element(pair, _I32(half)) for half in range(2)])
+
+    return types.UniTuple(types.int64, 2)(array, index), emit
+
+
+@intrinsic
+def add_pair(_: Any, array: Any, index: Any, pair: Any) -> Any:
     """Add to two adjacent int64 elements with one vector instruction."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = ir.VectorType(_I64, 2)
-        address = builder.bitcast(element_address(context, builder, signature, arguments), vector.as_pointer())
-        pair = builder.insert_element(ir.Constant(vector, ir.Undefined), arguments[2], _I32(0))
-        pair = builder.insert_element(pair, arguments[3], _I32(1))
-        builder.store(builder.add(builder.load(address, align=8, typ=vector), pair), address, align=8)
+        address = builder.bitcast(element_address(context, builder, signature, arguments), _PAIR.as_pointer())
+        pair = ir.Constant(_PAIR, ir.Undefined)
+        for half in range(2):
+            pair = builder.insert_element(pair, builder.extract_value(arguments[2], half), _I32(half))
+        builder.store(builder.add(builder.load(address, align=8, typ=_PAIR), pair), address, align=8)
         return context.get_dummy_value()
 
-    return types.void(array, index, types.int64, types.int64), emit
+    return types.void(array, index, types.UniTuple(types.int64, 2)), emit

@@ -74,6 +74,12 @@ def never_inline(function: Any) -> Any:
     return function
 
 
+def rarely_run(function: Any) -> Any:
+    """Mark a callee whose loops, with those that it takes in, are not worth the time to unroll or vectorise."""
+    function.inlining = "optsize"
+    return function
+
+
 def _dispatcher(function: Any) -> Any:
     name = f"{function.__name__}_{_digest(function)}"
     # Cached machine code is linked by name, so two functions must never share one.

@@ -6,6 +6,7 @@ each literal that it is called with. Here a callee stops at LLVM's IR, and only 
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 from numba import types
@@ -51,10 +52,23 @@ class _RememberingTyper:
             _call_types[key] = self._context.resolve_function_type(function, arguments, keywords)
         return _call_types[key]
 
+    def resolve_value_type(self, value: Any) -> Any:
+        if not callable(value):
+            return self._context.resolve_value_type(value)
+        if _call_types.get(value) is None:
+            _call_types[value] = self._context.resolve_value_type(value)
+        return _call_types[value]
+
     def resolve_setitem(self, *kinds: Any) -> Any:
         if _call_types.get(kinds) is None:
             _call_types[kinds] = self._context.resolve_setitem(*kinds)
         return _call_types[kinds]
+
+
+@cache
+def _size_of(kind: Any) -> int:
+    """Numba would have LLVM parse a module for each variable."""
+    return int(kind.get_abi_size(cpu_target.target_context.target_data))
 
 
 class _CalleeLibrary(codegen.JITCodeLibrary):
@@ -95,6 +109,7 @@ class Pipeline(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
         state, manager = self.state, PassManager("nopython")
         state.typingctx = _RememberingTyper(state.typingctx)
+        state.targetctx.get_abi_sizeof = _size_of  # This context is a copy for one function.
         if state.library is None:
             state.library = _EntryLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
             state.library.enable_object_caching()

@@ -14,7 +14,16 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core.typing import templates
-from numba.extending import NativeValue, lower_builtin, lower_cast, lower_getattr_generic, models, register_model, unbox
+from numba.extending import (
+    NativeValue,
+    intrinsic,
+    lower_builtin,
+    lower_cast,
+    lower_getattr_generic,
+    models,
+    register_model,
+    unbox,
+)
 
 _I64 = ir.IntType(64)
 _WORDS_PER_SPAN = 3
@@ -79,6 +88,16 @@ def _flat_span(context: Any, builder: Any, span: Span, data: Any, length: Any) -
 def _span_of_array(context: Any, builder: Any, source: Any, span: Span, value: Any) -> Any:
     array = context.make_array(source)(context, builder, value)
     return _flat_span(context, builder, span, array.data, array.nitems)
+
+
+@intrinsic
+def span(_: Any, array: Any) -> Any:
+    """See a flat, contiguous array as a span."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.cast(builder, arguments[0], array, signature.return_type)
+
+    return Span(array.dtype)(array), emit
 
 
 @templates.infer_global(operator.getitem)

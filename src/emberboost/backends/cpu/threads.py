@@ -7,6 +7,7 @@ import os
 import platform
 import threading
 from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
 
 MAX_THREADS = 1024
@@ -32,26 +33,31 @@ def describe_cpu() -> str:
     return f"{platform.machine() or 'CPU'}, {available_cores()} threads"
 
 
+def start_on_thread(work: Callable[[], object], report: Callable[[BaseException | None], None] | None = None) -> None:
+    """Begin work on another thread. `report` gets its error or None, once that thread is free again."""
+    inbox = _take_thread()
+
+    def job() -> None:
+        outcome = None
+        try:
+            work()
+        except BaseException as error:
+            outcome = error
+            if report is None:
+                raise
+        _idle.append(inbox)
+        if report:
+            report(outcome)
+
+    inbox.put(job)
+
+
 def run_on_threads(n_threads: int, work: Callable[[int], object]) -> None:
     """Call `work(thread)` on each of `n_threads` threads, the caller's being 0, and wait for all of them."""
     outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
 
-    def hand_over(thread: int) -> None:
-        inbox = _take_thread()
-
-        def job() -> None:
-            outcome = None
-            try:
-                work(thread)
-            except BaseException as error:  # noqa: BLE001 - the caller raises it.
-                outcome = error
-            _idle.append(inbox)
-            outcomes.put(outcome)
-
-        inbox.put(job)
-
     for thread in range(1, n_threads):
-        hand_over(thread)
+        start_on_thread(partial(work, thread), outcomes.put)
     try:
         work(0)
     finally:

@@ -1,0 +1,58 @@
+"""What the threads that grow a tree share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from emberboost.backends.cpu.spans import Bundle
+
+# Places in `control`. Those that all threads poll or update lie on cache lines of their own.
+UNCLAIMED, UNFINISHED, PAUSED, PHASE = range(0, 64, 16)
+N_TASKS, PARENT, N_SLICES, N_PARTS, BUILD_NUMBER, SEARCHES_AT_ONCE, N_USED_SLOTS = range(PHASE + 1, PHASE + 8)
+ROUND, OUTPUT, EFFORT, IS_SHARDED, TOTAL_ROWS, N_NARROW_LANES, CONTROL_SIZE = range(PHASE + 8, PHASE + 15)
+
+
+class Work(Bundle):
+    control: Any
+    rules: Any
+    features: Any
+    groups: Any
+    planes: Any
+    in_bag: Any
+    # The fields of PackedRows.
+    tiles: Any
+    lane_starts: Any
+    members: Any
+    radices: Any
+    # [output, ...]
+    growths: Any
+    gradients: Any
+    nodes: Any
+    bitsets: Any
+    node_of_row: Any
+    # Of the tree that is growing.
+    census: Any
+    heap: Any
+    children: Any
+    row_list: Any  # Each node's rows lie together, in rising order.
+    spare_rows: Any  # Where a chunk's rows wait to move: left ones from its start up, right ones from its end down.
+    n_lefts: Any  # [chunk + 1]: the rows that go left in each chunk, then in all before it.
+    ranges: Any  # [node, 2]: where its rows start and stop in the list.
+    first_cells: Any  # [feature]
+    pool: Any  # [slot, 2 * cell]
+    hessian_pool: Any  # [slot, cell], for nodes with too many rows for the pool alone.
+    flush_states: Any  # [child, lane]
+    candidates: Any  # [child, feature]
+    orders: Any  # [child, ...]
+    splittable: Any  # [node * feature]
+    tree_features: Any
+    node_features: Any  # [child, feature]
+    # [thread, ...]
+    is_present: Any
+    cells: Any  # Zero between tasks.
+    lanes: Any
+    staged_words: Any
+    staged_bins: Any  # The same memory as bytes.
+    staged_sums: Any
+    unpacked: Any
+    keys: Any

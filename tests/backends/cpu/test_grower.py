@@ -1,0 +1,46 @@
+"""The CPU's own short cuts leave the trees as they are: shared lanes, packed counts, slices and the vector search."""
+
+import lightgbm
+import numpy as np
+import pytest
+from tree_cases import assert_same_splits, fit, trees_text
+
+
+def table_of_few_values(seed, n_rows, n_dense):
+    """Flags and small integers, which share lanes, beside dense columns with missing values."""
+    rng = np.random.default_rng(seed)
+    few = rng.integers(rng.choice([2, 2, 2, 3, 5, 16], 30), size=(n_rows, 30))
+    x = np.hstack([few, rng.normal(size=(n_rows, n_dense))])
+    y = x @ (rng.normal(size=x.shape[1]) / x.std(axis=0)) + rng.normal(size=n_rows)
+    x[rng.random(n_rows) < 0.1, -1] = np.nan
+    return x.astype(np.float32), y
+
+
+@pytest.mark.parametrize("n_rows", [3000, 150_000])
+def test_features_that_share_a_lane_split_as_in_lightgbm(n_rows):
+    x, y = table_of_few_values(0, n_rows, 1)
+    x = x[:, :-1]
+    assert_same_splits(fit(x, y, 2, num_threads=3), fit(x, y, 2, library=lightgbm))
+
+
+SAMPLING = [
+    {},
+    {"feature_fraction": 0.3, "lambda_l1": 2},
+    {"bagging_fraction": 0.45, "bagging_freq": 1, "feature_fraction_bynode": 0.5, "zero_as_missing": True},
+    {"histogram_pool_size": 0.001, "max_bin_by_feature": [255] * 58 + [700, 300]},
+]
+
+
+@pytest.mark.parametrize("params", SAMPLING, ids=lambda params: "+".join(params))
+def test_any_number_of_threads_grows_a_devices_trees_from_large_nodes_and_two_tiles(gpu_device, params):
+    x, y = table_of_few_values(1, 140_000, 30)  # The root's children lie on both sides of the packed counts' limit.
+    params = {"objective": "binary", "bin_construct_sample_cnt": 10_000, **params}
+    expected = trees_text(fit(x, y > np.median(y), 2, device_type=gpu_device, **params))
+    for n_threads in (1, 3, 16):
+        assert trees_text(fit(x, y > np.median(y), 2, num_threads=n_threads, **params)) == expected
+
+
+def test_a_table_with_only_wide_features():
+    x = np.random.default_rng(2).normal(size=(5000, 2))
+    y = x[:, 0] * x[:, 1]
+    assert_same_splits(fit(x, y, max_bin=600), fit(x, y, library=lightgbm, max_bin=600))
