@@ -30,6 +30,7 @@ class Case:
     weighted: bool = False
     dtype: type = np.float32
     explained: bool = False
+    n_features: int = 6
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ CASES = (
     Case("multiclass", "class", {"objective": "multiclass", "num_class": 3}),
     Case("many bins", "real", {"max_bin": 700, "min_data_in_bin": 1, "zero_as_missing": True}),
     Case("small pool", "real", {"num_leaves": 40, "histogram_pool_size": 0.05, "lambda_l1": 0.1, "path_smooth": 1}),
-    Case("many leaves", "real", {"num_leaves": 1000, "min_data_in_leaf": 1}),
+    Case("many leaves", "real", {"num_leaves": 1000, "min_data_in_leaf": 1}, n_features=20),
     Case("quantile", "real", {"objective": "quantile", "alpha": 0.8}, weighted=True),
     Case("ranking", "class", {"objective": "lambdarank"}),
     Case(
@@ -88,7 +89,7 @@ def _check(case: Case, on_device: Mapping[str, Any], n_rows: int) -> Outcome:
 
 def _results(case: Case, device: Mapping[str, Any], n_rows: int) -> dict[str, object]:
     rng = np.random.default_rng(0)
-    x: np.ndarray = _features(rng, n_rows).astype(case.dtype)
+    x: np.ndarray = _features(rng, n_rows, case.n_features).astype(case.dtype)
     label = _labels(rng, x)[case.label]
     weight = rng.uniform(0.2, 2, n_rows) if case.weighted else None
 
@@ -121,9 +122,9 @@ def _results(case: Case, device: Mapping[str, Any], n_rows: int) -> dict[str, ob
     return results
 
 
-def _features(rng: np.random.Generator, n_rows: int) -> np.ndarray:
-    """Columns: plain, with NaNs, mostly zero, partly float32 denormals, 3 categories, 30 categories."""
-    x = rng.normal(size=(n_rows, 6))
+def _features(rng: np.random.Generator, n_rows: int, n_features: int) -> np.ndarray:
+    """Columns: plain, with NaNs, mostly zero, partly float32 denormals, 3 categories, 30 categories, then noise."""
+    x = rng.normal(size=(n_rows, n_features))
     x[rng.random(n_rows) < 0.2, 1] = np.nan
     x[rng.random(n_rows) < 0.7, 2] = 0
     x[rng.random(n_rows) < 0.1, 3] *= 1e-40
