@@ -56,7 +56,7 @@ class Checkpoint:
         facts, arrays = _ARCHIVE.read(self.path)
         try:
             differing = [name for name, value in facts["identity"].items() if self._identity.get(name) != value]
-            self._history = [[EvalResult(*result) for result in results] for results in facts["history"]]
+            self._history = _read_history(facts["history"])
             forest = read_model(arrays["model"].tobytes())
         except (KeyError, TypeError, AttributeError):
             raise InputError(f"The checkpoint {os.fspath(self.path)} is damaged.") from None
@@ -69,10 +69,19 @@ class Checkpoint:
         return list(self._history), lambda: session.trainer.restore(forest.trees, under_prefix("trainer", arrays))
 
     def _save(self, booster: Booster) -> None:
-        history = [[(r[0], r[1], float(r[2]), bool(r[3])) for r in results] for results in self._history]
+        history = [[(str(r[0]), str(r[1]), float(r[2]), bool(r[3])) for r in results] for results in self._history]
         arrays = with_prefix("trainer", booster._training().trainer.snapshot())
         arrays["model"] = np.frombuffer(booster.model_to_string(num_iteration=-1).encode(), np.uint8)
         _ARCHIVE.write(self.path, {"identity": self._identity, "history": history}, arrays)
+
+
+def _read_history(stored: Any) -> list[list[EvalResult]]:
+    """Raise TypeError unless every result is typed as `_save` writes it, and every round has as many."""
+    history = [[EvalResult(*result) for result in results] for results in stored]
+    for results in history:
+        if len(results) != len(history[0]) or any(list(map(type, r)) != [str, str, float, bool] for r in results):
+            raise TypeError
+    return history
 
 
 def _identify(session: Session) -> dict[str, Any]:

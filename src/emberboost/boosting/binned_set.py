@@ -16,6 +16,7 @@ from emberboost.data.bins import BinMapper, Bins
 from emberboost.data.schema import Schema
 from emberboost.data.table import MAX_ROWS, ArrayTable, Table
 from emberboost.errors import InputError
+from emberboost.memory import require_room
 from emberboost.params import Params
 
 BINNING_PARAMS = frozenset(
@@ -32,6 +33,7 @@ BINNING_PARAMS = frozenset(
     }
 )
 COPIED_BLOCK_BYTES = 128 << 20  # For tables whose blocks have to be assembled first.
+MAPPER_BYTES = 600  # About what the Python objects of one column take.
 
 
 class BinnedSet:
@@ -68,6 +70,8 @@ class BinnedSet:
     ) -> BinnedSet:
         """Bin a table, with the edges of `reference` if there is one."""
         backend = reference.backend if reference else _backend_for(table, params)
+        if reference is None:
+            _require_room_to_sample(backend, table, params)
         is_viewed = isinstance(table, ArrayTable) and table.array.dtype == table.dtype and _is_flat(table)
         block_bytes = backend.max_block_bytes if is_viewed else min(backend.max_block_bytes, COPIED_BLOCK_BYTES)
         block_rows = max(block_bytes // (table.n_features * table.dtype.itemsize), 1)
@@ -82,6 +86,9 @@ class BinnedSet:
             if reference
             else find_bins(backend, table, whole, schema, params, collective or Collective())
         )
+        if backend.device_type == "cpu":
+            work = f"Binning {table.n_rows:,} rows of {len(bins.features):,} usable columns"
+            require_room(bins.n_planes * table.n_rows, work, "Bins are stored densely: use fewer rows or columns.")
         rows = BinnedRows(backend, bins, table.n_rows)
         rows.fill(blocks())
         if table.on_device:
@@ -139,6 +146,18 @@ class BinnedSet:
 
     def __reduce__(self) -> tuple[object, ...]:
         return BinnedSet.from_arrays, (self.to_arrays(),)
+
+
+def _require_room_to_sample(backend: Backend, table: Table, params: Params) -> None:
+    """The sample is dense even if the table is sparse, and the CPU sorts a copy of it."""
+    n_sampled = min(table.n_rows, params.bin_construct_sample_cnt)
+    n_copies = (not isinstance(table, ArrayTable)) + (backend.device_type == "cpu")
+    column_bytes = n_copies * n_sampled * table.dtype.itemsize + 16 * min(n_sampled, params.max_bin) + MAPPER_BYTES
+    require_room(
+        table.n_features * column_bytes,
+        f"Finding bins from {n_sampled:,} rows of {table.n_features:,} columns",
+        "Sparse data is made dense: drop empty and rare columns, or lower bin_construct_sample_cnt.",
+    )
 
 
 def _is_flat(table: ArrayTable) -> bool:

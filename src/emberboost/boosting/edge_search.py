@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from emberboost.formulas.bin_edges import EdgeSearch, find_edges
 from emberboost.formulas.binning import FEATURES_PER_ITEM, gather_sample, sample_row
 from emberboost.formulas.records import MISSING_NAN, MISSING_NONE, MISSING_ZERO
 from emberboost.params import Params
+
+MAX_FORCED_BYTES = 64 << 20
 
 
 def find_bins(
@@ -87,22 +89,32 @@ def _max_bins(params: Params, n_columns: int) -> np.ndarray:
     return np.array(params.max_bin_by_feature, np.int64)
 
 
+def _as_list(value: Any) -> list[Any]:
+    if not isinstance(value, list):
+        raise TypeError(f"{value!r:.50} is not a list")
+    return value
+
+
 def _forced_edges(path: str, schema: Schema) -> list[list[float]]:
     """Read LightGBM's forced bins file: a JSON list of {"feature": index, "bin_upper_bound": [numbers]}."""
     forced: list[list[float]] = [[] for _ in schema.feature_names]
     if not path:
         return forced
     try:
-        for entry in json.loads(Path(path).read_bytes()):
-            column, edges = entry["feature"], [float(edge) for edge in entry["bin_upper_bound"]]
-            if not (isinstance(column, int) and 0 <= column < len(forced) and np.isfinite(edges).all()):
+        with open(path, "rb") as file:
+            text = file.read(MAX_FORCED_BYTES + 1)
+        if len(text) > MAX_FORCED_BYTES:
+            raise ValueError(f"it is larger than {MAX_FORCED_BYTES >> 20} MB")
+        for entry in _as_list(json.loads(text)):
+            column, edges = entry["feature"], [float(edge) for edge in _as_list(entry["bin_upper_bound"])]
+            if not (type(column) is int and 0 <= column < len(forced) and np.isfinite(edges).all()):
                 raise ValueError(
                     f"feature {column!r} is not one of the {len(forced)} columns, or has a bound that is not finite"
                 )
             if column in schema.categorical:
                 log.warning(f"Column '{schema.feature_names[column]}' is categorical, so its forced bins are not used.")
             forced[column] = list(dict.fromkeys(forced[column] + edges))
-    except (OSError, ValueError, TypeError, KeyError, RecursionError) as error:
+    except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise InputError(
             f"forcedbins_filename='{path}' cannot be used: {error}. It should hold JSON such as "
             '[{"feature": 0, "bin_upper_bound": [0.5, 1.5]}].'

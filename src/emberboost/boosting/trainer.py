@@ -18,7 +18,9 @@ from emberboost.boosting.snapshots import check_arrays, check_trees
 from emberboost.data.schema import Schema
 from emberboost.data.targets import Targets
 from emberboost.errors import InputError
+from emberboost.formulas.records import Node
 from emberboost.formulas.scores import divide_score, scale_dropped
+from emberboost.memory import require_room
 from emberboost.metrics import Result, create_metrics
 from emberboost.model.forest import Forest
 from emberboost.model.tree import Tree
@@ -49,6 +51,8 @@ class Trainer:
         self._objective = create_objective(params, self._n_labels)
         self._metrics = create_metrics(params, self._objective)
         n_outputs = self._objective.n_outputs if self._objective else max(params.num_class, self._n_labels)
+        if self.backend.device_type == "cpu":
+            _require_room_to_train(params, binned, n_outputs)
         self.forest = init_forest or Forest(schema=schema, feature_infos=[], n_outputs=n_outputs, num_class=n_outputs)
         if self.forest.n_outputs != n_outputs:
             raise InputError(
@@ -276,6 +280,12 @@ class Trainer:
         self._sets.append(scored)
         self._replay_commit = None
 
+    def replace_validation(
+        self, index: int, binned: BinnedSet, targets: Targets, init_scores: np.ndarray | None = None
+    ) -> None:
+        self.add_validation(binned, targets, init_scores, self._sets[index].collective)
+        self._sets[index] = self._sets.pop()
+
     def replace_training_set(self, binned: BinnedSet, targets: Targets, init_scores: np.ndarray | None = None) -> None:
         previous, self._sets[0] = self._sets[0], self._caught_up(binned, targets, init_scores, self._collective)
         self._sets[0].ledger = previous.ledger
@@ -389,6 +399,16 @@ class Trainer:
         linked = self.backend.empty(scores.size, np.float64)
         self._objective.link.apply(self.backend, scores, self._sets[index].n_rows, self.forest.n_outputs, into=linked)
         return linked
+
+
+def _require_room_to_train(params: Params, binned: BinnedSet, n_outputs: int) -> None:
+    """Every fit holds the bins twice, and for each row and output a score, a gradient pair and a node."""
+    n_nodes = 2 * min(params.num_leaves, binned.n_rows)
+    require_room(
+        binned.n_rows * (2 * binned.bins.n_planes + 20 * n_outputs) + n_outputs * n_nodes * Node.dtype.itemsize,
+        f"Training {n_outputs:,} outputs on {binned.n_rows:,} rows of {binned.n_features:,} columns",
+        "Use fewer rows or columns, or lower num_class or num_leaves.",
+    )
 
 
 def _match_averaging(forest: Forest, params: Params) -> None:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from emberboost.data.columns import Column, read_column
 from emberboost.data.device import import_array, is_foreign_array, to_host
 from emberboost.data.sequence import SequenceTable, is_sequence
-from emberboost.data.table import ArrayTable, SparseTable, StackedTable, Table
+from emberboost.data.table import MAX_ROWS, ArrayTable, SparseTable, StackedTable, Table
 from emberboost.errors import InputError
 
 # Asked of a text column that the user calls categorical: numbers if they can serve as codes, else labels.
@@ -125,6 +125,8 @@ def _from_array(array: Any) -> Table | Frame:
 def _from_sparse(matrix: Any) -> Table:
     if len(matrix.shape) != 2 or matrix.dtype.kind not in "biuf":
         raise InputError(f"Sparse data must be 2 dimensional and real, not {matrix.dtype} of shape {matrix.shape}.")
+    if matrix.shape[0] > MAX_ROWS:  # Making it CSR would take memory for every row.
+        raise InputError(f"The data has {matrix.shape[0]:,} rows; the limit is {MAX_ROWS:,}.")
     if library_of(matrix) == "cupyx":
         matrix = matrix.get()
     try:  # SciPy trusts these indices, and writes out of bounds if they are wrong.

@@ -6,6 +6,7 @@ import os
 import re
 
 from emberboost.errors import InputError
+from emberboost.memory import read_file
 from emberboost.model.checks import read_json, refuse
 from emberboost.model.forest import Forest
 from emberboost.model.text import read_text
@@ -29,8 +30,7 @@ def read_model(content: str | bytes | bytearray) -> Forest:
 
 def load_model(path: str | os.PathLike[str]) -> Forest:
     try:
-        with open(path, "rb") as file:
-            content = file.read()
+        content = read_file(path)
     except OSError as error:
         raise InputError(f"Could not open the model file {os.fspath(path)}: {error.strerror}.") from error
     return read_model(content)

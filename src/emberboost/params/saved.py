@@ -10,7 +10,8 @@ from emberboost.params.table import SPECS, Params
 from emberboost.params.values import convert
 
 # LightGBM pastes these values into JSON unescaped, and a line break would start a new entry.
-_UNSAFE = re.compile(r'[\x00-\x1f"\\\x7f\x85\u2028\u2029]')
+# Surrogates, which stand for the bytes of a file name that is not UTF-8, cannot be encoded.
+_UNSAFE = re.compile(r'[\x00-\x1f"\\\x7f\x85\u2028\u2029\ud800-\udfff]')
 
 
 def format_value(value: Any) -> str:

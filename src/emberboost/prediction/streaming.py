@@ -16,6 +16,7 @@ from emberboost.backends.gpu.runtime import DeviceBuffer
 from emberboost.backends.select import cpu_backend, device_backend, select_backend
 from emberboost.data.table import Table
 from emberboost.errors import DeviceError
+from emberboost.memory import require_room
 from emberboost.params import Params
 
 # Work is counted in walks of one row down one tree. Below this, a CPU is done before a device has its input.
@@ -55,6 +56,9 @@ def stream(backend: Backend, table: Table, job: Job, width: int, dtype: DTypeLik
     if table.on_device:
         assert isinstance(backend, GpuBackend)
         return _stream_in_place(backend, table, job, width, dtype, chunk)
+    if table.n_rows > chunk:
+        work = f"The result for {table.n_rows:,} rows, of {width:,} values each,"
+        require_room(table.n_rows * width * np.dtype(dtype).itemsize, work, "Pass fewer rows at a time.")
     result = np.empty((table.n_rows, width), dtype)
     for start in range(0, table.n_rows if width else 0, chunk):
         rows = _rows_of(table.block(start, start + chunk), lambda values: backend.upload(_read_only(values)))

@@ -7,7 +7,6 @@ import codecs
 import gzip
 import io
 import lzma
-import os
 import sys
 import zipfile
 import zlib
@@ -16,6 +15,7 @@ from typing import Any
 import pyarrow as pa
 
 from emberboost.errors import InputError
+from emberboost.memory import host_bytes, read_file, read_whole
 
 _CHUNK = 1 << 24
 _MAX_LAYERS = 3  # of compression, one inside the other
@@ -30,11 +30,7 @@ _WORKBOOK = "It is a spreadsheet workbook. Save the sheet as CSV."
 
 def read_bytes(path: str) -> bytes:
     """The file's content, decompressed. "-" is standard input."""
-    if path == "-":
-        content = sys.stdin.buffer.read()
-    else:
-        with open(path, "rb") as file:
-            content = file.read()
+    content = read_whole(sys.stdin.buffer) if path == "-" else read_file(path)
     for _ in range(_MAX_LAYERS + 1):
         try:
             stream = _decompressor(content)
@@ -120,7 +116,4 @@ def _read_bounded(stream: Any) -> bytes:
 
 def expansion_limit() -> int:
     """Parsing needs room for the text, its cells and its numbers."""
-    try:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 3
-    except (AttributeError, ValueError, OSError):
-        return 1 << 35
+    return host_bytes() // 3
