@@ -150,3 +150,20 @@ def test_shuffling_keeps_the_sum(rows):
     booster.shuffle_models()
     assert not np.allclose(booster.predict(rows[0], num_iteration=1), first)
     assert_allclose(booster.predict(rows[0]), total, atol=1e-12)
+
+
+@pytest.mark.parametrize("extra", [{}, {"boosting": "dart", "skip_drop": 0, "drop_rate": 0.5}])
+def test_metrics_follow_fields_that_are_set_in_mid_training(rows, device, extra):
+    X, y = rows
+    booster = grown(lgb, rows, device_type=device, **extra)
+    first, second = (booster.train_set.create_valid(X, y) for _ in range(2))
+    booster.add_valid(first, "first").add_valid(second, "second").update()
+    weight = np.arange(len(y)) % 3
+    first.set_label(y + 5).set_weight(weight)
+    for _ in range(2):
+        errors = booster.predict(X) - y
+        expected = [np.average((errors - 5) ** 2, weights=weight), np.mean(errors**2)]
+        assert_allclose([result[2] for result in booster.eval_valid()], expected, rtol=1e-6)
+        booster.update()
+    booster.train_set.set_label(-y)
+    assert_allclose(booster.eval_train()[0][2], np.mean((booster.predict(X) + y) ** 2), rtol=1e-6)

@@ -142,3 +142,32 @@ def test_messages_go_to_a_registered_logger(rows, caplog):
     lgb.register_logger(logging.getLogger("fit"))
     lgb.train({"verbosity": 0, "max_dept": 3}, lgb.Dataset(*rows), 1)
     assert [(record.levelname, "max_depth" in record.message) for record in caplog.records] == [("WARNING", True)]
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_the_best_model_has_the_best_score_after_rounds_without_a_split(rows, keep):
+    X, y = rows
+    train_set = lgb.Dataset(X, y)
+    pause = lgb.reset_parameter(min_gain_to_split=[0, 1e9, 1e9] + [0] * 17)
+    booster = lgb.train(
+        PARAMS | {"early_stopping_round": 4},
+        train_set,
+        20,
+        valid_sets=[train_set.create_valid(X, y * 0.7)],
+        callbacks=[pause],
+        keep_training_booster=keep,
+    )
+    assert booster.best_iteration > 1
+    for model in (booster, lgb.Booster(model_str=booster.model_to_string())):
+        assert_allclose(np.mean((model.predict(X) - y * 0.7) ** 2), booster.best_score["valid_0"]["l2"], rtol=1e-6)
+
+
+def test_each_fold_stops_at_its_best_round_after_rounds_without_a_split(rows):
+    X, y = rows
+    fitted, held = np.arange(600), np.arange(600, 900)
+    y = np.concatenate([y[fitted], y[held] * 0.7])
+    pause = lgb.reset_parameter(min_gain_to_split=[0, 1e9, 1e9] + [0] * 17)
+    params = PARAMS | {"early_stopping_round": 4}
+    result = lgb.cv(params, lgb.Dataset(X, y), 20, [(fitted, held)], callbacks=[pause], return_cvbooster=True)
+    (predictions,) = result["cvbooster"].predict(X[held])
+    assert_allclose(np.mean((predictions - y[held]) ** 2), result["valid l2-mean"][-1], rtol=1e-6)

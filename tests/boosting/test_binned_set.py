@@ -140,3 +140,11 @@ def test_an_array_on_the_gpu_trains_there_without_a_copy(device, library, monkey
         fit(x[::2], y[::2], data=data)
     )
     assert trees_text(fit(on_gpu, y, data=data, device_type="cpu")) == expected
+
+
+@pytest.mark.parametrize(("step", "warns"), [(1, False), (10**8, True)])
+def test_category_codes_that_would_swell_the_model_get_a_warning(monkeypatch, step, warns):
+    messages = []
+    monkeypatch.setattr("emberboost.log.warning", messages.append)
+    binned((np.arange(100.0) % 5 * step)[:, None], categorical=[0])
+    assert any("Number the categories from 0" in message for message in messages) == warns

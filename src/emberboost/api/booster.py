@@ -91,7 +91,7 @@ class Booster(Stored):
         """
         session = self._session or self._training()
         if train_set is not None and train_set is not session.datasets[0]:
-            session.replace_training_set(_dataset(train_set, "Training"))
+            session.replace_set(0, _dataset(train_set, "Training"))
             self.train_set = train_set
         if fobj is not None and session.has_own_gradients:
             self.reset_parameter({"objective": "none"})

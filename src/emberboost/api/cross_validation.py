@@ -118,18 +118,23 @@ def cv(
     if not together.boosters:
         raise InputError("folds is empty. If it is a generator, an earlier call may have used it up.")
 
+    sizes: list[list[int]] = [[] for _ in together.boosters]
+
     def step() -> list[EvalResult]:
         results = []
-        for booster in together.boosters:
+        for booster, own_sizes in zip(together.boosters, sizes, strict=True):
             booster.update()
+            own_sizes.append(booster.current_iteration())
             results += (booster.eval_train(feval) if eval_train_metric else []) + booster.eval_valid(feval)
         return _average(results)
 
-    best_iteration, _ = Rounds(together, params, range(params["num_iterations"]), callbacks).run(step)
+    rounds = Rounds(together, params, range(params["num_iterations"]), callbacks)
+    best_iteration, _ = rounds.run(step)
     if best_iteration:
         together.best_iteration = best_iteration
-        for booster in together.boosters:
-            booster.best_iteration = best_iteration + (init_forest.n_rounds if init_forest else 0)
+        n_inherited = init_forest.n_rounds if init_forest else 0
+        for booster, own_sizes in zip(together.boosters, sizes, strict=True):
+            booster.best_iteration = rounds.size_at(best_iteration, own_sizes) or n_inherited + best_iteration
     summary: dict[str, Any] = {
         f"{data} {metric}": curve[: best_iteration or None]
         for data, curves in history.items()

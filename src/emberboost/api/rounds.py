@@ -97,6 +97,7 @@ class Rounds:
     params: dict[str, Any]
     iterations: range
     callbacks: list[Callback]
+    _n_resumed: int = 0
 
     def run(self, step: Callable[[], list[EvalResult]]) -> tuple[int, list[EvalResult]]:
         """Call `step` for each round. Return the best iteration, or 0 if nothing chose one, and its results."""
@@ -104,7 +105,7 @@ class Rounds:
         after = [callback for callback in self.callbacks if not getattr(callback, "before_iteration", False)]
         try:
             history = self._resume(before, after)
-            results = history[-1] if history else []
+            results, self._n_resumed = history[-1] if history else [], len(history)
             for iteration in self.iterations[len(history) :]:
                 if before:
                     self._call(before, iteration, None)
@@ -118,6 +119,14 @@ class Rounds:
                 if isinstance(callback, Progress):
                     callback.close()
         return 0, results
+
+    def size_at(self, best: int, sizes: list[int]) -> int:
+        """A model's rounds at the best iteration, given those after each step; 0 if no step was that iteration.
+
+        They are fewer than the iterations when some found no split, which adds no tree.
+        """
+        step = best - 1 - self.iterations.start - self._n_resumed
+        return sizes[step] if 0 <= step < len(sizes) else 0
 
     def _call(self, callbacks: list[Callback], iteration: int, results: list[EvalResult] | None) -> None:
         env = CallbackEnv(self.model, self.params, iteration, self.iterations.start, self.iterations.stop, results)

@@ -43,7 +43,7 @@ class Session:
         if init_forest is not None:
             self._align_with(init_forest, train_set)
         self.datasets = [train_set]
-        self.version = train_set.version
+        self._versions = [train_set.version]  # Of each Dataset's fields, when the trainer got them.
         self._device_fields: dict[int, DeviceFields] = {}
         start = None if init_forest is None else replace(init_forest.copy(), best_iteration=0)
         self.trainer = Trainer(self.params, self.bins.binned, targets, self.bins.schema, start, self._scores(train_set))
@@ -59,19 +59,28 @@ class Session:
         binned, targets = self._bin_alike(dataset)
         self.trainer.add_validation(binned, targets, self._scores(dataset))
         self.datasets.append(dataset)
+        self._versions.append(dataset.version)
         self._release(dataset)
 
-    def replace_training_set(self, dataset: Dataset) -> None:
+    def replace_set(self, index: int, dataset: Dataset) -> None:
+        """Set 0 is the training set."""
         binned, targets = self._bin_alike(dataset)
-        self.trainer.replace_training_set(binned, targets, self._scores(dataset))
-        self.datasets[0], self.version = dataset, dataset.version
-        self._device_fields.pop(0, None)
+        if index == 0:
+            self.trainer.replace_training_set(binned, targets, self._scores(dataset))
+        else:
+            self.trainer.replace_validation(index, binned, targets, self._scores(dataset))
+        self.datasets[index], self._versions[index] = dataset, dataset.version
+        self._device_fields.pop(index, None)
         self._release(dataset)
+
+    def _follow_fields(self, index: int) -> None:
+        """Take up labels, weights and the like that were set since the trainer got this Dataset."""
+        if self._versions[index] != self.datasets[index].version:
+            self.replace_set(index, self.datasets[index])
 
     def update(self, objective: Function | None) -> bool:
         """Run one round. True if it found no split."""
-        if self.version != self.datasets[0].version:
-            self.replace_training_set(self.datasets[0])
+        self._follow_fields(0)
         objective = objective or self.objective
         if objective is None:
             if not self.has_own_gradients:
@@ -82,6 +91,7 @@ class Session:
         return self.trainer.update(read_gradients(returned, *shape, keep_on_device=self._uses_cupy()))
 
     def evaluate(self, index: int, name: str, feval: Metrics) -> list[EvalResult]:
+        self._follow_fields(index)
         results = [EvalResult(name, *result) for result in self.trainer.evaluate(index)]
         if feval:
             for function in as_list(feval):

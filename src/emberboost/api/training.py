@@ -52,16 +52,19 @@ def train(
         else:
             booster.add_valid(dataset, name)
     booster.best_iteration = 0
+    sizes: list[int] = []
 
     def step() -> list[EvalResult]:
         booster.update()
+        sizes.append(booster.current_iteration())
         if not named_sets:
             return []
         return (booster.eval_train(feval) if measures_training else []) + booster.eval_valid(feval)
 
     first = booster.current_iteration()
     rounds = Rounds(booster, params, range(first, first + params["num_iterations"]), callbacks)
-    booster.best_iteration, results = rounds.run(step)
+    best, results = rounds.run(step)
+    booster.best_iteration = rounds.size_at(best, sizes) or best
     booster.best_score = defaultdict(OrderedDict)  # mlflow's list of safe types has this one, and not dict.
     for result in results:
         booster.best_score[result.dataset_name][result.metric_name] = result.metric_value

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from emberboost import log
 from emberboost.errors import InputError
 from emberboost.formulas.binning import MAX_CATEGORY
 from emberboost.formulas.records import MISSING_NAN, MISSING_NONE, MISSING_ZERO, Feature
@@ -66,6 +67,12 @@ def categorical_mapper(name: str, sample: np.ndarray, max_bin: int, min_rows: in
             f"{MAX_CATEGORY - 1:.0f}. Number the categories from 0, or pass them as a pandas category column."
         )
     codes, counts = np.unique(known.astype(np.int64), return_counts=True)
+    if codes.size and codes[-1] // 100 > codes.size:
+        log.warning(
+            f"Categorical column '{name}' has only {codes.size} codes, but they go up to {codes[-1]}, and each split "
+            "on it stores a bit for every number up to there. Number the categories from 0, or pass them as a pandas "
+            "category column."
+        )
     order = np.argsort(-counts, kind="stable")
     codes, counts = codes[order], counts[order]
     places, has_missing = np.arange(codes.size), known.size < sample.size
