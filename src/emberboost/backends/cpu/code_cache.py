@@ -14,7 +14,6 @@ from typing import Any
 
 import numba
 from numba.core import caching, compiler, serialize
-from numba.core.runtime import rtsys
 
 _CHECKSUM_BYTES = 32
 
@@ -46,7 +45,7 @@ class CodeCache(caching.NullCache):
             if self._on_miss:
                 self._on_miss()
             return None
-        rtsys.initialize(target_context)  # Loaded code needs no more of Numba, whose other modules take a second.
+        # Loaded code needs neither Numba's allocator nor `target_context.refresh()`, whose imports take a second.
         return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
 
     def save_overload(self, sig: Any, data: Any) -> None:

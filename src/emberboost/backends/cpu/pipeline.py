@@ -74,6 +74,14 @@ def _size_of(kind: Any) -> int:
 class _CalleeLibrary(codegen.JITCodeLibrary):
     """Holds one function's IR as it was lowered."""
 
+    attribute: str | None = None
+
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if self.attribute and not function.is_declaration and not function.linkage:  # Not Numba's own helpers.
+                function.attributes.add(self.attribute)
+        super().add_ir_module(module)
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
@@ -159,8 +167,6 @@ def _compile_callee(callee: Any, kinds: tuple[Any, ...], attribute: str | None) 
     cpu_target.options.parse_as_flags(flags, {**OPTIONS, "nopython": True, "no_cpython_wrapper": True})
     flags.no_compile = True
     library = _CalleeLibrary(cpu_target.target_context.codegen(), callee.__qualname__)
+    library.attribute = attribute
     contexts = (cpu_target.typing_context, cpu_target.target_context)
-    result = compiler.compile_extra(*contexts, callee, kinds, None, flags, {}, library, Pipeline)
-    if attribute:
-        library.get_function(result.fndesc.mangled_name).add_function_attribute(attribute)
-    return result
+    return compiler.compile_extra(*contexts, callee, kinds, None, flags, {}, library, Pipeline)
