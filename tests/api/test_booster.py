@@ -167,3 +167,22 @@ def test_metrics_follow_fields_that_are_set_in_mid_training(rows, device, extra)
         booster.update()
     booster.train_set.set_label(-y)
     assert_allclose(booster.eval_train()[0][2], np.mean((booster.predict(X) + y) ** 2), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("old_kind", "new_kind"), [("gbdt", "gbdt"), ("rf", "gbdt"), ("rf", "rf")])
+def test_scores_follow_a_changed_leaf_of_init_model(rows, device, old_kind, new_kind):
+    X, y = rows
+    params = PARAMS | {"device_type": device, "feature_fraction": 0.75}
+    old = lgb.train(params | {"boosting": old_kind}, lgb.Dataset(X, y), 3)
+    before = old.predict(X)
+    booster = lgb.train(
+        params | {"boosting": new_kind}, lgb.Dataset(X, y), 2, init_model=old, keep_training_booster=True
+    )
+    booster.add_valid(booster.train_set.create_valid(X[:99], y[:99]), "valid").set_leaf_output(1, 2, 9.0)
+    for _ in range(2):
+        errors = (booster.predict(X) - y) ** 2
+        measured = [result[2] for result in booster.eval_train() + booster.eval_valid()]
+        assert_allclose(measured, [errors.mean(), errors[:99].mean()], rtol=1e-6)
+        booster.update()
+    assert booster.get_leaf_output(1, 2) == 9.0
+    assert_array_equal(old.predict(X), before)

@@ -363,7 +363,7 @@ class Booster(Stored):
         if self._session is None:
             self._forest.trees[tree_id] = tree.with_leaf_value(leaf_id, value)
         else:
-            self._session.trainer.set_leaf_output(tree_id, leaf_id, float(value))
+            self._session.set_leaf_output(tree_id, leaf_id, float(value))
         return self
 
     def shuffle_models(self, start_iteration: int = 0, end_iteration: int = -1) -> Self:

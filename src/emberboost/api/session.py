@@ -98,6 +98,16 @@ class Session:
                 results += read_results(function(*self._arguments(function, index, raw=False)), name)
         return results
 
+    def set_leaf_output(self, tree: int, leaf: int, value: float) -> None:
+        forest, n_inherited = self.trainer.forest, len(self.init_forest.trees) if self.init_forest else 0
+        if tree >= n_inherited:
+            self.trainer.set_leaf_output(tree, leaf, value)
+            return
+        # An inherited tree may not split on our bins, so each set is scored afresh from its raw values when next used.
+        forest.trees[tree] = forest.trees[tree].with_leaf_value(leaf, value)
+        self.init_forest = replace(forest.copy(), trees=forest.trees[:n_inherited])
+        self._versions = [-1] * len(self.datasets)
+
     def reset(self, changes: Mapping[str, Any]) -> None:
         by_main_name(changes, warn=True)
         given = overlay(self.given, changes)
