@@ -13,6 +13,7 @@ import scipy.sparse
 import emberboost as lgb
 from emberboost import memory
 from emberboost.backends.gpu import backend as gpu
+from emberboost.data.table import SparseTable
 
 PARAMS = {"num_leaves": 7, "verbosity": -1, "device_type": "cpu"}
 X = np.random.default_rng(0).normal(size=(500, 4))
@@ -69,6 +70,11 @@ def binning():
     return lambda: lgb.Dataset(rows, params=PARAMS).construct()
 
 
+def binning_sparse():
+    matrix = scipy.sparse.eye(200_000, 1000, format="csr")
+    return lambda: lgb.Dataset(matrix, params=PARAMS).construct()
+
+
 def training():
     data = lgb.Dataset(tall(500_000), np.resize(Y, 500_000), params=PARAMS).construct()
     return lambda: lgb.train(PARAMS, data, 10_000)
@@ -85,7 +91,7 @@ def explaining():
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX timers")
-@pytest.mark.parametrize("prepare", [binning, training, predicting, explaining])
+@pytest.mark.parametrize("prepare", [binning, binning_sparse, training, predicting, explaining])
 def test_ctrl_c_stops_each_stage_and_the_library_stays_usable(prepare):
     expected, job = fit(), prepare()
     before = signal.signal(signal.SIGPROF, signal.default_int_handler)  # Counts CPU time, which load does not stretch.
@@ -125,6 +131,11 @@ def test_predictions_too_large_to_hold_are_refused(small_machine):
     booster = lgb.train(PARAMS, lgb.Dataset(X, Y), 3)
     with pytest.raises(lgb.InputError, match=r"1,000,000,000 rows.* GB.*fewer rows"):
         booster.predict(np.broadcast_to(X[0], (10**9, 4)))
+
+
+def test_a_sparse_sample_is_the_same_when_made_dense_in_steps():
+    matrix, rows = scipy.sparse.eye(9, 2**19, format="csr", dtype=np.int8), np.array([8, 0, 3, 3, 5])
+    assert np.array_equal(SparseTable(matrix).take(rows), matrix[rows].toarray())
 
 
 def test_a_sparse_matrix_past_the_row_limit_is_refused():

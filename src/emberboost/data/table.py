@@ -13,6 +13,7 @@ FLOAT64: np.dtype[Any] = np.dtype(np.float64)
 
 MAX_ROWS = 2**31 - 1
 MAX_FEATURES = 2**24
+_CELLS_AT_ONCE = 1 << 20  # Ctrl-C waits for each call into SciPy.
 
 
 class Table(Protocol):
@@ -95,7 +96,11 @@ class SparseTable:
         return self.matrix[start:stop].toarray().astype(self.dtype, copy=False)
 
     def take(self, rows: NDArray[np.integer[Any]]) -> Any:
-        return self.matrix[rows].toarray().astype(self.dtype, copy=False)
+        out = np.empty((len(rows), self.n_features), self.dtype)
+        step = max(_CELLS_AT_ONCE // self.n_features, 1)
+        for start in range(0, len(rows), step):
+            out[start : start + step] = self.matrix[rows[start : start + step]].toarray()
+        return out
 
 
 class StackedTable:
