@@ -62,6 +62,7 @@ def test_a_checkpoint_of_another_fit_is_refused_and_kept(rows, tmp_path):
     saved = path.read_bytes()
     for params, data, rounds, words in (
         (PARAMS | {"lambda_l2": 1}, (X, y), 5, "lambda_l2"),
+        (PARAMS | {"multi_strategy": "multi_output_tree"}, (X, y), 5, "multi_strategy"),
         (PARAMS, (X, y[::-1]), 5, "data"),
         (PARAMS, (X[::-1], y), 5, "data"),
         (PARAMS, (X, y), 2, "3 rounds"),

@@ -17,12 +17,13 @@ from emberboost.api.files import FilePath
 from emberboost.api.session import Session
 from emberboost.errors import InputError
 from emberboost.model import read_model
-from emberboost.params import INTERNAL_PARAMS, table, to_saved
+from emberboost.params import INTERNAL_PARAMS, SPECS, table
+from emberboost.params.saved import format_value
 
 _ARCHIVE = Archive("checkpoint", version=1)
 # These may differ between the first run and the one that resumes it.
 _FREE_TO_CHANGE = (
-    table.names_in(table.device, table.command)
+    table.names_in(table.device, table.command, table.prediction)
     | INTERNAL_PARAMS
     | {"num_iterations", "verbosity", "early_stopping_round", "early_stopping_min_delta", "first_metric_only"}
 )
@@ -91,7 +92,8 @@ def _identify(session: Session) -> dict[str, Any]:
         bins, targets = dataset._built("the bins")
         for array in (*bins.binned.to_arrays().values(), *vars(targets).values()):
             digest.update(b"" if array is None else np.ascontiguousarray(array).data)
-    params = {name: text for name, text in to_saved(session.params).items() if name not in _FREE_TO_CHANGE}
+    # Not only those that the model text records: others shape the trees too.
+    params = {name: format_value(getattr(session.params, name)) for name in SPECS if name not in _FREE_TO_CHANGE}
     return params | {"data": digest.hexdigest(), "init_model": len(session.trainer.forest.trees)}
 
 
