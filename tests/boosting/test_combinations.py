@@ -135,7 +135,7 @@ GOLDEN = [
     ({"objective": "multiclass", "num_class": 3, "boosting": "goss", "learning_rate": 0.5}, "081dbb7c21047251"),
     (
         {"objective": "quantile", "boosting": "dart", "drop_rate": 0.5, "monotone_constraints": [1, 0, 0, 0, 0]},
-        "45b171ffba700e42",
+        "08172aed9dd1359e",
     ),
     ({"objective": "poisson", "boosting": "rf", "feature_fraction": 0.6, "extra_trees": True}, "c12d48ee81f457ba"),
     ({"linear_tree": True, "use_quantized_grad": True}, "6932d02a764c1698"),

@@ -11,13 +11,19 @@ from emberboost.backends.base import Backend, Buffer
 from emberboost.backends.binned_rows import BinnedRows
 from emberboost.data.bins import Bins
 from emberboost.formulas.records import Growth, Node
+from emberboost.formulas.renewal import bound_renewed_values
 from emberboost.formulas.routing import add_leaf_values, exchange_leaf_value, find_leaf, rescale_node, seal_node
 
 
 class DeviceTrees:
     """Tree k's root is node k * capacity, and its nodes refer to each other from there."""
 
-    def __init__(self, backend: Backend, bins: Bins, n_trees: int, capacity: int) -> None:
+    def __init__(
+        self, backend: Backend, bins: Bins, n_trees: int, capacity: int, features: np.ndarray | None = None
+    ) -> None:
+        """`features` are the bins' own with monotone constraints, which new leaf values must then obey."""
+        features = bins.features if features is None else features
+        self._is_monotone = bool(features["monotone"].any())
         self.backend = backend
         self.bins = bins
         self.n_trees = n_trees
@@ -28,7 +34,7 @@ class DeviceTrees:
         self.bitsets = backend.zeros(n_nodes * bins.n_bitset_words, np.uint32)  # The bins that go left.
         self.steps = backend.zeros(n_nodes, np.int64)
         self._values = backend.zeros(n_nodes, np.float64)
-        self._features = backend.upload(bins.features)
+        self._features = backend.upload(features)
         self._biases = backend.zeros(n_trees, np.float64)
         self._no_rows, self._no_nodes = backend.empty(0, np.int32), backend.empty(0, np.uint16)
 
@@ -44,6 +50,10 @@ class DeviceTrees:
 
     def set_leaf_values(self, tree: int, leaf_values: Buffer) -> None:
         self._exchange_leaf_values(tree, leaf_values, sets=True)
+        if self._is_monotone:
+            self.backend.map(
+                bound_renewed_values, 1, self.nodes, self.growths, tree, tree * self.capacity, self._features
+            )
 
     def _exchange_leaf_values(self, tree: int, leaf_values: Buffer, sets: bool) -> None:
         arguments = (self.nodes, self.growths, tree, tree * self.capacity, leaf_values, sets)

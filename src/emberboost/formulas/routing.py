@@ -6,7 +6,7 @@ A node's *step* packs its split into one word, so that a warp's rows read few ca
 
 from __future__ import annotations
 
-from emberboost.formulas.language import Array, Code, f64, formula, i32, i64, larger, smaller, u8, u32
+from emberboost.formulas.language import Array, Code, f64, formula, i32, i64, u8, u32
 from emberboost.formulas.records import Feature, Growth, Node
 
 NO_BIN = 256
@@ -180,10 +180,10 @@ def find_leaf(
 def exchange_leaf_value(
     i: i64, nodes: Array[Node], growths: Array[Growth], tree: i64, root: i64, leaf_values: Array[f64], sets: bool
 ) -> None:
-    """Copy a leaf's value out, or in: then it keeps within the bounds of monotone constraints."""
+    """Copy a leaf's value out, or in."""
     node = nodes[root + i]
     if 0 < i < growths[tree].n_nodes and node.pick == 0 and nodes[root + node.parent].pick != 0:
         if sets:
-            node.value = larger(node.lowest_value, smaller(leaf_values[node.leaf], node.highest_value))
+            node.value = leaf_values[node.leaf]
         else:
             leaf_values[node.leaf] = node.value
