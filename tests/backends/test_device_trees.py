@@ -1,13 +1,16 @@
+import gc
+
 import numpy as np
 import pytest
 
+from emberboost.backends.gpu.backend import GpuBackend
 from emberboost.backends.tree_transfer import TreeReader, upload_trees
 from emberboost.boosting import BinnedSet
 from emberboost.data import read_training_table
 from emberboost.formulas.records import Rules
 from emberboost.model import read_model
 from emberboost.params import Params
-from tree_cases import MIXED_CATEGORICAL, fit, mixed_table
+from tree_cases import MIXED_CATEGORICAL, fit, mixed_table, trees_text
 
 
 @pytest.fixture(scope="module")
@@ -44,3 +47,32 @@ def test_a_tree_shrinks_takes_a_bias_and_adds_itself_to_scores(backend, case, su
     expected, rows = np.zeros((2, binned.n_rows)), slice(None) if subset is None else subset
     expected[:, rows] = values[rows] * 0.3 + np.array([[1.5], [-2.0]])
     np.testing.assert_array_equal(backend.download(scores), expected.ravel())
+
+
+def test_monotone_bounds_follow_renewed_leaves_to_the_labels_scale(device):
+    x = np.random.default_rng(1).uniform(size=(3000, 2))
+    y = 1e4 * (x[:, 0] + np.sin(8 * x[:, 0] * x[:, 1]) / 20)
+    params = {"objective": "l1", "learning_rate": 0.5, "monotone_constraints": [1, 0]}
+
+    booster = fit(x, y, 8, device_type=device, **params)
+
+    freer = fit(x, y, 8, monotone_constraints_method="intermediate", **params)
+    assert np.abs(booster.predict(x) - y).mean() < 1.2 * np.abs(freer.predict(x) - y).mean()
+    probes = np.column_stack([np.tile(np.linspace(0, 1, 50), 40), np.repeat(x[:40, 1], 50)])
+    assert np.diff(booster.predict(probes).reshape(40, 50)).min() >= 0
+    assert trees_text(booster) == trees_text(fit(x, y, 8, **params))
+
+
+def test_memory_goes_back_to_the_driver_with_the_last_buffer(gpu_backend, monkeypatch):
+    backend, trims = GpuBackend(gpu_backend.runtime), []
+    monkeypatch.setattr(backend.runtime, "trim", lambda: trims.append(True))
+    monkeypatch.setattr("emberboost.boosting.binned_set.select_backend", lambda *_: backend)
+    monkeypatch.setattr("emberboost.boosting.trainer.select_backend", lambda *_: backend)
+    gc.disable()  # Dropping the model must be enough: a reference cycle would hold the memory for long.
+    try:
+        booster = fit(*mixed_table(0, 500), 2, device_type=backend.device_type)
+        del booster
+        assert trims
+        assert backend._tenancy() is None
+    finally:
+        gc.enable()

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -11,10 +14,7 @@ from emberboost.backends.base import Backend, Buffer
 from emberboost.backends.binned_rows import BinnedRows
 from emberboost.backends.collective import Collective
 from emberboost.backends.device_trees import DeviceTrees
-from emberboost.formulas.records import Tile
 
-MIN_POOL_BYTES = 512 << 20
-POOL_BYTES_PER_BIN_BYTE = 4  # By default the pool may take as much memory as the float32 table did.
 HISTOGRAM_WORDS = 3
 
 
@@ -41,7 +41,7 @@ class Grower(ABC):
         self.rules = task.rules.copy()
         self.rules["node_capacity"] = node_capacity
         self.features = task.features.copy()
-        self.trees = DeviceTrees(backend, task.rows.bins, task.n_trees, node_capacity)
+        self.trees = DeviceTrees(backend, task.rows.bins, task.n_trees, node_capacity, task.features)
         self.growths = self.trees.growths
         # Where growth left each row of each tree. That may be above its leaf, or in a node grown in vain below it.
         node_type = np.uint16 if node_capacity <= 2**16 else np.uint32
@@ -55,18 +55,17 @@ class Grower(ABC):
     def finish(self) -> np.ndarray:
         """Complete the started trees, and return their Growth records."""
 
+    def record(self, backend: Backend, step: Callable[..., None], *arguments: object) -> Callable[[], None]:
+        """Record one of this grower's methods. Held strongly, it would keep a dropped grower's memory in a cycle."""
+        method = weakref.WeakMethod(step)
+        return backend.record(lambda: cast("Callable[..., None]", method())(*arguments))
+
     def size(self, name: str) -> int:
         return int(self.rules[name][0])
 
     @property
     def slot_words(self) -> int:
         return HISTOGRAM_WORDS * self.size("n_cells")
-
-    def pool_budget(self, ceiling: int) -> int:
-        """Return the bytes that histograms may take. It is the same on every shard, as their slots must agree."""
-        rows = self.task.rows
-        default = min(max(MIN_POOL_BYTES, POOL_BYTES_PER_BIN_BYTE * rows.n_rows * rows.bins.n_planes), ceiling)
-        return min(self.task.collective.gather(self.task.pool_bytes or default))
 
     def plan_pool(self, n_affordable: int, max_expansions: int, n_useful: int | None = None) -> None:
         """Keep a slot for each possible expansion, or share what is affordable between kept and passing slots."""
@@ -77,25 +76,3 @@ class Grower(ABC):
             n_kept = max(n_affordable - n_passing, 0)
         self.rules["n_kept_slots"], self.rules["n_slots"] = n_kept, n_kept + n_passing
         self.rules["max_expansions"] = max_expansions
-
-    def lay_out_histogram(self, lanes: np.ndarray, width: int, interleaves: bool, max_cells: int) -> np.ndarray:
-        """Give each feature its cells and return the tiles. `interleaves` orders cells by bin, then lane."""
-        features, tiles, n_cells = self.features, [], 0
-        for tile_lanes in lanes.reshape(-1, width):
-            members = tile_lanes[tile_lanes >= 0]
-            n_bins = features["n_bins"][members]
-            features["cell_stride"][members] = width if interleaves else 1
-            features["first_cell"][members] = n_cells + (
-                np.arange(members.size) if interleaves else n_bins.cumsum() - n_bins
-            )
-            size = int(width * n_bins.max() if interleaves else n_bins.sum())
-            tiles.append((n_cells, size, members.size, 0, 0))
-            n_cells += size
-        for f in np.flatnonzero(features["n_planes"] > 1).tolist():
-            features["cell_stride"][f], features["first_cell"][f], size = 1, n_cells, int(features["n_bins"][f])
-            tiles += [
-                (n_cells + first, min(max_cells, size - first), 0, f, first) for first in range(0, size, max_cells)
-            ]
-            n_cells += size
-        self.rules["n_cells"] = -(-n_cells // 16) * 16  # Planes start on cache lines.
-        return np.array(tiles, Tile.dtype)

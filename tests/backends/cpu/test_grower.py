@@ -3,6 +3,7 @@
 import lightgbm
 import numpy as np
 import pytest
+
 from tree_cases import assert_same_splits, fit, trees_text
 
 

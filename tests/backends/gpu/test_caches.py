@@ -24,3 +24,16 @@ def test_kernels_run_where_no_cache_can_be_written(gpu_device, tmp_path):
     result = subprocess.run([sys.executable, "-c", JOB, gpu_device], env=environment, capture_output=True, text=True)
 
     assert result.stdout.strip() == "42", result.stderr
+
+
+def test_kernels_run_after_their_cache_was_damaged(gpu_device, tmp_path):
+    environment = os.environ | {name: str(tmp_path) for name in ("XDG_CACHE_HOME", "CUPY_CACHE_DIR", "POCL_CACHE_DIR")}
+    command = [sys.executable, "-c", JOB, gpu_device]
+    subprocess.run(command, env=environment, capture_output=True, check=True)
+    kept_share = 0.5 if gpu_device == "cuda" else 0  # PoCL itself aborts on half a file.
+    for path in filter(os.path.isfile, tmp_path.rglob("*")):
+        os.truncate(path, int(path.stat().st_size * kept_share))
+
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    assert result.stdout.strip() == "42", result.stderr

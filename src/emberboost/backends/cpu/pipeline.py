@@ -94,6 +94,7 @@ class _CalleeLibrary(codegen.JITCodeLibrary):
 
 class _EntryLibrary(codegen.JITCodeLibrary):
     _optimize_functions = _CalleeLibrary._optimize_functions
+    _linking_libraries: list[Any]
 
     def finalize(self) -> None:
         self._own_names = {function.name for function in self.get_defined_functions()}

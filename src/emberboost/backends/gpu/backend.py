@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -43,6 +44,10 @@ def _passed(argument: Any) -> Any:
     return np.int64(argument) if isinstance(argument, int) else np.float64(argument)
 
 
+class _Tenancy:
+    """Lives as long as any buffer of a back end does."""
+
+
 class GpuBackend(Backend):
     runs_ahead = True
 
@@ -51,6 +56,7 @@ class GpuBackend(Backend):
         self.device_type = runtime.device_type
         self.limits = runtime.limits
         self.max_block_bytes = min(self.limits.memory_bytes // 8, self.limits.max_allocation // 2)
+        self._tenancy: Callable[[], _Tenancy | None] = lambda: None
         self._programs: dict[Program, Callable[[str], Launch]] = {}
         self._kernels: dict[tuple[Program, str], Kernel] = {}
 
@@ -58,13 +64,22 @@ class GpuBackend(Backend):
         element = np.dtype(dtype)
         n_bytes = (int(size) * element.itemsize // ALIGNMENT + 1) * ALIGNMENT
         try:
-            return DeviceBuffer(self.runtime.allocate(n_bytes), element, int(size))
+            return DeviceBuffer(self.runtime.allocate(n_bytes), element, int(size), self._current_tenancy())
         except MemoryError as error:
             raise DeviceError(
                 f"The {self.device_type} device, with {self.limits.memory_bytes / 2**20:,.0f} MB, has no room for "
                 f"another {n_bytes / 2**20:,.0f} MB. Lower histogram_pool_size, max_bin or num_leaves, free the "
                 "memory that other work holds, or use device_type='cpu'."
             ) from error
+
+    def _current_tenancy(self) -> _Tenancy:
+        """Freed memory is kept for reuse while any buffer lives, and goes back to the driver with the last one."""
+        tenancy = self._tenancy()
+        if tenancy is None:
+            tenancy = _Tenancy()
+            self._tenancy = weakref.ref(tenancy)
+            weakref.finalize(tenancy, self.runtime.trim).atexit = False
+        return tenancy
 
     def clear(self, buffer: Buffer) -> None:
         if buffer.size:

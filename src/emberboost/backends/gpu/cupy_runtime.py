@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -52,6 +53,7 @@ class CupyRuntime(Runtime):
         self._cupy = cupy
         self._api = cupy.cuda.runtime
         self._index = index
+        self._process = os.getpid()
         properties = self._api.getDeviceProperties(index)
         self.limits = Limits(
             n_units=properties["multiProcessorCount"],
@@ -77,6 +79,11 @@ class CupyRuntime(Runtime):
     def allocate(self, n_bytes: int) -> Any:
         with self._device(), self._stream:
             return self._cupy.ndarray(n_bytes, np.uint8)
+
+    def trim(self) -> None:
+        if os.getpid() == self._process:  # A forked child must not touch its parent's device.
+            with self._device():
+                self._cupy.get_default_memory_pool().free_all_blocks(self._stream)
 
     def clear(self, memory: Any, n_bytes: int) -> None:
         with self._device():

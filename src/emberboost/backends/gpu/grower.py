@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from emberboost.backends.gpu.backend import GROUP_THREADS, GpuBackend
+from emberboost.backends.gpu.layout import lay_out_tiles, pool_budget
 from emberboost.backends.gpu.program import Program
 from emberboost.backends.grower import HISTOGRAM_WORDS, Grower, GrowthTask
 from emberboost.errors import DeviceError
@@ -78,7 +79,8 @@ class GpuGrower(Grower):
         self._width = next((w for w in (32, 16) if tile_bytes(w) < backend.limits.local_bytes), 8)
         self._program = growth_program(self._width, self.node_of_row.dtype)
         lanes = task.rows.lane_features(self._width)
-        self._tiles = backend.upload(self.lay_out_histogram(lanes, self._width, True, max_cells=256 * self._width))
+        tiles, self.rules["n_cells"] = lay_out_tiles(self.features, lanes, self._width)
+        self._tiles = backend.upload(tiles)
         self._packed = task.rows.packed(backend, self._width)
         is_plain = self.size("is_plain") and not self.size("extra_trees")
         search, width = ("search_plainly", PLAIN_WIDTH) if is_plain else ("search_thresholds", NARROW_WIDTH)
@@ -109,7 +111,7 @@ class GpuGrower(Grower):
         ceiling = min(limits.memory_bytes // 8, limits.max_allocation)
         order_size = 2 * self.size("n_categorical") * self.size("max_categories")
         n_affordable = WAVE_BYTES // (2 * (n_features * Candidate.dtype.itemsize + 4 * order_size))
-        n_slots = self.pool_budget(ceiling) // (8 * self.slot_words)
+        n_slots = pool_budget(task, ceiling) // (8 * self.slot_words)
         n_useful = self.trees.capacity // 2 + 1
         if not self._is_ordered:  # The last level needs no histograms.
             n_useful = min(n_useful, 1 << min(self.size("max_depth") - 1, 30))
@@ -182,8 +184,8 @@ class GpuGrower(Grower):
             if self._graphs is None:
                 trees = range(self.task.n_trees)
                 self._graphs = (
-                    self._backend.record(lambda: self._open(trees)),
-                    self._backend.record(lambda: self._wave(trees)),
+                    self.record(self._backend, self._open, trees),
+                    self.record(self._backend, self._wave, trees),
                 )
             self._graphs[0]()
             for _ in range(self._n_waves):  # Spare waves do nothing.

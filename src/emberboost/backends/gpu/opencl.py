@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import uuid
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -104,13 +105,19 @@ class OpenClRuntime(Runtime):
     def read(self, memory: Any, offset: int, target: np.ndarray) -> None:
         self._cl.enqueue_copy(self._queue, target, memory, src_offset=offset)
 
-    def compile(self, source: str) -> Callable[[str], Launch]:
+    def _build(self, source: str) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", self._cl.CompilerWarning)
             try:
-                program = self._cl.Program(self._context, source).build(self.compile_options)
+                return self._cl.Program(self._context, source).build(self.compile_options)
             except self._cl.Error as error:
                 raise compile_error("opencl", error) from error
+
+    def compile(self, source: str) -> Callable[[str], Launch]:
+        program = self._build(source)
+        if not program.get_info(self._cl.program_info.NUM_KERNELS):
+            # The driver's cache gave back an empty program. A source that it has never seen gets past that entry.
+            program = self._build(f"{source}\n__constant int rebuilt_{uuid.uuid4().hex} = 0;\n")
 
         def find(name: str) -> Launch:
             kernel = self._cl.Kernel(program, name)

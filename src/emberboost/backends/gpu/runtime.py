@@ -63,6 +63,7 @@ class DeviceBuffer:
     memory: Any  # The runtime's own handle, which frees the memory when dropped.
     dtype: np.dtype[Any]
     size: int
+    tenancy: object = None  # Shared by all that a back end has allocated; dropped after `memory`.
 
     @property
     def nbytes(self) -> int:
@@ -103,6 +104,9 @@ class Runtime(ABC):
     @abstractmethod
     def compile(self, source: str) -> Callable[[str], Launch]:
         """Build a program, and return a look-up of its kernels by name."""
+
+    def trim(self) -> None:  # noqa: B027 - most runtimes keep no freed memory.
+        """Give freed memory back to the driver."""
 
     def record(self, queue_work: Callable[[], None]) -> Callable[[], None]:
         """Turn launches into a graph, where the runtime has graphs."""

@@ -170,8 +170,8 @@ class StepwiseGrower(Grower):
                     self._step(tree)
                 continue
             if tree not in self._replays:
-                record = self._backend.record
-                self._replays[tree] = record(partial(self._open, tree)), record(partial(self._step, tree))
+                record = partial(self.record, self._backend)
+                self._replays[tree] = record(self._open, tree), record(self._step, tree)
             open_tree, step = self._replays[tree]
             open_tree()
             for number in range(1, self._max_leaves):
