@@ -9,8 +9,6 @@ from __future__ import annotations
 import math
 import sys
 
-import numpy as np
-
 from emberboost.formulas.language import (
     Array,
     Real,
@@ -24,9 +22,8 @@ from emberboost.formulas.language import (
     larger,
     u64,
 )
-from emberboost.formulas.records import MISSING_NAN, MISSING_NONE, MISSING_ZERO
+from emberboost.formulas.records import MISSING_NAN, MISSING_NONE, MISSING_ZERO, ZERO_BAND
 
-ZERO_BAND = float(np.float32(1e-35))  # LightGBM reads a value of at most this size as 0.
 INFINITY = math.inf
 LARGEST = sys.float_info.max
 

@@ -11,8 +11,7 @@ from math import inf, nan
 from emberboost.formulas.accumulator import add_term, close_sum, read_sum, sum_start
 from emberboost.formulas.gains import smoothed_output
 from emberboost.formulas.language import Array, Real, Record, atomic_add, f32, f64, formula, i32, i64, u64
-from emberboost.formulas.predict import ZERO_BAND
-from emberboost.formulas.records import Rules
+from emberboost.formulas.records import ZERO_BAND, Rules
 from emberboost.formulas.sampling import widened
 
 COPY_SHIFT = 10  # Stretches of 2^10 rows take turns at the copies of a leaf's counter.

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from emberboost.formulas.language import Array, Real, Record, f64, formula, i32, i64, u32
+from emberboost.formulas.records import MISSING_NAN, MISSING_ZERO, ZERO_BAND
 
 # decision_type: two flags, then the missing type in bits 2 and 3.
 CATEGORICAL = 1
 DEFAULT_LEFT = 2
 MISSING_SHIFT = 2
-MISSING_NONE, MISSING_ZERO, MISSING_NAN = 0, 1, 2
 # Two flags of our own, for what XGBoost's trees can say and LightGBM's cannot.
 CATEGORY_NAN_LEFT = 16  # A missing category goes left, with the set.
 KEEPS_TINY_VALUES = 32  # Values within ZERO_BAND of 0 are compared as they are.
 
-ZERO_BAND = 1.0000000180025095e-35  # float32(1e-35): LightGBM reads a value of at most this size as 0.
 CATEGORY_LIMIT = 2147483648.0
 INFINITY = float("inf")
 

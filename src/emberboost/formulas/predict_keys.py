@@ -7,7 +7,8 @@ Keys have 32 bits ("narrow") when they stand for float32 values, and otherwise 6
 from __future__ import annotations
 
 from emberboost.formulas.language import Array, Real, bits_of, bits_of_f32, f32, f64, formula, i32, i64, u32, u64
-from emberboost.formulas.predict import CATEGORY_LIMIT, ZERO_BAND, is_in_set
+from emberboost.formulas.predict import CATEGORY_LIMIT, is_in_set
+from emberboost.formulas.records import ZERO_BAND
 
 # A slot is feature << READING_BITS | reading.
 NAN_IS_ZERO, NAN_IS_LOWEST, NAN_IS_HIGHEST, ZERO_IS_LOWEST, ZERO_IS_HIGHEST, AS_CATEGORY = range(6)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from emberboost.formulas.language import Record, f32, f64, i32, i64, u64
 
 MISSING_NONE, MISSING_ZERO, MISSING_NAN = 0, 1, 2
+ZERO_BAND = 1.0000000180025095e-35  # float32(1e-35): LightGBM reads a value of at most this size as 0.
 NO_SLOT = -1
 
 

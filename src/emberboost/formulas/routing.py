@@ -11,8 +11,7 @@ from emberboost.formulas.records import Feature, Growth, Node
 
 NO_BIN = 256
 IN_FULL = 1 << 17  # The split does not fit: read it from the node.
-LISTS_LEFT = 1 << 18  # While growing: rows that arrive in this child are listed for its histogram.
-LISTS_RIGHT = 1 << 19
+LISTS_LEFT = 1 << 18  # While growing: list the left child's rows for its histogram. The next bit: the right's.
 CHILD_SHIFT, PLANE_SHIFT = 20, 41
 CHILD_MASK = (1 << (PLANE_SHIFT - CHILD_SHIFT)) - 1
 MAX_PACKED_PLANE = (1 << (63 - PLANE_SHIFT)) - 1

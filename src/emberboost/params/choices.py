@@ -68,7 +68,6 @@ METRICS = Choice(
 
 MULTICLASS_OBJECTIVES = frozenset({"multiclass", "multiclassova", "multi:softprob", "multi:softmax"})
 MULTICLASS_METRICS = frozenset({"multi_logloss", "multi_error", "mlogloss", "merror", "auc_mu"})
-RANKING_OBJECTIVES = frozenset({"lambdarank", "rank_xendcg"})
 
 BOOSTING = Choice({"gbdt": "gbrt", "dart": "", "rf": "random_forest", "goss": ""})
 DEVICES = Choice.of("auto", "cpu", "gpu", "cuda", "opencl", "rocm", "sycl")

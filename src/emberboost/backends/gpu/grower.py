@@ -100,9 +100,8 @@ class GpuGrower(Grower):
         self._allocate(*self._plan_memory())
         self._round = backend.zeros(1, np.int64)
         self._is_random = bool(self.size("limits_features") or self.size("extra_trees"))
-        self._n_waves = (
-            min(self.size("max_depth"), self.size("max_leaves").bit_length()) - 1
-        )  # A guess at the next tree's.
+        # A guess at the next tree's.
+        self._n_waves = min(self.size("max_depth"), self.size("max_leaves").bit_length()) - 1
         self._graphs: tuple[Callable[[], None], Callable[[], None]] | None = None
 
     def _plan_memory(self) -> tuple[int, dict[str, tuple[int, Any]]]:
