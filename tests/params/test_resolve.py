@@ -109,3 +109,8 @@ def test_any_value_is_taken_or_refused_cleanly(key, value):
         assert str(error)
     else:
         assert hash(params) == hash(resolve_params(vars(params), ("a", "b"), warn=False))
+
+
+def test_the_two_histogram_layouts_exclude_each_other():
+    with pytest.raises(InputError, match="opposite layouts"):
+        resolve_params({"force_col_wise": True, "force_row_wise": True})

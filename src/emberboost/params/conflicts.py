@@ -26,6 +26,8 @@ def settle(params: Params, given: dict[str, Any], warn: bool) -> None:
     given.setdefault("metric", (METRICS.main_spelling[params.objective],))
     if "eval_at" in given:
         given["eval_at"] = tuple(sorted(params.eval_at))
+    if params.force_col_wise and params.force_row_wise:
+        raise InputError("force_col_wise and force_row_wise ask for opposite layouts. Set one of them, or neither.")
     _check_classes(params)
     _settle_tree(params, given, notes)
     _settle_sampling(params, given, notes)

@@ -11,6 +11,7 @@ from emberboost.params.values import TYPES
 _INTRODUCTION = """# Parameters
 
 Names, aliases, defaults and ranges are LightGBM 4.7's, except that `device_type` defaults to `auto`.
+`device_memory_limit` and `multi_strategy` are additions.
 
 - A value may be a Python value or text, as on a command line: `true`, `0.1`, `1,0,-1`, `[0,1],[2,3]`. `None` and the
   empty string leave a parameter unset.

@@ -85,6 +85,23 @@ class Params:
         "Megabytes for cached histograms; below 0 sizes the cache from the device. It changes speed, never the model.",
         "hist_pool_size",
     )
+    device_memory_limit: float = device(
+        -1.0,
+        "The most device memory, in MB, that a fit's rows may take. Bins and other arrays over rows that do not fit "
+        "stay in host memory and are read across the bus, which is slower and gives the same trees. Zero or less "
+        "means the device's free memory.",
+        saved=False,  # LightGBM would warn about it on loading any of our models.
+    )
+    force_col_wise: bool = device(
+        False,
+        "On the CPU, build histograms from the columns alone, which halves the memory that bins take. By default a "
+        "row-major copy is kept too, unless memory is short or a large Dataset was built in passes.",
+    )
+    force_row_wise: bool = device(
+        False,
+        "On the CPU, always keep the row-major copy of the bins, which is faster. Setting this together with "
+        "`force_col_wise` is an error.",
+    )
 
     num_leaves: int = tree(
         31,
@@ -376,8 +393,6 @@ class Params:
 
     # These only tune LightGBM's own internals. Each text says why there is nothing to tune here.
     deterministic: bool = internal(False, "Training is always deterministic.")
-    force_col_wise: bool = internal(False, "Each device has one histogram layout.")
-    force_row_wise: bool = internal(False, "Each device has one histogram layout.")
     gpu_use_dp: bool = internal(False, "Sums are exact integers on every device.")
     is_enable_sparse: bool = internal(
         True, "Storage follows the input and never changes the model.", "is_sparse enable_sparse sparse"
