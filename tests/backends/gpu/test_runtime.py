@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from emberboost.backends.gpu.program import Program
-from emberboost.backends.gpu.runtime import Limits, shortfall
+from emberboost.backends.gpu.runtime import DeviceBuffer, Limits, shortfall
 from emberboost.errors import DeviceError
 from emberboost.formulas.language import Array, f32, f64, formula, i64
 
@@ -38,6 +38,23 @@ def test_copies_keep_their_offsets(gpu_backend, size):
 
     np.testing.assert_array_equal(gpu_backend.download(buffer), np.pad(np.arange(size), (3, 2)))
     np.testing.assert_array_equal(gpu_backend.download(buffer, 5, 8), [2, 3, 4])
+
+
+@pytest.mark.parametrize("gpu_device", ["opencl", "sycl"], indirect=True)
+def test_host_memory_works_like_the_devices(gpu_backend):
+    try:
+        counts = DeviceBuffer(gpu_backend.runtime.allocate_on_host(8000), np.dtype(np.int64), 1000)
+    except MemoryError as error:
+        assert "device_type='cuda'" in str(error)
+        pytest.skip(str(error))
+    gpu_backend.clear(counts)
+    gpu_backend.write(counts, np.full(10, 7), start=990)
+
+    gpu_backend.map(count_up, 1000, counts)
+
+    np.testing.assert_array_equal(gpu_backend.download(counts), np.arange(1000) + np.repeat([0, 7], [990, 10]))
+    with pytest.raises(MemoryError):
+        gpu_backend.runtime.allocate_on_host(2**48)
 
 
 def test_a_launch_has_two_dimensions_and_local_memory(gpu_backend):

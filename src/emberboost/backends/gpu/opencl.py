@@ -25,6 +25,8 @@ from emberboost.backends.gpu.runtime import (
 
 REQUIRED_EXTENSIONS = {"float64": "cl_khr_fp64", "64-bit atomics": "cl_khr_int64_base_atomics"}
 INSTALL_DRIVER = "Install your GPU's OpenCL driver, or PoCL (pocl-opencl-icd) to run the kernels on the CPU."
+NVIDIA = 0x10DE  # Its PCI vendor id.
+FORCE_HOST_MEMORY_INTEL = 1 << 20  # A cl_mem_flags bit that pyopencl has no name for.
 
 
 def _all_devices() -> list[tuple[int, Any]]:
@@ -88,8 +90,20 @@ class OpenClRuntime(Runtime):
             self.compile_options.append("-cl-fp32-correctly-rounded-divide-sqrt")
 
     def allocate(self, n_bytes: int) -> Any:
+        return self._buffer(n_bytes, 0)
+
+    def allocate_on_host(self, n_bytes: int) -> Any:
+        """Such a buffer, too, may be no larger than `limits.max_allocation`. Where it lies is the driver's choice."""
+        device = self._context.devices[0]
+        if device.vendor_id == NVIDIA:
+            raise MemoryError("NVIDIA's OpenCL driver moves host buffers to the GPU; device_type='cuda' does not.")
+        if "cl_intel_mem_force_host_memory" in device.extensions.split():
+            return self._buffer(n_bytes, FORCE_HOST_MEMORY_INTEL)
+        return self._buffer(n_bytes, self._cl.mem_flags.ALLOC_HOST_PTR)  # AMD's driver pins it and reads it in place.
+
+    def _buffer(self, n_bytes: int, placement: int) -> Any:
         try:
-            memory = self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE, n_bytes)
+            memory = self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE | placement, n_bytes)
             # Drivers claim memory at its first use, so without this a full device would fail some later launch.
             self._cl.enqueue_fill_buffer(self._queue, memory, np.uint8(0), 0, 1)
         except self._cl.Error as error:

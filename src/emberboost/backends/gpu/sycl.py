@@ -91,10 +91,18 @@ class SyclRuntime(Runtime):
         self.limits = _limits(device)
 
     def allocate(self, n_bytes: int) -> Any:
-        memory = self._dpctl.memory
+        return self._allocate(self._dpctl.memory.MemoryUSMDevice, n_bytes)
+
+    def allocate_on_host(self, n_bytes: int) -> Any:
+        # Unlike shared USM, host USM never migrates. The driver's largest allocation bounds it too.
+        if not self._queue.sycl_device.has_aspect_usm_host_allocations:
+            raise MemoryError("This device cannot read host memory.")
+        return self._allocate(self._dpctl.memory.MemoryUSMHost, n_bytes)
+
+    def _allocate(self, kind: Any, n_bytes: int) -> _Held:
         try:
-            return _Held(memory.MemoryUSMDevice(n_bytes, alignment=128, queue=self._queue), self._queue)
-        except memory.USMAllocationError as error:
+            return _Held(kind(n_bytes, alignment=128, queue=self._queue), self._queue)
+        except self._dpctl.memory.USMAllocationError as error:
             raise MemoryError(str(error)) from error
 
     def _bytes_at(self, address: int, n_bytes: int) -> Any:
