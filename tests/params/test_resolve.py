@@ -111,6 +111,7 @@ def test_any_value_is_taken_or_refused_cleanly(key, value):
         assert hash(params) == hash(resolve_params(vars(params), ("a", "b"), warn=False))
 
 
-def test_the_two_histogram_layouts_exclude_each_other():
-    with pytest.raises(InputError, match="opposite layouts"):
-        resolve_params({"force_col_wise": True, "force_row_wise": True})
+def test_of_two_forced_layouts_the_columns_win(capsys):
+    params = resolve_params({"force_col_wise": True, "force_row_wise": True, "verbosity": 0})
+    assert (params.force_col_wise, params.force_row_wise) == (True, False)
+    assert "opposite layouts" in capsys.readouterr().out

@@ -27,7 +27,8 @@ def settle(params: Params, given: dict[str, Any], warn: bool) -> None:
     if "eval_at" in given:
         given["eval_at"] = tuple(sorted(params.eval_at))
     if params.force_col_wise and params.force_row_wise:
-        raise InputError("force_col_wise and force_row_wise ask for opposite layouts. Set one of them, or neither.")
+        given["force_row_wise"] = False
+        notes.append("force_col_wise and force_row_wise ask for opposite layouts; force_col_wise is followed.")
     _check_classes(params)
     _settle_tree(params, given, notes)
     _settle_sampling(params, given, notes)

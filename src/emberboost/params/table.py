@@ -99,8 +99,8 @@ class Params:
     )
     force_row_wise: bool = device(
         False,
-        "On the CPU, always keep the row-major copy of the bins, which is faster. Setting this together with "
-        "`force_col_wise` is an error.",
+        "On the CPU, always keep the row-major copy of the bins, which is faster. If `force_col_wise` is set too, "
+        "that wins, with a warning.",
     )
 
     num_leaves: int = tree(
