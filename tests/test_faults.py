@@ -47,6 +47,7 @@ def test_a_full_device_is_explained_at_every_allocation_and_nothing_leaks(gpu_de
 
     monkeypatch.setattr(gpu, "DeviceBuffer", Watched)
     monkeypatch.setattr(gpu_backend.runtime, "allocate", allocate_while_there_is_room)
+    monkeypatch.setattr(gpu_backend.runtime, "allocate_on_host", allocate_while_there_is_room)
     for granted in range(1000):
         room = granted
         try:

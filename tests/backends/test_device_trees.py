@@ -73,6 +73,6 @@ def test_memory_goes_back_to_the_driver_with_the_last_buffer(gpu_backend, monkey
         booster = fit(*mixed_table(0, 500), 2, device_type=backend.device_type)
         del booster
         assert trims
-        assert backend._tenancy() is None
+        assert backend._placement._tenancy() is None
     finally:
         gc.enable()

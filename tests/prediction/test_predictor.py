@@ -84,6 +84,14 @@ def test_any_layout_streams_through_in_chunks(device, monkeypatch, as_batch):
         assert_array_equal(predict(forest, data, device), expected)
 
 
+def test_a_chunk_passes_through_in_pieces(gpu_device, monkeypatch):
+    monkeypatch.setattr(streaming, "PIECE_BYTES", 1)
+    monkeypatch.setattr(streaming, "ROWS_PER_UNIT", 3)
+    forest, x = forest_of("multiclass_with_categories"), make_data(4, 2003)[0]
+
+    assert_array_equal(predict(forest, x, gpu_device), Predictor(forest).predict_row(x))
+
+
 def test_a_forest_too_wide_for_local_memory_gives_the_same_bits(gpu_device, monkeypatch):
     monkeypatch.setattr(gpu_predict, "MAX_KEY_BYTES", 64)
     forest, x = forest_of("deep"), make_data(5, 200)[0]

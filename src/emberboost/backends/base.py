@@ -42,6 +42,10 @@ class Backend(ABC):
     max_block_bytes: int  # Of raw values held at once while binning.
     runs_ahead: bool  # Queued work goes on while the host does something else.
 
+    def within(self, megabytes: float) -> Backend:
+        """Return a back end whose users together keep at most this much on the device, if it is above zero."""
+        return self
+
     @abstractmethod
     def empty(self, size: int, dtype: DTypeLike) -> Buffer: ...
 

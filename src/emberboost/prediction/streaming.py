@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ MIN_DEVICE_WORK = 500_000
 TRAINING_CELLS_PER_WALK = 10  # `select_backend` counts work as training does.
 HOST_CHUNK_BYTES = 64 << 20
 DEVICE_CHUNK_BYTES = 512 << 20
+PIECE_BYTES = 16 << 20  # Of input. The device works on one piece while the next are on their way...
+ROWS_PER_UNIT = 1024  # ...and needs this many rows to keep each of its units busy.
 
 # Fills a flat buffer with the results for some rows.
 Job = Callable[[Rows, Buffer], None]
@@ -61,15 +64,29 @@ def stream(backend: Backend, table: Table, job: Job, width: int, dtype: DTypeLik
         require_room(table.n_rows * width * np.dtype(dtype).itemsize, work, "Pass fewer rows at a time.")
     result = np.empty((table.n_rows, width), dtype)
     for start in range(0, table.n_rows if width else 0, chunk):
-        rows = _rows_of(table.block(start, start + chunk), lambda values: backend.upload(_read_only(values)))
-        target = result[start : start + chunk].reshape(-1)
+        block, target = table.block(start, start + chunk), result[start : start + chunk]
         if isinstance(backend, GpuBackend):
-            out = backend.empty(target.size, dtype)
-            job(rows, out)
-            backend.runtime.read(out.memory, 0, target.view(np.uint8))
+            _pass_through(backend, block, job, target)
         else:
-            job(rows, target)
+            job(_rows_of(block, _read_only), target.reshape(-1))
     return result
+
+
+def _pass_through(backend: GpuBackend, block: np.ndarray, job: Job, target: np.ndarray) -> None:
+    """Fill target[row, width] from a block of host rows, working on its first pieces while the rest are copied."""
+    step, wave = len(block), backend.limits.n_units * ROWS_PER_UNIT
+    if block.flags.c_contiguous:
+        step = wave * -(-PIECE_BYTES // (wave * max(block[:1].nbytes, 1)))
+    starts = range(0, len(block), step)
+    pieces = [_rows_of(block[start : start + step], np.ascontiguousarray) for start in starts]
+    buffers = [backend.empty(piece.values.size, block.dtype) for piece in pieces]
+    writes = [(buffer.memory, piece.values.view(np.uint8)) for buffer, piece in zip(buffers, pieces, strict=True)]
+    with closing(backend.runtime.write_each(writes)) as arrivals:
+        for _, start, piece, buffer in zip(arrivals, starts, pieces, buffers, strict=True):
+            own = target[start : start + step].reshape(-1)
+            out = backend.empty(own.size, own.dtype)
+            job(piece._replace(values=buffer), out)
+            backend.runtime.read(out.memory, 0, own.view(np.uint8))
 
 
 def _stream_in_place(backend: GpuBackend, table: Table, job: Job, width: int, dtype: DTypeLike, chunk: int) -> Any:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import weakref
+import copy
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from emberboost.backends.base import Backend, Buffer, Matrix, host_matrix
+from emberboost.backends.gpu.placement import Placement
 from emberboost.backends.gpu.program import Program, map_kernel_name
 from emberboost.backends.gpu.runtime import DeviceBuffer, Launch, Runtime
 from emberboost.backends.grower import Grower, GrowthTask
-from emberboost.errors import DeviceError
 from emberboost.formulas.signatures import GENERIC_ELEMENTS, Pointer, scalar_name, signature_of, typed_arguments
 
 GROUP_THREADS = 256  # Every supported device allows work-groups of this size.
@@ -44,42 +45,37 @@ def _passed(argument: Any) -> Any:
     return np.int64(argument) if isinstance(argument, int) else np.float64(argument)
 
 
-class _Tenancy:
-    """Lives as long as any buffer of a back end does."""
-
-
 class GpuBackend(Backend):
     runs_ahead = True
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.device_type = runtime.device_type
-        self.limits = runtime.limits
-        self.max_block_bytes = min(self.limits.memory_bytes // 8, self.limits.max_allocation // 2)
-        self._tenancy: Callable[[], _Tenancy | None] = lambda: None
+        self._limit_memory(runtime.limits.memory_bytes)
+        self._limited: dict[int, GpuBackend] = {}
         self._programs: dict[Program, Callable[[str], Launch]] = {}
         self._kernels: dict[tuple[Program, str], Kernel] = {}
+
+    def _limit_memory(self, n_bytes: int) -> None:
+        self.limits = replace(self.runtime.limits, memory_bytes=n_bytes)
+        self.max_block_bytes = min(n_bytes // 8, self.limits.max_allocation // 2)
+        self._placement = Placement(self.runtime, n_bytes)
+
+    def within(self, megabytes: float) -> Backend:
+        if not 0 < megabytes * 2**20 < self.limits.memory_bytes:
+            return self
+        n_bytes = int(megabytes * 2**20)
+        if n_bytes not in self._limited:
+            limited = copy.copy(self)  # It shares the queue and the compiled kernels.
+            limited._limit_memory(n_bytes)
+            self._limited.setdefault(n_bytes, limited)
+        return self._limited[n_bytes]
 
     def empty(self, size: int, dtype: DTypeLike) -> Buffer:
         element = np.dtype(dtype)
         n_bytes = (int(size) * element.itemsize // ALIGNMENT + 1) * ALIGNMENT
-        try:
-            return DeviceBuffer(self.runtime.allocate(n_bytes), element, int(size), self._current_tenancy())
-        except MemoryError as error:
-            raise DeviceError(
-                f"The {self.device_type} device, with {self.limits.memory_bytes / 2**20:,.0f} MB, has no room for "
-                f"another {n_bytes / 2**20:,.0f} MB. Lower histogram_pool_size, max_bin or num_leaves, free the "
-                "memory that other work holds, or use device_type='cpu'."
-            ) from error
-
-    def _current_tenancy(self) -> _Tenancy:
-        """Freed memory is kept for reuse while any buffer lives, and goes back to the driver with the last one."""
-        tenancy = self._tenancy()
-        if tenancy is None:
-            tenancy = _Tenancy()
-            self._tenancy = weakref.ref(tenancy)
-            weakref.finalize(tenancy, self.runtime.trim).atexit = False
-        return tenancy
+        memory, lease = self._placement.allocate(n_bytes)
+        return DeviceBuffer(memory, element, int(size), lease)
 
     def clear(self, buffer: Buffer) -> None:
         if buffer.size:

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
-import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any, ClassVar
 
 import numpy as np
 
-from emberboost.backends.cpu.threads import available_cores, run_on_threads
 from emberboost.backends.gpu.caches import ensure_cupy_cache
 from emberboost.backends.gpu.runtime import DeviceInfo, Launch, Limits, Runtime, compile_error, no_device
+from emberboost.backends.gpu.staging import STAGE_BYTES, Stager
 
-STAGE_BYTES = 4 << 20
-MAX_STAGING_THREADS = 12
+PORTABLE_AND_MAPPED = 1 | 2  # Flags of cudaHostAlloc and of hipHostMalloc.
 
 
 def find_cupy_devices(device_type: str, install: str, compiler_problem: Callable[[Any], str]) -> list[DeviceInfo]:
@@ -64,8 +61,7 @@ class CupyRuntime(Runtime):
         )
         with self._device():
             self._stream = cupy.cuda.Stream(non_blocking=True)
-        self._staging_lock = threading.Lock()
-        self._stages: list[_Stage] = []
+            self._stager = Stager(cupy, index, self._stream)
 
     def _device(self) -> Any:
         return self._cupy.cuda.Device(self._index)
@@ -80,6 +76,25 @@ class CupyRuntime(Runtime):
         with self._device(), self._stream:
             return self._cupy.ndarray(n_bytes, np.uint8)
 
+    def allocate_on_host(self, n_bytes: int) -> Any:
+        """With unified addresses, which every 64-bit driver has, kernels use the host's own pointer."""
+        cuda = self._cupy.cuda
+        with self._device():
+            try:
+                address = self._api.hostAlloc(n_bytes, PORTABLE_AND_MAPPED)
+            except self._api.CUDARuntimeError as error:
+                raise MemoryError(str(error)) from error
+            owner = _HostMemory()
+            weakref.finalize(owner, self._free_on_host, address).atexit = False
+            memory = cuda.UnownedMemory(address, n_bytes, owner, self._index)
+            return self._cupy.ndarray(n_bytes, np.uint8, cuda.MemoryPointer(memory, 0))
+
+    def _free_on_host(self, address: int) -> None:
+        if os.getpid() == self._process:
+            with self._device():
+                self._stream.synchronize()
+                self._api.freeHost(address)
+
     def trim(self) -> None:
         if os.getpid() == self._process:  # A forked child must not touch its parent's device.
             with self._device():
@@ -91,42 +106,27 @@ class CupyRuntime(Runtime):
 
     def write(self, memory: Any, offset: int, source: np.ndarray) -> None:
         address = memory.data.ptr + offset
-        with self._device():
-            if source.size > STAGE_BYTES:
-                self._write_staged(address, source)
-                return
-            # From pageable memory the call returns once the source has been read.
-            kind = self._api.memcpyHostToDevice
-            self._api.memcpyAsync(address, source.ctypes.data, source.size, kind, self._stream.ptr)
+        if source.size > STAGE_BYTES:
+            list(self._stager.send([(address, source)]))
+            return
+        with self._device():  # From pageable memory the call returns once the source has been read.
+            self._api.memcpyAsync(address, source.ctypes.data, source.size, self._api.memcpyDefault, self._stream.ptr)
 
-    def _write_staged(self, address: int, source: np.ndarray) -> None:
-        """Copy through pinned buffers on many threads: the driver's own staging uses one, at a quarter of the speed."""
-        starts = iter(range(0, source.size, STAGE_BYTES))
-        origin = source.ctypes.data
-
-        def copy_pieces(thread: int) -> None:
-            with self._device():
-                stage = self._stages[thread]
-                for start in starts:
-                    stage.send(address + start, origin + start, min(STAGE_BYTES, source.size - start))
-                stage.stream.synchronize()
-
-        n_threads = min(available_cores(), MAX_STAGING_THREADS, -(-source.size // STAGE_BYTES))
-        with self._staging_lock:
-            self._stream.synchronize()  # Queued work may still use this memory.
-            self._stages += [_Stage(self._cupy) for _ in range(len(self._stages), n_threads)]
-            run_on_threads(n_threads, copy_pieces)
+    def write_each(self, writes: list[tuple[Any, np.ndarray]]) -> Generator[None, None, None]:
+        if len(writes) == 1:
+            return super().write_each(writes)
+        return self._stager.send([(memory.data.ptr, source) for memory, source in writes])
 
     def read(self, memory: Any, offset: int, target: np.ndarray) -> None:
         with self._device():
-            kind = self._api.memcpyDeviceToHost
+            kind = self._api.memcpyDefault
             self._api.memcpyAsync(target.ctypes.data, memory.data.ptr + offset, target.size, kind, self._stream.ptr)
             self._stream.synchronize()
 
     def read_later(self, memory: Any, n_bytes: int) -> Callable[[], Any]:
         with self._device():
             pinned, copied = self._cupy.cuda.alloc_pinned_memory(n_bytes), self._cupy.cuda.Event(disable_timing=True)
-            self._api.memcpyAsync(pinned.ptr, memory.data.ptr, n_bytes, self._api.memcpyDeviceToHost, self._stream.ptr)
+            self._api.memcpyAsync(pinned.ptr, memory.data.ptr, n_bytes, self._api.memcpyDefault, self._stream.ptr)
             copied.record(self._stream)
         return _PendingRead(pinned, copied)
 
@@ -179,20 +179,5 @@ class _PendingRead:
         self._copied.synchronize()  # If it was abandoned, its memory must not be reused while the copy runs.
 
 
-class _Stage:
-    """Two pinned buffers and a stream: one buffer is filled while the other is sent."""
-
-    def __init__(self, cupy: Any) -> None:
-        self._api = cupy.cuda.runtime
-        self.stream = cupy.cuda.Stream(non_blocking=True)
-        self._halves = [
-            (cupy.cuda.alloc_pinned_memory(STAGE_BYTES), cupy.cuda.Event(disable_timing=True)) for _ in range(2)
-        ]
-
-    def send(self, target: int, source: int, n_bytes: int) -> None:
-        self._halves.reverse()
-        pinned, sent = self._halves[0]
-        sent.synchronize()
-        ctypes.memmove(pinned.ptr, source, n_bytes)
-        self._api.memcpyAsync(target, pinned.ptr, n_bytes, self._api.memcpyHostToDevice, self.stream.ptr)
-        sent.record(self.stream)
+class _HostMemory:
+    """Lives as long as any handle to the memory does."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,7 +63,7 @@ class DeviceBuffer:
     memory: Any  # The runtime's own handle, which frees the memory when dropped.
     dtype: np.dtype[Any]
     size: int
-    tenancy: object = None  # Shared by all that a back end has allocated; dropped after `memory`.
+    tenancy: object = None  # Counts it as in use. Slots are cleared by name, so this is dropped after `memory`.
 
     @property
     def nbytes(self) -> int:
@@ -84,12 +84,22 @@ class Runtime(ABC):
     def allocate(self, n_bytes: int) -> Any:
         """Return a handle to uninitialised memory, or raise MemoryError."""
 
+    def allocate_on_host(self, n_bytes: int) -> Any:
+        """Return a like handle to host memory, which kernels reach across the bus, or raise MemoryError."""
+        raise MemoryError("this runtime cannot")
+
     @abstractmethod
     def clear(self, memory: Any, n_bytes: int) -> None: ...
 
     @abstractmethod
     def write(self, memory: Any, offset: int, source: np.ndarray) -> None:
         """Copy a flat uint8 array in. The caller may reuse it on return."""
+
+    def write_each(self, writes: list[tuple[Any, np.ndarray]]) -> Generator[None, None, None]:
+        """Fill one memory after another, yielding after each. A runtime may copy on while the caller queues work."""
+        for memory, source in writes:
+            self.write(memory, 0, source)
+            yield
 
     @abstractmethod
     def read(self, memory: Any, offset: int, target: np.ndarray) -> None:
