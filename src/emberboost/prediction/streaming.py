@@ -25,7 +25,7 @@ MIN_DEVICE_WORK = 500_000
 TRAINING_CELLS_PER_WALK = 10  # `select_backend` counts work as training does.
 HOST_CHUNK_BYTES = 64 << 20
 DEVICE_CHUNK_BYTES = 512 << 20
-PIECE_BYTES = 16 << 20  # Of input. The device works on one piece while the next are on their way...
+PIECE_BYTES = 32 << 20  # Of input. The device works on one piece while the next are on their way...
 ROWS_PER_UNIT = 1024  # ...and needs this many rows to keep each of its units busy.
 
 # Fills a flat buffer with the results for some rows.

@@ -17,7 +17,7 @@ import numpy as np
 from emberboost.backends.cpu.threads import available_cores, start_on_thread
 
 STAGE_BYTES = 4 << 20
-MAX_THREADS = 12
+MAX_THREADS = 8
 
 
 class Stager:
