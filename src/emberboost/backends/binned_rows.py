@@ -20,6 +20,7 @@ class BinnedRows:
         self.bins = bins
         self.n_rows = n_rows
         self.planes = backend.empty(bins.n_planes * n_rows, np.uint8) if planes is None else planes
+        self.is_streamed = False  # Built in passes, so memory matters more than speed.
         self._packed: dict[int, Buffer] = {}
         self.cpu_layout: Any = None  # What the CPU grows trees from, kept for the next model on these rows.
 
@@ -45,6 +46,7 @@ class BinnedRows:
         taken, n_planes = BinnedRows(self.backend, self.bins, len(rows)), self.bins.n_planes
         source = (self.planes, self.n_rows, self.backend.upload(rows.astype(np.int32)))
         self.backend.map(take_row, len(rows), *source, n_planes, taken.planes, len(rows), cost=n_planes)
+        taken.is_streamed = self.is_streamed
         return taken
 
     def is_readable_by(self, backend: Backend) -> bool:

@@ -29,6 +29,7 @@ class GrowthTask:
     in_bag: Buffer  # u8[row], if rules.has_bag.
     pool_bytes: int | None
     collective: Collective
+    by_columns: bool | None = None  # force_col_wise or force_row_wise; None leaves it to the back end.
 
 
 class Grower(ABC):

@@ -90,6 +90,7 @@ class BinnedSet:
             work = f"Binning {table.n_rows:,} rows of {len(bins.features):,} usable columns"
             require_room(bins.n_planes * table.n_rows, work, "Bins are stored densely: use fewer rows or columns.")
         rows = BinnedRows(backend, bins, table.n_rows)
+        rows.is_streamed = getattr(table, "is_streamed", False)
         rows.fill(blocks())
         if table.on_device:
             backend.download(rows.planes, 0, 1)  # The caller may change or free its array once we return.
