@@ -47,6 +47,8 @@ class Dataset(Stored):
     free_raw_data: drop the reference to `data` once it is binned.
     """
 
+    _collective: Any = None  # Set where these rows are one worker's share.
+
     def __init__(
         self,
         data: Any,

@@ -46,7 +46,10 @@ class Session:
         self._versions = [train_set.version]  # Of each Dataset's fields, when the trainer got them.
         self._device_fields: dict[int, DeviceFields] = {}
         start = None if init_forest is None else replace(init_forest.copy(), best_iteration=0)
-        self.trainer = Trainer(self.params, self.bins.binned, targets, self.bins.schema, start, self._scores(train_set))
+        earlier = start, self._scores(train_set)
+        self.trainer = Trainer(
+            self.params, self.bins.binned, targets, self.bins.schema, *earlier, train_set._collective
+        )
         self.trainer.forest.parameters = to_saved(self.params)
         self._release(train_set)
 
@@ -57,7 +60,7 @@ class Session:
 
     def add_validation(self, dataset: Dataset) -> None:
         binned, targets = self._bin_alike(dataset)
-        self.trainer.add_validation(binned, targets, self._scores(dataset))
+        self.trainer.add_validation(binned, targets, self._scores(dataset), dataset._collective)
         self.datasets.append(dataset)
         self._versions.append(dataset.version)
         self._release(dataset)

@@ -73,8 +73,8 @@ def _settle_tree(params: Params, given: dict[str, Any], notes: list[str]) -> Non
         full_tree = 2 ** min(params.max_depth, MAX_LEAVES.bit_length() - 1)
         if full_tree > params.num_leaves:
             notes.append(
-                f"Provided parameters constrain tree depth (max_depth={params.max_depth}) without explicitly setting "
-                f"'num_leaves', so trees stop at {params.num_leaves} leaves. Set it, to at most {full_tree}."
+                f"max_depth={params.max_depth} has room for {full_tree} leaves, but trees stop at the default "
+                f"num_leaves={params.num_leaves}. Set num_leaves too."
             )
         else:
             given["num_leaves"] = full_tree

@@ -5,7 +5,7 @@ from itertools import groupby
 from emberboost.params import table
 from emberboost.params.saved import format_value
 from emberboost.params.spec import Choice, Spec
-from emberboost.params.unbuilt import UNBUILT
+from emberboost.params.unbuilt import TAKEN_BY_DASK, UNBUILT
 from emberboost.params.values import TYPES
 
 _INTRODUCTION = """# Parameters
@@ -44,6 +44,8 @@ def _row(spec: Spec) -> str:
     else:
         values = f"{TYPES[spec.type][0]} {spec.valid or ''}".rstrip()
     refusal = f" **Not supported:** any other value than the default raises. {UNBUILT.get(spec.name)}".rstrip()
+    if spec.name in TAKEN_BY_DASK:
+        refusal = " Outside [Dask](scaling.md), any other value than the default raises."
     return f"| {names} | {default and f'`{default}`'} | {values} | {spec.doc}{refusal * (spec.name in UNBUILT)} |"
 
 

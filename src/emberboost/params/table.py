@@ -78,8 +78,15 @@ class Params:
     )
     gpu_device_id: int = device(-1, "Which GPU of its kind to use; -1 chooses.")
     gpu_platform_id: int = device(-1, "Which OpenCL platform to use; -1 chooses.")
-    gpu_device_id_list: str = device("", "Several GPUs, by number, separated by commas.")
-    num_gpu: int = device(1, "How many GPUs to train on.", "", POSITIVE)
+    gpu_device_id_list: str = device(
+        "", "On Dask: the GPUs that each machine's workers take in turn, by number, separated by commas."
+    )
+    num_gpu: int = device(
+        1,
+        "On Dask: if above 1, how many of each machine's GPUs its workers take in turn. Otherwise they take all.",
+        "",
+        POSITIVE,
+    )
     histogram_pool_size: float = device(
         -1.0,
         "Megabytes for cached histograms; below 0 sizes the cache from the device. It changes speed, never the model.",
@@ -388,8 +395,8 @@ class Params:
     machines: str = network("", "The addresses of such a cluster.", "workers nodes")
     machine_list_filename: str = network("", "A file of those addresses.", "machine_list_file machine_list mlist")
     local_listen_port: int = network(12400, "This machine's port in such a cluster.", "local_port port", POSITIVE)
-    time_out: int = network(120, "Minutes to wait for another machine.", "", POSITIVE)
-    pre_partition: bool = network(False, "Each machine holds its own rows already.", "is_pre_partition")
+    time_out: int = network(120, "On Dask: minutes to wait for another worker.", "", POSITIVE)
+    pre_partition: bool = network(False, "On Dask, each worker always holds its own rows.", "is_pre_partition")
 
     # These only tune LightGBM's own internals. Each text says why there is nothing to tune here.
     deterministic: bool = internal(False, "Training is always deterministic.")
