@@ -1,4 +1,6 @@
 import os
+import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -74,10 +76,30 @@ def test_auto_never_takes_a_cpu_posing_as_a_device(machine):
 
 def test_auto_weighs_the_gpus_start(machine, monkeypatch):
     machine(*TESLAS)
-    monkeypatch.setattr(select, "device_backend", lambda *key: select._opened.setdefault(key, "gpu"))
+    gpu = SimpleNamespace(within=lambda limit: "gpu")
+    monkeypatch.setattr(select, "device_backend", lambda *key: select._opened.setdefault(key, gpu))
     middling = (select.WARM_GPU_WORK + select.COLD_GPU_WORK) / 2
     chosen = [select.select_backend(Params(), work) == "gpu" for work in (middling, LARGE_JOB, middling, 1)]
     assert chosen == [False, True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [({}, 1), ({"device_type": "cuda"}, 1), ({"device_type": "gpu"}, 1), ({"gpu_device_id": 0}, 0)],
+)
+def test_data_stays_on_its_gpu_unless_another_is_named(machine, monkeypatch, settings, expected):
+    def open_once(*place):
+        return select._opened.setdefault(place, SimpleNamespace(runtime=object(), within=lambda limit: place))
+
+    machine(*TESLAS)
+    monkeypatch.setattr(select, "device_backend", open_once)
+    cupy = SimpleNamespace(cuda=SimpleNamespace(runtime=SimpleNamespace(is_hip=False)))
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    array = SimpleNamespace(device=SimpleNamespace(id=1))
+
+    assert select.select_for_array(Params(**settings), array) == ("cuda", expected)
+    assert select.select_backend(Params(**settings), LARGE_JOB, home=open_once("cuda", 1)) == ("cuda", expected)
+    assert select.select_for_array(Params(device_type="cpu"), array).device_type == "cpu"
 
 
 def test_a_gpu_that_does_not_start_fails_only_when_asked_for(machine, monkeypatch):

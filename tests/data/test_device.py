@@ -93,6 +93,12 @@ def test_gpu_data_without_cupy_says_what_to_install(monkeypatch):
         read_training_table(Elsewhere(2))
 
 
+def test_sycl_data_without_dpnp_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "dpnp", None)
+    with pytest.raises(DeviceError, match=r"emberboost\[sycl-arrays\]"):
+        read_training_table(Elsewhere(14))
+
+
 def test_data_on_another_kind_of_device_is_refused():
     with pytest.raises(InputError, match="Copy it to the CPU"):
         read_training_table(Elsewhere(8))

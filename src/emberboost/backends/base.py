@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from emberboost.data.device import to_host
+
 if TYPE_CHECKING:
     from emberboost.backends.grower import Grower, GrowthTask
 
@@ -28,7 +30,7 @@ class Matrix(NamedTuple):
 
 def host_matrix(block: Any) -> Matrix:
     """Describe a block as flat host memory, copying it only if it has gaps or lies on a device."""
-    array = block if isinstance(block, np.ndarray) else block.get()
+    array = to_host(block)
     n_rows, n_columns = array.shape
     if array.flags.c_contiguous or abs(array.strides[0]) > abs(array.strides[1]):
         return Matrix(np.require(array, requirements=["C", "A"]).reshape(-1), n_rows, n_columns, 1)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import math
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from emberboost import log
 from emberboost.backends.base import Backend
@@ -12,6 +13,7 @@ from emberboost.backends.gpu.runtime import DeviceInfo, Runtime, no_device
 from emberboost.errors import DeviceError
 
 if TYPE_CHECKING:
+    from emberboost.backends.gpu.backend import GpuBackend
     from emberboost.params import Params
 
 # In order of preference. Each module has `find_devices()` and `open_device(index)`.
@@ -21,8 +23,11 @@ COLD_GPU_WORK = 2e9
 WARM_GPU_WORK = 2e7
 FORKED = "Its driver was started before this process forked. Start workers with the 'spawn' method."
 
+# A runtime and a device's index; then, for memory in a user's own SYCL context, that context and its device.
+Place = tuple[str, int, *tuple[Any, ...]]
+
 _found: dict[str, list[DeviceInfo]] = {}
-_opened: dict[tuple[str, int], Backend] = {}
+_opened: dict[Place, GpuBackend] = {}
 _inherited: list[Backend] = []  # A forked child must not free its parent's device objects.
 
 
@@ -47,8 +52,14 @@ def list_devices() -> list[DeviceInfo]:
     return [cpu, *(device for runtime in RUNTIMES for device in _devices(runtime))]
 
 
-def select_backend(params: Params, work: float = 0) -> Backend:
-    """Return the back end that `params` ask for. `work`, in cells times rounds, lets `auto` weigh a GPU's start."""
+def select_backend(params: Params, work: float = 0, home: Backend | None = None) -> Backend:
+    """Return the back end that `params` ask for: `home`, where the data already lies, if they allow it.
+
+    `work`, in cells times rounds, lets `auto` weigh a GPU's start.
+    """
+    for place, opened in list(_opened.items()) if home is not None else ():
+        if getattr(home, "runtime", None) is opened.runtime and _allows(params, place):
+            return opened.within(params.device_memory_limit)
     wanted = params.device_type
     if wanted == "cpu" or (wanted == "auto" and work < (WARM_GPU_WORK if _opened else COLD_GPU_WORK)):
         return cpu_backend(params.num_threads)
@@ -60,12 +71,55 @@ def select_backend(params: Params, work: float = 0) -> Backend:
         (log.debug if params.gpu_device_id < 0 and params.gpu_platform_id < 0 else log.warning)(str(error))
         return cpu_backend(params.num_threads)
     try:
-        return device_backend(device.device_type, device.index)
+        return device_backend(device.device_type, device.index).within(params.device_memory_limit)
     except DeviceError as error:
         if wanted != "auto":
             raise
         log.warning(f"{error} Using the CPU.")
         return cpu_backend(params.num_threads)
+
+
+def select_for_array(params: Params, array: Any) -> Backend:
+    """Return the back end that reads a device array in place if `params` allow it, else the one that they ask for."""
+    place = _place_of(array)
+    if _allows(params, place):
+        return device_backend(*place).within(params.device_memory_limit)
+    backend = select_backend(params, math.inf)
+    if params.device_type != "cpu" and (problem := _problem_at(place)):
+        log.warning(f"The data goes through the host to {backend.device_type}. {problem}")
+    return backend
+
+
+def backend_holding(array: Any) -> Backend:
+    """Return the back end that reads a CuPy or dpnp array in place."""
+    place = _place_of(array)
+    if problem := _problem_at(place):
+        raise DeviceError(f"The data cannot be read on its device. {problem} Or copy the data to the CPU.")
+    return device_backend(*place)
+
+
+def _place_of(array: Any) -> Place:
+    if hasattr(array, "sycl_queue"):
+        from emberboost.backends.gpu.sycl import locate
+
+        index, *own = locate(array.sycl_context, array.sycl_device)
+        return ("sycl", int(index), *own)
+    import cupy
+
+    return ("rocm" if cupy.cuda.runtime.is_hip else "cuda", array.device.id)
+
+
+def _problem_at(place: Place) -> str:
+    runtime, index = place[:2]
+    found = (device.problem for device in _devices(runtime) if device.index in (index, -1))
+    return next(found, "Only SYCL devices with an OpenCL or Level Zero driver are supported.")
+
+
+def _allows(params: Params, place: Place) -> bool:
+    runtime, index = place[:2]
+    if params.device_type not in ("auto", "gpu", runtime):
+        return False
+    return any(device.index == index and not reason for device, reason in _with_objections(runtime, params))
 
 
 def choose_device(params: Params) -> DeviceInfo:
@@ -114,17 +168,18 @@ def cpu_backend(n_threads: int = 0) -> Backend:
     return CpuBackend(n_threads)
 
 
-def device_backend(runtime: str, index: int) -> Backend:
+def device_backend(runtime: str, index: int, *own: Any) -> Backend:
     """Return the process's one back end for a device, so that fits share its compiled kernels."""
     from emberboost.backends.gpu.backend import GpuBackend
 
-    if (runtime, index) not in _opened:
+    place: Place = (runtime, index, *own)
+    if place not in _opened:
         try:
-            opened: Runtime = importlib.import_module(f"emberboost.backends.gpu.{runtime}").open_device(index)
+            opened: Runtime = importlib.import_module(f"emberboost.backends.gpu.{runtime}").open_device(index, *own)
         except Exception as error:  # Each library has its own errors, with no common base.
             raise DeviceError(f"The {runtime} device {index} did not start: {error}.") from error
-        _opened.setdefault((runtime, index), GpuBackend(opened))
-    return _opened[runtime, index]
+        _opened.setdefault(place, GpuBackend(opened))
+    return _opened[place]
 
 
 def _devices(runtime: str) -> list[DeviceInfo]:

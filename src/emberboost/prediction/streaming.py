@@ -14,7 +14,8 @@ from emberboost.backends.base import Backend, Buffer
 from emberboost.backends.compact import Rows
 from emberboost.backends.gpu.backend import GpuBackend
 from emberboost.backends.gpu.runtime import DeviceBuffer
-from emberboost.backends.select import cpu_backend, device_backend, select_backend
+from emberboost.backends.select import backend_holding, cpu_backend, select_backend
+from emberboost.data.device import empty_beside, made_current
 from emberboost.data.table import Table
 from emberboost.errors import DeviceError
 from emberboost.memory import require_room
@@ -35,7 +36,7 @@ Job = Callable[[Rows, Buffer], None]
 def choose_backend(table: Table, params: Params, work: float, strict_device: bool) -> Backend:
     """Device arrays stay where they are. For others `device_type` is a preference, unless `strict_device`."""
     if table.on_device:
-        return _backend_of(table.block(0, 0))
+        return backend_holding(table.block(0, 0)).within(params.device_memory_limit)
     if strict_device:
         return select_backend(params, work * TRAINING_CELLS_PER_WALK)
     if work >= MIN_DEVICE_WORK:
@@ -44,12 +45,6 @@ def choose_backend(table: Table, params: Params, work: float, strict_device: boo
         except DeviceError as error:
             log.debug(f"Predicting on the CPU: {error}")
     return cpu_backend(params.num_threads)
-
-
-def _backend_of(array: Any) -> Backend:
-    import cupy
-
-    return device_backend("rocm" if cupy.cuda.runtime.is_hip else "cuda", array.device.id)
 
 
 def stream(backend: Backend, table: Table, job: Job, width: int, dtype: DTypeLike) -> Any:
@@ -90,13 +85,11 @@ def _pass_through(backend: GpuBackend, block: np.ndarray, job: Job, target: np.n
 
 
 def _stream_in_place(backend: GpuBackend, table: Table, job: Job, width: int, dtype: DTypeLike, chunk: int) -> Any:
-    import cupy
-
     def borrow(array: Any) -> Buffer:
         return DeviceBuffer(backend.runtime.borrow(array), array.dtype, array.size)
 
-    with table.block(0, 0).device:
-        result = cupy.empty((table.n_rows, width), dtype)
+    result = empty_beside(table.block(0, 0), (table.n_rows, width), dtype)
+    with made_current(result):
         for start in range(0, table.n_rows if width else 0, chunk):
             # Giving back a borrowed array waits for the work queued on it.
             job(_rows_of(table.block(start, start + chunk), borrow), borrow(result[start : start + chunk].reshape(-1)))
