@@ -56,10 +56,10 @@ def on_shards(cuts, work):
         n_shards = count
 
         def __init__(self, index):
-            self.index, self.first_row = index, cuts[index]
+            self.rank, self.runs = index, np.array([[0, cuts[index]]])
 
         def gather(self, item):
-            posts[self.index] = item
+            posts[self.rank] = item
             barrier.wait()
             items = list(posts)
             barrier.wait()

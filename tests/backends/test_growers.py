@@ -183,7 +183,8 @@ class ThreadShard(Collective):
     """One of several threads that exchange items through mailboxes[sender][receiver]."""
 
     def __init__(self, mailboxes, rank, first_row):
-        self.mailboxes, self.rank, self.first_row, self.n_shards = mailboxes, rank, first_row, len(mailboxes)
+        self.mailboxes, self.rank, self.n_shards = mailboxes, rank, len(mailboxes)
+        self.runs = np.array([[0, first_row]])
 
     def gather(self, item):
         for mailbox in self.mailboxes[self.rank]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -10,13 +11,15 @@ Item = TypeVar("Item")
 
 
 class Collective:
-    """A fit on one shard. A cluster overrides `gather`, and `sum` when it has a cheaper way."""
+    """A fit on one shard. A cluster overrides `gather`, and `sum` and `exchange` when it has cheaper ways."""
 
     n_shards = 1
-    first_row = 0  # The global id of this shard's first row; shards hold consecutive ranges, in order.
+    rank = 0
+    # A shard holds runs of consecutive global row ids, in rising order: i64[run, (its first row here, that row's id)].
+    runs = np.zeros((1, 2), np.int64)
 
     def gather(self, item: Item) -> list[Item]:
-        """Return every shard's item, in shard order."""
+        """Return every shard's item, by rank."""
         return [item]
 
     def sum(self, integers: np.ndarray) -> np.ndarray:
@@ -26,5 +29,22 @@ class Collective:
         total: np.ndarray = np.sum(self.gather(integers), axis=0, dtype=integers.dtype)
         return total
 
+    def exchange(self, items: Sequence[Item]) -> list[Item]:
+        """Send each shard the item at its rank, and return what each sent to this one."""
+        return [sent[self.rank] for sent in self.gather(items)]
+
     def total_rows(self, n_rows: int) -> int:
         return sum(self.gather(n_rows))
+
+    def row_ids(self, rows: np.ndarray) -> np.ndarray:
+        """Return the global ids of some of this shard's rows."""
+        starts, first_ids = self.runs.T
+        ids: np.ndarray = rows + (first_ids - starts)[np.searchsorted(starts, rows, side="right") - 1]
+        return ids
+
+    def own_rows(self, ids: np.ndarray, n_rows: int) -> np.ndarray:
+        """Return where those of the global ids that this shard holds lie among its `n_rows` rows."""
+        starts, first_ids = self.runs.T
+        run = np.searchsorted(first_ids, ids, side="right") - 1
+        rows: np.ndarray = ids + (starts - first_ids)[run]
+        return rows[(run >= 0) & (rows < np.append(starts[1:], n_rows)[run])]

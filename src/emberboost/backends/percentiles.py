@@ -96,8 +96,9 @@ class Percentiles:
     def _share_marks(self, n_leaves: int) -> None:
         if self._collective.n_shards > 1:
             searches = self._backend.download(self._searches, 0, n_leaves)
+            searches["first_row"] = self._collective.row_ids(searches["first_row"])
             shards = np.stack(self._collective.gather(searches.copy()))
             searches["key_below"] = shards["key_below"].max(axis=0)
-            first_shard = np.argmax(shards["first_weight"] > 0, axis=0)
+            first_shard = np.argmin(np.where(shards["first_weight"] > 0, shards["first_row"], 2**62), axis=0)
             searches["first_weight"] = shards["first_weight"][first_shard, np.arange(n_leaves)]
             self._backend.write(self._searches, searches)

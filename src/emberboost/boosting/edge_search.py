@@ -65,8 +65,7 @@ def _sorted_sample(
     rows = backend.empty(n_sampled, np.int64)
     backend.map(sample_row, n_sampled, n_sampled, n_rows, params.data_random_seed, rows, cost=5)
     if whole is None or collective.n_shards > 1:
-        ids = backend.download(rows) - collective.first_row
-        blocks = collective.gather(table.take(ids[(ids >= 0) & (ids < table.n_rows)]))
+        blocks = collective.gather(table.take(collective.own_rows(backend.download(rows), table.n_rows)))
         whole = backend.place_matrix(blocks[0] if len(blocks) == 1 else np.concatenate(blocks))
         rows = backend.upload(np.arange(n_sampled, dtype=np.int64))
     column_size = backend.sorted_column_size(n_sampled)

@@ -196,12 +196,12 @@ class Learner:
 
     def _refuse_gradients(self, round_number: int) -> None:
         gradients = self._train.backend.download(self.gradients)
-        places = np.flatnonzero(~np.isfinite(gradients))
-        where = "A gradient or hessian on another shard is not finite"
-        if places.size:
-            row = self._train.collective.first_row + places[0] // 2 % self._train.n_rows
-            where = f"The {('gradient', 'hessian')[places[0] % 2]} of row {row} is {gradients[places[0]]}"
+        collective, places = self._train.collective, np.flatnonzero(~np.isfinite(gradients))[:1]
+        outputs, rows = np.divmod(places // 2, self._train.n_rows)
+        found = list(zip(outputs, collective.row_ids(rows), places % 2, gradients[places], strict=True))
+        _, row, kind, value = min(fault for faults in collective.gather(found) for fault in faults)
         raise InputError(
-            f"{where} in round {round_number + 1}. Look for extreme labels, weights or init_score values, lower "
-            "learning_rate, set max_delta_step, or correct the custom objective."
+            f"The {('gradient', 'hessian')[kind]} of row {row} is {value} in round {round_number + 1}. Look for "
+            "extreme labels, weights or init_score values, lower learning_rate, set max_delta_step, or correct the "
+            "custom objective."
         )

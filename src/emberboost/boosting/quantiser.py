@@ -28,7 +28,7 @@ class Quantiser:
         backend.map(find_largest, n_lanes * train.n_outputs, *search, cost=n_rows // n_lanes)
         if train.collective.n_shards > 1:
             backend.write(largest, np.max(train.collective.gather(backend.download(largest)), axis=0))
-        key = (params.seed, round_number, train.collective.first_row)
+        key = (params.seed, round_number, *train.runs)
         levels = (params.stochastic_rounding, params.num_grad_quant_bins, largest)
         rows = (self._gradients, train.n_outputs, n_rows, self.rounded)
         backend.map(quantise_row, n_rows, *key, *levels, *rows, cost=4 * train.n_outputs)

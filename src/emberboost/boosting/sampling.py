@@ -60,7 +60,7 @@ class Bagging(Sampler):
 
     def draw(self, round_number: int, learning_rate: float) -> None:
         if (bag_number := round_number // self._period) != self._bag_number:
-            key = (self._seed, bag_number, self._train.collective.first_row)
+            key = (self._seed, bag_number, *self._train.runs)
             self._train.backend.map(self._formula, self._n_items, *key, *self._arguments, self.in_bag)
             self._bag_number = bag_number
 
@@ -91,7 +91,7 @@ class OneSideSampling(Sampler):
         was_full, self._is_full = self._is_full, self.is_waiting(round_number, learning_rate)
         if self._is_full:
             if not was_full:
-                backend.map(bag_row, n_rows, 0, 0, 0, self._train.targets.label, 1.0, 1.0, self.in_bag)
+                backend.map(bag_row, n_rows, 0, 0, *self._train.runs, self._train.targets.label, 1.0, 1.0, self.in_bag)
             return
         if self._replay:
             self._replay()
@@ -105,7 +105,7 @@ class OneSideSampling(Sampler):
 
             find_threshold()  # The first call allocates, so it cannot be recorded.
             self._replay = backend.record(find_threshold) if collective.n_shards == 1 else find_threshold
-        key, choice = (self._seed, round_number, collective.first_row), (self._importances, self._threshold)
+        key, choice = (self._seed, round_number, *self._train.runs), (self._importances, self._threshold)
         backend.map(keep_one_side, n_rows, *key, *choice, self._chance, *self._gradients, self.in_bag, cost=2)
 
 

@@ -32,6 +32,7 @@ class ScoredSet:
         """`init_scores` are an earlier model's raw predictions; the targets' own init_score adds to them."""
         self.backend = backend
         self.collective = collective
+        self.runs = backend.upload(collective.runs), len(collective.runs)  # As the formula `row_id` takes them.
         self.rows = binned.on(backend)
         self.n_rows = binned.n_rows
         self.targets = BoundTargets.upload(backend, targets)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from emberboost.formulas.language import f64, formula, i64, u64
+from emberboost.formulas.language import Array, f64, formula, i64, u64
 
 # SplitMix64's constants.
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
@@ -29,6 +29,19 @@ def mix(key: u64, item: i64) -> u64:
 def draw(seed: i64, purpose: i64, round_number: i64) -> u64:
     """Return the key for one purpose in one round."""
     return mix(mix(mix(u64(0), seed), purpose), round_number)
+
+
+@formula
+def row_id(runs: Array[i64], n_runs: i64, row: i64) -> i64:
+    """Return the global id of a shard's row, given `Collective.runs`."""
+    low, high = 0, n_runs - 1
+    while low < high:
+        middle = (low + high + 1) >> 1
+        if runs[u64(2 * middle)] <= row:
+            low = middle
+        else:
+            high = middle - 1
+    return runs[u64(2 * low + 1)] + row - runs[u64(2 * low)]
 
 
 @formula

@@ -24,7 +24,8 @@ class Search(Record):
     rank: i64  # The wanted key is the first whose running weight exceeds this.
     weight_below: i64  # Of the rows with lower keys.
     key_below: i64
-    first_weight: i64  # Of the first row with the chosen key.
+    first_row: i64  # The first with the chosen key.
+    first_weight: i64  # That row's, or 0 if this shard has none.
 
 
 @formula
@@ -149,6 +150,7 @@ def read_marks(
         key_below = max(key_below, marks[at + KEY_BELOW])
         first_row = max(first_row, marks[at + FIRST_ROW])
     searches[leaf].key_below = key_below
+    searches[leaf].first_row = 0 if first_row == UNMARKED else -first_row
     searches[leaf].first_weight = 0 if first_row == UNMARKED else whole_weight(weights, weighted, -first_row, scale)
 
 

@@ -6,7 +6,7 @@ A place is an index into the rows as sorted within each query; `order[place]` is
 from __future__ import annotations
 
 from emberboost.formulas.accumulator import deposit, lane_range, read_sum, sum_start
-from emberboost.formulas.hashing import RANKING, draw, uniform
+from emberboost.formulas.hashing import RANKING, draw, row_id, uniform
 from emberboost.formulas.language import Array, Record, f32, f64, formula, i32, i64, larger, u64
 from emberboost.formulas.links import softmax_scale
 from emberboost.formulas.losses import store_gradients
@@ -205,19 +205,20 @@ def xendcg_gradients(
     weighted: bool,
     seed: i64,
     round_number: Array[i64],
-    first_row: i64,
+    runs: Array[i64],
+    n_runs: i64,
     chances: Array[f64],
     errors: Array[f64],
     gradients: Array[f32],
 ) -> None:
     """Cross entropy against jittered gains, with three terms of the series for the inverse hessian (Bruch, 2021)."""
     start, stop = starts[query], starts[query + 1]
-    key = draw(seed, RANKING, round_number[0])
+    key, first_id = draw(seed, RANKING, round_number[0]), row_id(runs, n_runs, start)
     top, total = softmax_scale(scores, start, 1, stop - start)
     total_gain, first_total, second_total = 0.0, 0.0, 0.0
     for row in range(start, stop):
         chances[row] = exp(scores[row] - top) / total
-        errors[row] = two_to(f64(labels[row])) - uniform(key, first_row + row)
+        errors[row] = two_to(f64(labels[row])) - uniform(key, first_id + row - start)
         total_gain += errors[row]
     for row in range(start, stop):
         errors[row] = chances[row] - errors[row] / total_gain

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from emberboost.formulas.accumulator import lane_range
 from emberboost.formulas.fixed_point import SMALLEST_NORMAL
-from emberboost.formulas.hashing import BAGGING, GOSS, ROUNDING, draw, mix, uniform
+from emberboost.formulas.hashing import BAGGING, GOSS, ROUNDING, draw, mix, row_id, uniform
 from emberboost.formulas.language import (
     Array,
     atomic_max,
@@ -39,7 +39,8 @@ def bag_row(
     row: i64,
     seed: i64,
     bag_number: i64,
-    first_row: i64,
+    runs: Array[i64],
+    n_runs: i64,
     labels: Array[f32],
     positive_share: f64,
     other_share: f64,
@@ -48,15 +49,22 @@ def bag_row(
     share = other_share
     if positive_share != other_share and widened(labels[row]) > 0:
         share = positive_share
-    in_bag[row] = i64(uniform(draw(seed, BAGGING, bag_number), first_row + row) < share)
+    in_bag[row] = i64(uniform(draw(seed, BAGGING, bag_number), row_id(runs, n_runs, row)) < share)
 
 
 @formula
 def bag_query(
-    query: i64, seed: i64, bag_number: i64, first_row: i64, starts: Array[i64], share: f64, in_bag: Array[u8]
+    query: i64,
+    seed: i64,
+    bag_number: i64,
+    runs: Array[i64],
+    n_runs: i64,
+    starts: Array[i64],
+    share: f64,
+    in_bag: Array[u8],
 ) -> None:
     """A query goes by its first row's draw."""
-    is_drawn = i64(uniform(draw(seed, BAGGING, bag_number), first_row + starts[query]) < share)
+    is_drawn = i64(uniform(draw(seed, BAGGING, bag_number), row_id(runs, n_runs, starts[query])) < share)
     for row in range(starts[query], starts[query + 1]):
         in_bag[row] = is_drawn
 
@@ -75,7 +83,8 @@ def keep_one_side(
     row: i64,
     seed: i64,
     round_number: i64,
-    first_row: i64,
+    runs: Array[i64],
+    n_runs: i64,
     importances: Array[f32],
     threshold: Array[f64],
     chance: f64,
@@ -86,7 +95,7 @@ def keep_one_side(
 ) -> None:
     """Keep an important row; keep any other by chance, and weight it up to stand for those left out."""
     is_important = f64(importances[row]) >= threshold[0]
-    is_drawn = not is_important and uniform(draw(seed, GOSS, round_number), first_row + row) < chance
+    is_drawn = not is_important and uniform(draw(seed, GOSS, round_number), row_id(runs, n_runs, row)) < chance
     in_bag[row] = i64(is_important or is_drawn)
     if is_drawn:
         for output in range(n_outputs):
@@ -127,7 +136,8 @@ def quantise_row(
     row: i64,
     seed: i64,
     round_number: i64,
-    first_row: i64,
+    runs: Array[i64],
+    n_runs: i64,
     is_stochastic: bool,
     n_bins: i64,
     largest: Array[i64],
@@ -137,10 +147,10 @@ def quantise_row(
     rounded: Array[f32],
 ) -> None:
     """Gradients have both signs, so they get half of the levels on each side."""
-    key = draw(seed, ROUNDING, round_number)
+    key, own_id = draw(seed, ROUNDING, round_number), row_id(runs, n_runs, row)
     for column in range(2 * n_outputs):
         kind = column & 1
         at = 2 * ((column >> 1) * n_rows + row) + kind
-        offset = uniform(mix(key, column), first_row + row) if is_stochastic else 0.5
+        offset = uniform(mix(key, column), own_id) if is_stochastic else 0.5
         n_levels = f64(n_bins >> (1 - kind))
         rounded[at] = f32(to_level(widened(gradients[at]), float_from_bits(u64(largest[column])), n_levels, offset))

@@ -110,8 +110,8 @@ def _name_invalid_row(targets: BoundTargets, collective: Collective, labels: Lab
         valid &= values == np.floor(values)
     if labels.not_zero:
         valid &= values != 0
-    found = [(collective.first_row + row, column, values[row, column]) for row, column in np.argwhere(~valid)[:1]]
-    row, column, value = next(fault for faults in collective.gather(found) for fault in faults)
+    found = [(collective.row_ids(row), column, values[row, column]) for row, column in np.argwhere(~valid)[:1]]
+    row, column, value = min(fault for faults in collective.gather(found) for fault in faults)
     place = f"row {row}" + (f" of label column {column}" if targets.n_labels > 1 else "")
     if np.isnan(value):
         raise LabelError(f"{user} needs {labels.wanted}, but {place} has NaN. Drop the rows whose label is missing.")
@@ -122,7 +122,6 @@ def _name_invalid_row(targets: BoundTargets, collective: Collective, labels: Lab
 def require_exposures(targets: BoundTargets, collective: Collective, user: str) -> None:
     """Refuse a weight of zero, for the loss that reads weights as exposures."""
     weight = targets.host.weight
-    zeros = [] if weight is None else (collective.first_row + np.flatnonzero(weight == 0)[:1]).tolist()
-    for rows in collective.gather(zeros):
-        if rows:
-            raise InputError(f"{user} reads a weight as an exposure, but row {rows[0]} has 0. Drop such rows.")
+    zeros = [] if weight is None else collective.row_ids(np.flatnonzero(weight == 0)[:1]).tolist()
+    if rows := [row for found in collective.gather(zeros) for row in found]:
+        raise InputError(f"{user} reads a weight as an exposure, but row {min(rows)} has 0. Drop such rows.")

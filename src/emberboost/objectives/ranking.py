@@ -120,7 +120,12 @@ class CrossEntropyNdcg(BoundObjective):
         self._backend, self._targets, self._n_queries = backend, targets, len(starts) - 1
         self._starts = backend.upload(starts)
         self._round = backend.zeros(1, np.int64)
-        self._draws = (objective.params.objective_seed, self._round, collective.first_row)
+        self._draws = (
+            objective.params.objective_seed,
+            self._round,
+            backend.upload(collective.runs),
+            len(collective.runs),
+        )
         self._scratch = [backend.empty(targets.n_rows, np.float64) for _ in range(2)]
 
     def start_scores(self) -> list[float]:
