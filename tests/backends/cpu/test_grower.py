@@ -4,6 +4,9 @@ import lightgbm
 import numpy as np
 import pytest
 
+import emberboost
+from emberboost.backends.cpu import grower
+from emberboost.backends.cpu.packing import layout_of
 from tree_cases import assert_same_splits, fit, trees_text
 
 
@@ -39,6 +42,26 @@ def test_any_number_of_threads_grows_a_devices_trees_from_large_nodes_and_two_ti
     expected = trees_text(fit(x, y > np.median(y), 2, device_type=gpu_device, **params))
     for n_threads in (1, 3, 16):
         assert trees_text(fit(x, y > np.median(y), 2, num_threads=n_threads, **params)) == expected
+
+
+@pytest.mark.parametrize("params", SAMPLING, ids=lambda params: "+".join(params))
+def test_growing_from_columns_alone_keeps_no_copy_and_gives_the_same_trees(params, monkeypatch):
+    tile_bytes = []
+
+    def watched_layout(*arguments):
+        layout = layout_of(*arguments)
+        tile_bytes.append(layout.tiles.nbytes)
+        return layout
+
+    monkeypatch.setattr(grower, "layout_of", watched_layout)
+    x, y = table_of_few_values(3, 70_000, 30)
+    params = {"device_type": "cpu", "num_threads": 3, "verbose": -1, "bin_construct_sample_cnt": 10_000, **params}
+    data, texts = emberboost.Dataset(x, y, params=params, free_raw_data=False), []
+    for way in ("force_col_wise", "force_row_wise"):
+        booster = emberboost.train({**params, way: True}, data, 2, keep_training_booster=True)
+        texts.append(trees_text(booster))
+        assert (tile_bytes[-1] == 0) == (way == "force_col_wise")
+    assert texts[0] == texts[1]
 
 
 def test_a_table_with_only_wide_features():

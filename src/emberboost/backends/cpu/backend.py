@@ -10,12 +10,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from emberboost.backends.base import Backend, Buffer, Matrix, host_matrix
+from emberboost.backends.cpu.crew import Crew, share_out
+from emberboost.backends.cpu.intrinsics import job_of
 from emberboost.backends.cpu.jit import Compiled, jit
+from emberboost.backends.cpu.spans import span
 from emberboost.backends.cpu.threads import run_tasks, thread_count
 from emberboost.backends.grower import Grower, GrowthTask
 from emberboost.formulas.signatures import typed_arguments
 
 WAKE_COST = 20_000  # About what waking a thread takes, in `map`'s units of cost.
+HAND_OFF_COST = 2_000  # Less work does not repay even a thread that is awake.
 MAX_TASK_COST = 20_000_000  # Keeps the caller's thread in reach of Ctrl-C.
 TASKS_PER_THREAD = 4
 
@@ -48,7 +52,18 @@ class CpuBackend(Backend):
 
     def map(self, formula: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:
         loop, typed = _loop_over(formula), typed_arguments(formula, arguments)
-        self.run_ranges(n, cost, lambda start, stop: loop(start, stop, typed))
+        total = n * max(cost, 1)
+        with Crew.hire() as crew:
+            n_awake = crew.count_awake(min(self.n_threads, total // HAND_OFF_COST))
+            n_threads = min(max(n_awake, self._count_worth_waking(total)), n)
+            crew.wake(n_threads)
+            n_steps = min(
+                1 + total // (MAX_TASK_COST * max(n_threads, 1)), max(n // (TASKS_PER_THREAD * self.n_threads), 1)
+            )
+            for step in range(n_steps):
+                start, stop = n * step // n_steps, n * (step + 1) // n_steps
+                n_tasks = min(stop - start, n_threads * TASKS_PER_THREAD if n_threads > 1 else 1)
+                loop(crew.board, n_threads, n_tasks, start, stop - start, typed)
 
     def place_matrix(self, block: Any) -> Matrix:
         matrix = host_matrix(block)
@@ -71,20 +86,27 @@ class CpuBackend(Backend):
     def run_ranges(self, n: int, cost: int, work: Callable[[int, int], object]) -> None:
         """Cover range(n) with calls of `work(start, stop)`, on as many threads as the cost repays."""
         total = n * max(cost, 1)
-        n_threads = max(min(self.n_threads, math.isqrt(total // WAKE_COST)), 1)  # They wake one after another.
+        n_threads = self._count_worth_waking(total)
         n_tasks = min(n, max(n_threads * TASKS_PER_THREAD if n_threads > 1 else 1, 1 + total // MAX_TASK_COST))
         if n_tasks == 1:
             work(0, n)
         else:
             run_tasks(n_threads, n_tasks, lambda task: work(n * task // n_tasks, n * (task + 1) // n_tasks))
 
+    def _count_worth_waking(self, total_cost: int) -> int:
+        return max(min(self.n_threads, math.isqrt(total_cost // WAKE_COST)), 1)  # They wake one after another.
+
 
 def _loop_over(formula: Callable[..., None]) -> Compiled:
     if "cpu_loop" not in formula.__dict__:
 
-        def loop(start: int, stop: int, arguments: tuple[Any, ...]) -> None:
-            for i in range(start, stop):
+        def run_task(data: Any, task: int, thread: int) -> None:
+            n_tasks, start, n, arguments = data
+            for i in range(start + n * task // n_tasks, start + n * (task + 1) // n_tasks):
                 formula(i, *arguments)
+
+        def loop(board: Any, n_threads: int, n_tasks: int, start: int, n: int, arguments: tuple[Any, ...]) -> None:
+            share_out(span(board), n_threads, n_tasks, job_of(run_task, (n_tasks, start, n, arguments)))
 
         loop.__name__ = f"map_{formula.__name__}"
         formula.__dict__["cpu_loop"] = jit(loop)

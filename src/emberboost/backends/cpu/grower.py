@@ -1,17 +1,15 @@
 """Grow trees on the CPU, one split at a time.
 
-All threads run one compiled loop. They claim the current phase's tasks, and whoever finishes the last one opens the
-next phase. So a hand-off takes about a microsecond, and a thread that the system holds back delays nobody unless it
-holds a task. Helpers linger for a moment after a tree, since waking them takes longer than a small tree does.
+The calling thread takes a tree through its phases in one compiled loop, and shares each phase's tasks out to a crew.
 """
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from emberboost.backends.cpu.crew import Crew, share_out
 from emberboost.backends.cpu.growth_tasks import (
     CHUNK_ROWS,
     build_histograms,
@@ -27,14 +25,13 @@ from emberboost.backends.cpu.histograms import (
     LANES_PER_SWEEP,
     MAX_PACKED_ROWS,
     STAGED_ROWS,
-    tile_width,
     unpack,
 )
-from emberboost.backends.cpu.intrinsics import atomic_read, atomic_replace, relax, yield_core
+from emberboost.backends.cpu.intrinsics import job_of
 from emberboost.backends.cpu.jit import compiles_slowly, jit, rarely_run
-from emberboost.backends.cpu.packing import TILE_LANES, aligned_zeros, pack_rows
+from emberboost.backends.cpu.packing import TILE_LANES, aligned_zeros, layout_of
 from emberboost.backends.cpu.search import VECTOR_BINS, choose_split
-from emberboost.backends.cpu.threads import start_on_thread
+from emberboost.backends.cpu.spans import span
 from emberboost.backends.cpu.work import (
     BUILD_NUMBER,
     CONTROL_SIZE,
@@ -47,20 +44,17 @@ from emberboost.backends.cpu.work import (
     N_USED_SLOTS,
     OUTPUT,
     PARENT,
-    PAUSED,
     PHASE,
     ROUND,
     SEARCHES_AT_ONCE,
+    TILE_WIDTH,
     TOTAL_ROWS,
-    UNCLAIMED,
-    UNFINISHED,
     Work,
 )
 from emberboost.backends.grower import Grower, GrowthTask
 from emberboost.formulas.feature_choice import choose_features
 from emberboost.formulas.fixed_point import CENSUS_SIZE, N_EXPONENTS, scale_gradients, scale_hessians
 from emberboost.formulas.growth import assign_slots, begin_tree, end_tree, offer, open_children, open_root, pick_splits
-from emberboost.formulas.language import atomic_add
 from emberboost.formulas.records import NO_SLOT, Candidate, Child
 from emberboost.formulas.split_search import bin_sums
 
@@ -68,12 +62,15 @@ if TYPE_CHECKING:
     from emberboost.backends.cpu.backend import CpuBackend
 
 BEGIN, CENSUS, PARTITION, MOVE, BUILD, SEARCH, LABEL, DONE = range(8)
-MIN_PART_ROWS = 4096  # Fewer do not repay a flush of their own.
+# What building histograms costs a thread, in nanoseconds.
+GATHER_COST = 8  # Of a row, for each task that reads it. Adding it to a lane costs 1.
+FLUSH_COST = 1000  # Of a lane, for each part of the rows.
+SEARCH_COST = 2000  # Of a feature, in both children.
+PHASE_COST = 5000  # Of a hand-off, with the waiting at its end.
+AMPLE_PART_ROWS = 1 << 15  # Parts of this size lose nothing to flushing, and more of them even out slow threads.
 MIN_CELLS_PER_THREAD = 80_000  # Of the table.
 TASKS_PER_THREAD = 4
 ROWS_PER_LABEL_TASK = 1 << 16
-SPINS_BEFORE_YIELD = 500
-SPINS_BEFORE_LEAVING = 2500  # About a millisecond.
 EFFORT_BETWEEN_PAUSES = 300_000_000  # Cells summed or searched by each thread; a pause lets Python see Ctrl-C.
 DEFAULT_POOL_BYTES = 2 << 30  # Only the slots that get used take memory.
 
@@ -82,9 +79,7 @@ class CpuGrower(Grower):
     def __init__(self, backend: CpuBackend, task: GrowthTask) -> None:
         super().__init__(backend, task, node_capacity=2 * int(task.rules["max_leaves"][0]) - 1)
         rows, n_features, capacity, n_bins = task.rows, len(task.features), self.trees.capacity, task.features["n_bins"]
-        if rows.cpu_layout is None:
-            rows.cpu_layout = pack_rows(backend, rows)
-        packed, total_rows = rows.cpu_layout, task.collective.total_rows(rows.n_rows)
+        packed, total_rows = layout_of(backend, rows, task.by_columns), task.collective.total_rows(rows.n_rows)
         # Formulas see one feature's histogram at a time.
         max_bins = -(-int(n_bins.max()) // VECTOR_BINS) * VECTOR_BINS
         self.features["first_cell"], self.features["cell_stride"], self.rules["n_cells"] = 0, 1, max_bins
@@ -96,7 +91,7 @@ class CpuGrower(Grower):
         self.plan_pool(budget // (8 * (2 * n_cells + n_hessians)), max_expansions=1)
         n_threads = min(backend.n_threads, 1 + rows.n_rows * n_features // MIN_CELLS_PER_THREAD)
         control = np.zeros(CONTROL_SIZE, np.int64)
-        control[[PAUSED, IS_SHARDED]] = True, task.collective.n_shards > 1
+        control[[TILE_WIDTH, IS_SHARDED]] = packed.tile_width, task.collective.n_shards > 1
         control[[TOTAL_ROWS, N_NARROW_LANES]] = total_rows, packed.n_narrow_lanes
         staged = aligned_zeros((n_threads, STAGED_ROWS * TILE_LANES), np.uint8)
         self._work = Work(
@@ -131,7 +126,6 @@ class CpuGrower(Grower):
             splittable=np.zeros(capacity * n_features, np.uint8),
             tree_features=np.zeros(n_features, np.uint8),
             node_features=np.zeros((2, n_features), np.uint8),
-            is_present=np.zeros(n_threads, np.int64),
             cells=aligned_zeros((n_threads, max(FOLD_START + LANE_WORDS, 2 * max_bins)), np.int64),
             lanes=aligned_zeros((n_threads, TILE_LANES), np.int64),
             staged_words=staged.view(np.uint64),
@@ -140,7 +134,9 @@ class CpuGrower(Grower):
             unpacked=aligned_zeros((n_threads, 3 * max_bins), np.int64),
             keys=np.empty((n_threads, rows.bins.max_categorical_bins)),
         )
-        _serve(self._work, -1)  # Compile on this thread alone, where Ctrl-C can stop it.
+        control[PHASE] = DONE
+        with Crew.hire() as crew:
+            _grow(self._work, crew.board)  # Compile now, with no thread standing by.
 
     def start(self, round_number: int) -> None:
         self._work.control[ROUND] = round_number
@@ -150,11 +146,9 @@ class CpuGrower(Grower):
         for output in range(self.task.n_trees):
             control[OUTPUT], control[PHASE] = output, BEGIN
             while control[PHASE] != DONE:
-                for thread, is_present in enumerate(work.is_present.tolist()):
-                    if thread and not is_present:
-                        work.is_present[thread] = 1
-                        start_on_thread(partial(_serve, work, thread))
-                _serve(work, 0)
+                with Crew.hire() as crew:
+                    crew.wake(len(work.cells))
+                    _grow(work, crew.board)
                 if self.task.collective.n_shards > 1:
                     self._reduce(work)
         growths: np.ndarray = self.growths.copy()
@@ -174,43 +168,19 @@ class CpuGrower(Grower):
 
 @jit
 @compiles_slowly
-def _serve(work: Work, thread: int) -> None:
-    """Thread 0 takes the tree on from where it paused, until it pauses again. The others help while there is work."""
-    control, n_spins, opens_phase = work.control, 0, thread == 0
-    if opens_phase:
-        control[PAUSED], control[EFFORT] = 0, 0
-    patience = SPINS_BEFORE_LEAVING if thread > 0 else 0
-    while thread >= 0 and (n_spins < patience or not atomic_read(control, PAUSED)):
-        task = -1
-        if opens_phase:
-            n_tasks = control[N_TASKS] = control[UNFINISHED] = _open_next_phase(work, thread)
-            task, opens_phase = (0 if n_tasks else -1), False
-            if n_tasks != 1:
-                atomic_add(control, UNCLAIMED if n_tasks else PAUSED, max(n_tasks - 1, 1))
-        else:
-            n_unclaimed = atomic_read(control, UNCLAIMED)
-            if n_unclaimed > 0 and atomic_replace(control, UNCLAIMED, n_unclaimed, n_unclaimed - 1):
-                task = control[N_TASKS] - n_unclaimed
-        if task >= 0:
-            phase, n_spins = control[PHASE], 0
-            _run_task(work, phase, task, thread)
-            if atomic_add(control, UNFINISHED, -1) == 1:
-                if control[IS_SHARDED]:
-                    opens_phase = phase != CENSUS and phase != BUILD
-                else:
-                    opens_phase = control[EFFORT] < EFFORT_BETWEEN_PAUSES * len(work.cells)
-                if not opens_phase:
-                    atomic_add(control, PAUSED, 1)
-        else:
-            n_spins += 1
-            relax()
-            if n_spins > SPINS_BEFORE_YIELD:
-                yield_core()
-    if thread > 0:
-        work.is_present[thread] = 0
+def _grow(work: Work, board: Any) -> None:
+    """Take the tree on from where it paused, until it is done or pauses again."""
+    control, n_threads, job = work.control, len(work.cells), job_of(_run_task, work)
+    control[EFFORT] = 0
+    while control[PHASE] != DONE and (control[IS_SHARDED] or control[EFFORT] < EFFORT_BETWEEN_PAUSES * n_threads):
+        control[N_TASKS] = _open_next_phase(work)
+        share_out(span(board), n_threads, control[N_TASKS], job)
+        if control[IS_SHARDED] and (control[PHASE] == CENSUS or control[PHASE] == BUILD):
+            return
 
 
-def _run_task(work: Work, phase: int, task: int, thread: int) -> None:
+def _run_task(work: Work, task: int, thread: int) -> None:
+    phase = work.control[PHASE]
     if phase == CENSUS:
         take_census(work, task, thread)
     elif phase == PARTITION:
@@ -226,7 +196,7 @@ def _run_task(work: Work, phase: int, task: int, thread: int) -> None:
 
 
 @rarely_run
-def _open_next_phase(work: Work, thread: int) -> int:
+def _open_next_phase(work: Work) -> int:
     """Do what lies between two phases, and return the number of tasks of the next: 0 when the tree is done."""
     control, rules, output = work.control, work.rules[0], work.control[OUTPUT]
     phase, growth, root, n_tasks = control[PHASE], work.growths[output], work.nodes[output][0], control[N_TASKS]
@@ -253,17 +223,17 @@ def _open_next_phase(work: Work, thread: int) -> int:
         return _open_build(work, min(middle - start, stop - middle) if left else middle)
     if phase == BUILD and not control[SEARCHES_AT_ONCE]:
         if growth.first_child == 0:
-            _sum_root(work, thread, growth, root)
+            _sum_root(work, growth, root)
         control[PHASE] = SEARCH
-        return min(len(work.features), 2 * len(work.cells))
+        return min(len(work.features), TASKS_PER_THREAD * len(work.cells))
     if phase == BUILD or phase == SEARCH:
-        return _open_expansion(work, thread)
+        return _open_expansion(work)
     control[PHASE] = DONE
     return 0
 
 
 def _count_chunks(n_rows: int) -> int:
-    return max((n_rows + CHUNK_ROWS - 1) // CHUNK_ROWS, 1)
+    return max(_divide_up(n_rows, CHUNK_ROWS), 1)
 
 
 def _choose_scales(growth: Any, census: Any) -> None:
@@ -278,11 +248,11 @@ def _choose_scales(growth: Any, census: Any) -> None:
             scale_hessians(growth, census, lowest, highest)
 
 
-def _sum_root(work: Work, thread: int, growth: Any, root: Any) -> None:
+def _sum_root(work: Work, growth: Any, root: Any) -> None:
     rules, f, gradient, hessian, count = work.rules[0], 0, 0, 0, 0
     while rules.limits_features and not work.tree_features[f]:
         f += 1
-    histogram = unpack(work, thread, root, f)
+    histogram = unpack(work, 0, root, f)
     for b in range(work.features[f].n_bins):
         bin_gradient, bin_hessian, bin_count = bin_sums(rules, work.features[f], histogram, b)
         gradient, hessian, count = gradient + bin_gradient, hessian + bin_hessian, count + bin_count
@@ -290,20 +260,14 @@ def _sum_root(work: Work, thread: int, growth: Any, root: Any) -> None:
 
 
 def _open_build(work: Work, n_rows: int) -> int:
-    """Share the work out by rows where there are many, and else by lanes, which lets a task search what it built."""
-    control, rules, n_threads, n_tiles = work.control, work.rules[0], len(work.cells), len(work.tiles)
+    control, rules, n_tiles = work.control, work.rules[0], len(work.tiles)
     growth, nodes = work.growths[control[OUTPUT]], work.nodes[control[OUTPUT]]
     for side in range(growth.n_children * rules.limits_features):
         index = growth.first_child + side
         choose_features(rules, nodes, index, work.groups, work.tree_features, work.node_features[side])
     n_wide = len(work.lane_starts) - 1 - control[N_NARROW_LANES]
-    n_slices, max_slices = 1, tile_width(work) // LANES_PER_SWEEP
-    n_parts, max_parts = 1, max(n_rows // MIN_PART_ROWS, 1)
-    while n_slices < max_slices and _is_uneven((n_tiles * n_slices + n_wide) * max_parts, n_threads, 2):
-        n_slices = min(2 * n_slices, max_slices)
+    n_slices, n_parts = _cut_build(work, n_rows, n_wide)
     n_pieces = n_tiles * n_slices + n_wide
-    while n_parts < max_parts and _is_uneven(n_pieces * n_parts, n_threads, TASKS_PER_THREAD):
-        n_parts += 1
     control[PHASE], control[N_SLICES], control[N_PARTS] = BUILD, n_slices, n_parts
     control[SEARCHES_AT_ONCE] = n_parts == 1 and growth.first_child > 0 and control[IS_SHARDED] == 0
     control[BUILD_NUMBER] += 1
@@ -311,16 +275,45 @@ def _open_build(work: Work, n_rows: int) -> int:
     return n_pieces * n_parts
 
 
-def _is_uneven(n_tasks: int, n_threads: int, plenty: int) -> bool:
-    return n_tasks % n_threads != 0 and n_tasks < plenty * n_threads
+def _cut_build(work: Work, n_rows: int, n_wide: int) -> tuple[int, int]:
+    """Return the quickest cut into slices of a tile's lanes and parts of the rows.
+
+    Each slice gathers the rows again, and each part flushes its lanes. With one part, a task searches what it built.
+    """
+    n_threads, width, n_features = len(work.cells), work.control[TILE_WIDTH], len(work.features)
+    n_sweeps, best, least = max(width // LANES_PER_SWEEP, 1), (1, 1), 1 << 62
+    for n_slices in range(1, n_sweeps + 1):
+        n_lanes = LANES_PER_SWEEP * _divide_up(n_sweeps, n_slices)
+        n_pieces = len(work.tiles) * n_slices + n_wide
+        n_ample = min(TASKS_PER_THREAD * n_threads // n_pieces, n_rows // AMPLE_PART_ROWS)
+        for n_parts in (
+            max(n_ample, 1),
+            1,
+            max(n_threads // n_pieces, 1),
+            max(2 * n_threads // n_pieces, 1),
+            n_threads,
+        ):
+            task = n_rows // n_parts * (GATHER_COST + n_lanes) + n_lanes * FLUSH_COST
+            if n_parts == 1:
+                cost = _divide_up(n_pieces, n_threads) * (task + _divide_up(n_features, n_pieces) * SEARCH_COST)
+            else:
+                cost = _divide_up(n_pieces * n_parts, n_threads) * task
+                cost += PHASE_COST + _divide_up(n_features, n_threads) * SEARCH_COST
+            if cost < least - (least >> 5):  # Near ties go to the earlier, which even out better.
+                best, least = (n_slices, n_parts), cost
+    return best
 
 
-def _open_expansion(work: Work, thread: int) -> int:
+def _divide_up(dividend: int, divisor: int) -> int:
+    return (dividend + divisor - 1) // divisor
+
+
+def _open_expansion(work: Work) -> int:
     """Give the searched nodes their best splits, pick what is certain, and begin on the next node to expand."""
     control, rules = work.control, work.rules[0]
     growth, nodes = work.growths[control[OUTPUT]], work.nodes[control[OUTPUT]]
     for side in range(growth.n_children):
-        choose_split(work, thread, side)
+        choose_split(work, 0, side)
     if growth.first_child == 0:
         offer(growth, nodes, work.heap, 0)
     parent = pick_splits(rules, growth, nodes, work.features, work.heap)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from emberboost.backends.cpu.histograms import LANES_PER_SWEEP, sum_lanes, tile_width
+from emberboost.backends.cpu.histograms import LANES_PER_SWEEP, sum_lanes
 from emberboost.backends.cpu.intrinsics import prefetch
 from emberboost.backends.cpu.jit import inline, never_inline
 from emberboost.backends.cpu.search import search_feature
@@ -16,6 +16,7 @@ from emberboost.backends.cpu.work import (
     OUTPUT,
     PARENT,
     SEARCHES_AT_ONCE,
+    TILE_WIDTH,
     Work,
 )
 from emberboost.formulas.fixed_point import CENSUS_SIZE, N_EXPONENTS, exponent_of
@@ -111,7 +112,7 @@ def build_histograms(work: Work, task: int, thread: int) -> None:
     first_lane = control[N_NARROW_LANES] + piece - len(work.tiles) * n_slices
     last_lane = first_lane + 1
     if piece < len(work.tiles) * n_slices:
-        n_sweeps = tile_width(work) // LANES_PER_SWEEP
+        n_sweeps = control[TILE_WIDTH] // LANES_PER_SWEEP
         last_lane = min((piece + 1) * n_sweeps // n_slices * LANES_PER_SWEEP, control[N_NARROW_LANES])
         first_lane = min(piece * n_sweeps // n_slices * LANES_PER_SWEEP, last_lane)
     for side in range(growth.n_children):

@@ -9,10 +9,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from emberboost.backends.cpu.intrinsics import add_pair, atomic_read, atomic_replace, prefetch, read_pair, yield_core
-from emberboost.backends.cpu.jit import inline, never_inline
+from emberboost.backends.cpu.crew import spin
+from emberboost.backends.cpu.intrinsics import add_pair, atomic_read, atomic_replace, prefetch, read_pair
+from emberboost.backends.cpu.jit import inline, never_inline, rarely_run
 from emberboost.backends.cpu.packing import LANE_VALUES, TILE_LANES
-from emberboost.backends.cpu.work import BUILD_NUMBER, N_NARROW_LANES, OUTPUT, Work
+from emberboost.backends.cpu.work import BUILD_NUMBER, N_NARROW_LANES, OUTPUT, TILE_WIDTH, Work
 from emberboost.formulas.feature_choice import is_searched
 from emberboost.formulas.fixed_point import fixed_gradient, fixed_hessian
 from emberboost.formulas.language import i64
@@ -53,11 +54,6 @@ def sum_lanes(work: Work, thread: int, side: int, rows: Any, first_lane: int, la
 
 
 @inline
-def tile_width(work: Work) -> int:
-    return 8 * (len(work.tiles[0]) // len(work.row_list))
-
-
-@inline
 def _row_words(gradients: Any, row: int, gradient_scale: float, hessian_scale: float) -> tuple[int, int]:
     hessian = fixed_hessian(gradients[2 * row + 1], hessian_scale)
     return fixed_gradient(gradients[2 * row], gradient_scale), (hessian << COUNT_BITS) + 1
@@ -66,12 +62,15 @@ def _row_words(gradients: Any, row: int, gradient_scale: float, hessian_scale: f
 @never_inline
 def _sum_narrow(work: Work, thread: int, rows: Any, lanes: Any) -> None:
     """Gather a block of rows, then sweep it for a few lanes at a time."""
-    width, growth, cells = tile_width(work), work.growths[work.control[OUTPUT]], work.cells[thread]
+    width, growth, cells = work.control[TILE_WIDTH], work.growths[work.control[OUTPUT]], work.cells[thread]
     tile, first_lane = work.tiles[lanes[0] // width], lanes[0] // width * width
     gradients, bins, sums = work.gradients[work.control[OUTPUT]], work.staged_bins[thread], work.staged_sums[thread]
+    n_words = width >> 3 if len(tile) else 0  # Without a tile, `_stage` copies the spare line after it.
     for start in range(0, len(rows), STAGED_ROWS):
         n_rows = min(STAGED_ROWS, len(rows) - start)
-        _stage(rows[start:], n_rows, tile, width >> 3, gradients, growth, work.staged_words[thread], sums)
+        _stage(rows[start:], n_rows, tile, n_words, gradients, growth, work.staged_words[thread], sums)
+        for place in range(0 if n_words else len(lanes)):
+            _stage_column(work, rows[start:], n_rows, lanes[place], bins[lanes[place] - first_lane :])
         place = 0
         while place + LANES_PER_SWEEP <= len(lanes):
             _sweep_four(n_rows, bins, sums, lanes[place:], first_lane, cells[place * LANE_WORDS :])
@@ -91,6 +90,18 @@ def _stage(rows: Any, n_rows: int, tile: Any, n_words: int, gradients: Any, grow
         for word in range(TILE_LANES // 8):
             words[i * (TILE_LANES // 8) + word] = tile[row * n_words + word]
         sums[2 * i], sums[2 * i + 1] = _row_words(gradients, row, gradient_scale, hessian_scale)
+
+
+@rarely_run
+def _stage_column(work: Work, rows: Any, n_rows: int, lane: int, bins: Any) -> None:
+    last, kept = len(rows) - 1, 0
+    for member in range(work.lane_starts[lane], work.lane_starts[lane + 1]):
+        f = work.members[member]
+        plane, radix = work.planes[work.features[f].first_plane * len(work.row_list) :], work.radices[f]
+        for i in range(n_rows):
+            prefetch(plane, rows[min(i + 2 * ROWS_AHEAD, last)])
+            bins[i * TILE_LANES] = (bins[i * TILE_LANES] & kept) + plane[rows[i]] * radix
+        kept = -1
 
 
 @never_inline
@@ -125,9 +136,9 @@ def _flush_lane(work: Work, side: int, lane: int, cells: Any, digit_cells: Any) 
     nodes, growth = work.nodes[work.control[OUTPUT]], work.growths[work.control[OUTPUT]]
     has_large_parent = nodes[nodes[growth.first_child].parent].count > MAX_PACKED_ROWS
     states, slot, number = work.flush_states[side], work.children[side].slot, work.control[BUILD_NUMBER]
-    state = atomic_read(states, lane)
+    state, n_spins = atomic_read(states, lane), 0
     while state == LOCKED or not atomic_replace(states, lane, state, LOCKED):
-        yield_core()
+        n_spins = spin(n_spins)
         state = atomic_read(states, lane)
     kept = -i64(state == number)
     for member in range(work.lane_starts[lane], work.lane_starts[lane + 1]):

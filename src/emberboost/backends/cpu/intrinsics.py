@@ -1,4 +1,4 @@
-"""Machine operations that Numba does not offer: the formula built-ins, atomics, vector adds and prefetching."""
+"""Machine operations that Numba does not offer: the formula built-ins, atomics, jobs, vector adds and prefetching."""
 
 from __future__ import annotations
 
@@ -79,6 +79,17 @@ def atomic_read(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def atomic_write(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Store an int64, after everything written before."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store_atomic(arguments[2], element_address(context, builder, signature, arguments), "release", 8)
+        return context.get_dummy_value()
+
+    return types.void(array, index, types.int64), emit
+
+
+@intrinsic
 def atomic_replace(_: Any, array: Any, index: Any, expected: Any, value: Any) -> Any:
     """Store an int64 if the element holds `expected`, and say whether it did."""
 
@@ -87,6 +98,40 @@ def atomic_replace(_: Any, array: Any, index: Any, expected: Any, value: Any) ->
         return builder.extract_value(builder.cmpxchg(address, arguments[2], arguments[3], "seq_cst", "seq_cst"), 1)
 
     return types.boolean(array, index, types.int64, types.int64), emit
+
+
+def _job_type(context: Any) -> Any:
+    """Numba's own calling convention: places for a result and an error, then the data, the task and the thread."""
+    return context.call_conv.get_function_type(types.none, (types.int64,) * 3)
+
+
+@intrinsic
+def job_of(typer: Any, function: Any, data: Any) -> Any:
+    """Return `function(data, task, thread)` as two addresses for `run_job`. They hold until the caller returns."""
+    called = typer.resolve_function_type(function, (data, types.int64, types.int64), {})
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        stored = cgutils.alloca_once_value(builder, arguments[1])
+        job = ir.Function(builder.module, _job_type(context), builder.module.get_unique_name("job"))
+        job.linkage = "internal"
+        inner = ir.IRBuilder(job.append_basic_block())
+        address, task, thread = context.call_conv.get_arguments(job)
+        context.get_function(function, called)(inner, (inner.load(inner.inttoptr(address, stored.type)), task, thread))
+        context.call_conv.return_native_none(inner)
+        return cgutils.pack_array(builder, [builder.ptrtoint(job, _I64), builder.ptrtoint(stored, _I64)])
+
+    return types.UniTuple(types.int64, 2)(function, data), emit
+
+
+@intrinsic
+def run_job(_: Any, code: Any, data: Any, task: Any, thread: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = _job_type(context)
+        places = [cgutils.alloca_once(builder, place.pointee) for place in kind.args[:2]]
+        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), [*places, *arguments[1:]])
+        return context.get_dummy_value()
+
+    return types.void(*(types.int64,) * 4), emit
 
 
 @intrinsic

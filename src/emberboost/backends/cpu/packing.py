@@ -2,7 +2,8 @@
 
 A *lane* is one byte of every row. Features with few bins share one, as the digits of a number, so that one addition
 serves up to eight of them. A *tile* holds up to 32 lanes side by side. A feature with more than 256 bins counts as
-a lane after all those, but is read from its planes.
+a lane after all those, but is read from its planes. Tiles double the bins' memory, so they may be left empty: all
+lanes are then gathered from the planes, which is slower.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import numpy as np
 
 from emberboost.backends.binned_rows import BinnedRows
 from emberboost.formulas.language import Array, formula, i64, u8
+from emberboost.memory import host_bytes
 
 if TYPE_CHECKING:
     from emberboost.backends.cpu.backend import CpuBackend
@@ -21,6 +23,7 @@ LANE_VALUES = 256
 TILE_LANES = 32
 BLOCK_ROWS = 512
 CACHE_LINE = 64
+MAX_STREAMED_COPY = 256 << 20  # Bytes. Whoever builds a larger Dataset in passes is short of memory.
 
 
 class PackedRows(NamedTuple):
@@ -29,6 +32,7 @@ class PackedRows(NamedTuple):
     members: np.ndarray  # A lane's highest digit comes first.
     radices: np.ndarray  # [feature]: what its bin is multiplied by.
     n_narrow_lanes: int
+    tile_width: int
 
 
 def aligned_zeros(shape: tuple[int, int], dtype: Any) -> np.ndarray:
@@ -39,7 +43,17 @@ def aligned_zeros(shape: tuple[int, int], dtype: Any) -> np.ndarray:
     return memory[start : start + n_bytes].view(dtype).reshape(shape)
 
 
-def pack_rows(backend: CpuBackend, rows: BinnedRows) -> PackedRows:
+def layout_of(backend: CpuBackend, rows: BinnedRows, by_columns: bool | None) -> PackedRows:
+    """Return the layout that is kept with the rows, making it if it is absent or of the other kind."""
+    if by_columns is None:
+        by_columns = rows.planes.size > (MAX_STREAMED_COPY if rows.is_streamed else host_bytes() // 3)
+    kept: PackedRows | None = rows.cpu_layout
+    if kept is None or (kept.n_narrow_lanes and by_columns != (kept.tiles.size == 0)):
+        kept = rows.cpu_layout = _pack_rows(backend, rows, by_columns)
+    return kept
+
+
+def _pack_rows(backend: CpuBackend, rows: BinnedRows, by_columns: bool) -> PackedRows:
     features = rows.bins.features
     n_bins, radices = features["n_bins"].tolist(), np.ones(len(features), np.int64)
     lanes: list[list[int]] = []
@@ -54,11 +68,13 @@ def pack_rows(backend: CpuBackend, rows: BinnedRows) -> PackedRows:
     n_tiles = -(-n_narrow // TILE_LANES)
     n_words = -(-n_narrow // (8 * max(n_tiles, 1)))
     lane_starts, members = np.cumsum([0, *map(len, lanes)]), np.array([f for lane in lanes for f in lane], np.int64)
-    tiles = aligned_zeros((n_tiles, rows.n_rows * n_words), np.uint64)
+    tiles = aligned_zeros((n_tiles, 0 if by_columns else rows.n_rows * n_words), np.uint64)
     source = (rows.planes, rows.n_rows, features["first_plane"].astype(np.int64), radices, lane_starts, members)
     target = (n_narrow, 8 * n_words, tiles.reshape(-1).view(np.uint8))
-    backend.map(pack_block, n_tiles * -(-rows.n_rows // BLOCK_ROWS), *source, *target, cost=BLOCK_ROWS * 2 * n_words)
-    return PackedRows(tiles, lane_starts, members, radices, n_narrow)
+    if not by_columns:
+        n_blocks = n_tiles * -(-rows.n_rows // BLOCK_ROWS)
+        backend.map(pack_block, n_blocks, *source, *target, cost=BLOCK_ROWS * 2 * n_words)
+    return PackedRows(tiles, lane_starts, members, radices, n_narrow, 8 * n_words)
 
 
 @formula

@@ -6,10 +6,9 @@ from typing import Any
 
 from emberboost.backends.cpu.spans import Bundle
 
-# Places in `control`. Those that all threads poll or update lie on cache lines of their own.
-UNCLAIMED, UNFINISHED, PAUSED, PHASE = range(0, 64, 16)
-N_TASKS, PARENT, N_SLICES, N_PARTS, BUILD_NUMBER, SEARCHES_AT_ONCE, N_USED_SLOTS = range(PHASE + 1, PHASE + 8)
-ROUND, OUTPUT, EFFORT, IS_SHARDED, TOTAL_ROWS, N_NARROW_LANES, CONTROL_SIZE = range(PHASE + 8, PHASE + 15)
+# Places in `control`.
+PHASE, N_TASKS, PARENT, N_SLICES, N_PARTS, BUILD_NUMBER, SEARCHES_AT_ONCE, N_USED_SLOTS = range(8)
+ROUND, OUTPUT, EFFORT, IS_SHARDED, TOTAL_ROWS, N_NARROW_LANES, TILE_WIDTH, CONTROL_SIZE = range(8, 16)
 
 
 class Work(Bundle):
@@ -48,7 +47,6 @@ class Work(Bundle):
     tree_features: Any
     node_features: Any  # [child, feature]
     # [thread, ...]
-    is_present: Any
     cells: Any  # Zero between tasks.
     lanes: Any
     staged_words: Any

@@ -1,0 +1,139 @@
+"""Parallel loops inside compiled code, with hand-offs of about a microsecond.
+
+A crew's helpers wait in one compiled loop, watching a board, and run whatever job is posted there through a function
+pointer. So they need neither the GIL nor the system to wake them between the many short loops of a round. Each thread
+has its own share of a job's tasks, which keeps the same data in its cache from job to job, and then takes what others
+have left. A thread that the system holds back delays nobody unless it holds a task.
+"""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from emberboost.backends.cpu.intrinsics import atomic_read, atomic_replace, atomic_write, relax, run_job, yield_core
+from emberboost.backends.cpu.jit import jit, never_inline, rarely_run
+from emberboost.backends.cpu.spans import span
+from emberboost.backends.cpu.threads import MAX_THREADS, start_on_thread
+from emberboost.formulas.language import atomic_add
+
+LINE = 16  # Words. Processors fetch cache lines in pairs.
+# Places on a board. A thread's ticket is a job's number and, in the low bits, how many of its share are unclaimed.
+CODE, DATA, N_TASKS, N_THREADS, JOB_NUMBER = range(5)
+UNFINISHED, N_WANTED, IS_PRESENT = LINE, 2 * LINE, 3 * LINE
+TICKETS = IS_PRESENT + MAX_THREADS
+COUNT_BITS = 24
+COUNT_MASK = (1 << COUNT_BITS) - 1
+SPINS_BEFORE_YIELD = 500
+SPINS_BEFORE_LEAVING = 4000  # A millisecond or two: longer than Python takes between the loops of a round.
+
+_idle: list[Crew] = []
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)  # A child has none of its parent's threads.
+
+
+class Crew:
+    """Serves one Python thread at a time, from `hire` to the end of the `with` block."""
+
+    def __init__(self) -> None:
+        self.board = np.zeros(TICKETS + LINE * MAX_THREADS, np.int64)
+
+    @staticmethod
+    def hire() -> Crew:
+        try:
+            return _idle.pop()
+        except IndexError:
+            return Crew()
+
+    def __enter__(self) -> Crew:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.board[N_WANTED] = 0
+        _idle.append(self)
+
+    def count_awake(self, n_threads: int) -> int:
+        """How many of the first threads would start at once. The caller's is one."""
+        return [1, *self.board[IS_PRESENT + 1 : IS_PRESENT + n_threads].tolist(), 0].index(0)
+
+    def wake(self, n_threads: int) -> None:
+        """Have this many threads stand by, the caller's included."""
+        board = self.board
+        board[N_WANTED] = n_threads
+        if self.count_awake(n_threads) < n_threads:
+            _stand_by(board, 0)  # Compile on this thread alone, where Ctrl-C can stop it.
+            for thread in range(1, n_threads):
+                if not board[IS_PRESENT + thread]:
+                    board[IS_PRESENT + thread] = 1
+                    start_on_thread(partial(_stand_by, board, thread))
+
+
+@never_inline
+def share_out(board: Any, n_threads: int, n_tasks: int, job: Any) -> None:
+    """Run each task of a `job_of` on one of the first `n_threads` threads, and wait for them all."""
+    n_threads = min(n_threads, n_tasks)
+    if n_threads <= 1:
+        for task in range(n_tasks):
+            run_job(job[0], job[1], task, 0)
+        return
+    number = board[JOB_NUMBER] = (board[JOB_NUMBER] + 1) & 0xFFFFFFFF
+    board[CODE], board[DATA], board[N_TASKS], board[N_THREADS] = job[0], job[1], n_tasks, n_threads
+    board[UNFINISHED] = n_tasks
+    for thread in range(n_threads):
+        share = n_tasks * (thread + 1) // n_threads - n_tasks * thread // n_threads
+        atomic_write(board, TICKETS + LINE * thread, (number << COUNT_BITS) + share)
+    _take_tasks(board, 0, number)
+    n_spins = 0
+    while atomic_read(board, UNFINISHED):
+        n_spins = spin(n_spins)
+
+
+@jit
+def _stand_by(array: Any, thread: int) -> None:
+    board, n_spins = span(array), 0
+    while thread > 0 and n_spins < SPINS_BEFORE_LEAVING:
+        ticket = atomic_read(board, TICKETS + LINE * thread)
+        if ticket & COUNT_MASK:
+            _take_tasks(board, thread, ticket >> COUNT_BITS)
+            n_spins = 0
+        else:
+            n_spins = spin(n_spins)
+            if n_spins > SPINS_BEFORE_YIELD and thread < atomic_read(board, N_WANTED):
+                n_spins = SPINS_BEFORE_YIELD
+    atomic_write(board, IS_PRESENT + thread, 0)
+
+
+def spin(n_spins: int) -> int:
+    """Wait a moment. After many, let the thread that we may be waiting for have this core."""
+    relax()
+    if n_spins >= SPINS_BEFORE_YIELD:
+        yield_core()
+    return n_spins + 1
+
+
+@rarely_run
+def _take_tasks(board: Any, thread: int, number: int) -> None:
+    """Work through this thread's share and then the others'. The board describes the job only while a task is held."""
+    owner, n_threads, n_done = thread, 0, 0
+    while True:
+        place = TICKETS + LINE * owner
+        ticket = atomic_read(board, place)
+        if ticket >> COUNT_BITS == number and ticket & COUNT_MASK:
+            if atomic_replace(board, place, ticket, ticket - 1):
+                n_threads = board[N_THREADS]
+                task = board[N_TASKS] * (owner + 1) // n_threads - (ticket & COUNT_MASK)
+                run_job(board[CODE], board[DATA], task, thread)
+                n_done += 1
+            continue
+        if n_done:
+            atomic_add(board, UNFINISHED, -n_done)
+            n_done = 0
+        if thread == 0:  # It posted the job, and must look at every share even if its own was taken.
+            n_threads = board[N_THREADS]
+        owner = owner + 1 if owner + 1 < n_threads else 0
+        if owner == thread or n_threads == 0:
+            return
