@@ -21,6 +21,7 @@ class _Tenancy:
     def __init__(self) -> None:
         self.on_device: dict[int, int] = {}
         self.on_host: dict[int, int] = {}
+        self.has_paged = False
 
 
 class _Lease:
@@ -64,7 +65,8 @@ class Placement:
                 f"({error}). Lower histogram_pool_size, max_bin or num_leaves, free the memory that other work holds, "
                 "or use device_type='cpu'."
             ) from error
-        if not tenancy.on_host:
+        if not tenancy.has_paged:
+            tenancy.has_paged = True
             log.warning(
                 f"{device} has no room for another {n_bytes / 2**20:,.1f} MB. What does not fit pages from the host's "
                 "memory, which is slower and gives the same results."
