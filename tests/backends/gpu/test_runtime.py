@@ -6,7 +6,7 @@ import pytest
 from emberboost.backends.gpu.program import Program
 from emberboost.backends.gpu.runtime import DeviceBuffer, Limits, shortfall
 from emberboost.errors import DeviceError
-from emberboost.formulas.language import Array, f32, f64, formula, i64
+from emberboost.formulas.language import Array, atomic_add, atomic_max, f32, f64, formula, i64
 
 GRID_KERNEL = """
 KERNEL void mirror(GLOBAL i64 *out, i32 shift) {
@@ -29,6 +29,12 @@ def count_up(i: i64, counts: Array[i64]) -> None:
     counts[i] += i
 
 
+@formula
+def add_and_raise(i: i64, counts: Array[i64]) -> None:
+    atomic_add(counts, 0, 1)
+    atomic_max(counts, 1, i)
+
+
 @pytest.mark.parametrize("size", [7, 3_000_001])  # The larger one goes through CuPy's staging buffers.
 def test_copies_keep_their_offsets(gpu_backend, size):
     values = np.arange(size, dtype=np.int32)
@@ -40,7 +46,6 @@ def test_copies_keep_their_offsets(gpu_backend, size):
     np.testing.assert_array_equal(gpu_backend.download(buffer, 5, 8), [2, 3, 4])
 
 
-@pytest.mark.parametrize("gpu_device", ["opencl", "sycl"], indirect=True)
 def test_host_memory_works_like_the_devices(gpu_backend):
     try:
         counts = DeviceBuffer(gpu_backend.runtime.allocate_on_host(8000), np.dtype(np.int64), 1000)
@@ -51,10 +56,14 @@ def test_host_memory_works_like_the_devices(gpu_backend):
     gpu_backend.write(counts, np.full(10, 7), start=990)
 
     gpu_backend.map(count_up, 1000, counts)
+    gpu_backend.map(add_and_raise, 1000, counts)
 
-    np.testing.assert_array_equal(gpu_backend.download(counts), np.arange(1000) + np.repeat([0, 7], [990, 10]))
-    with pytest.raises(MemoryError):
-        gpu_backend.runtime.allocate_on_host(2**48)
+    expected = np.arange(1000) + np.repeat([0, 7], [990, 10])
+    expected[:2] = 1000, 999
+    np.testing.assert_array_equal(gpu_backend.download(counts), expected)
+    if gpu_backend.device_type in ("opencl", "sycl"):  # Their largest allocation holds for host memory too.
+        with pytest.raises(MemoryError):
+            gpu_backend.runtime.allocate_on_host(gpu_backend.limits.max_allocation + 1)
 
 
 def test_a_launch_has_two_dimensions_and_local_memory(gpu_backend):

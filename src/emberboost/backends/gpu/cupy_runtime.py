@@ -43,6 +43,7 @@ def find_cupy_devices(device_type: str, install: str, compiler_problem: Callable
 class CupyRuntime(Runtime):
     compile_options: ClassVar[tuple[str, ...]]
     local_bytes_property: ClassVar[str]
+    host_memory_flags: ClassVar[int] = PORTABLE_AND_MAPPED
 
     def __init__(self, index: int) -> None:
         import cupy
@@ -81,7 +82,7 @@ class CupyRuntime(Runtime):
         cuda = self._cupy.cuda
         with self._device():
             try:
-                address = self._api.hostAlloc(n_bytes, PORTABLE_AND_MAPPED)
+                address = self._api.hostAlloc(n_bytes, self.host_memory_flags)
             except self._api.CUDARuntimeError as error:
                 raise MemoryError(str(error)) from error
             owner = _HostMemory()
