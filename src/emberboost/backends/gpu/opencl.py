@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from emberboost.backends.gpu.caches import ensure_opencl_caches
+from emberboost.backends.gpu.caches import drop_damaged_pocl_files, ensure_opencl_caches
 from emberboost.backends.gpu.runtime import (
     PORTABLE_GROUP,
     DeviceInfo,
@@ -52,6 +52,7 @@ def find_devices() -> list[DeviceInfo]:
     for index, (platform, device) in enumerate(_all_devices()):
         name, extensions = device.name.strip(), device.extensions.split()
         abilities = {need: extension in extensions for need, extension in REQUIRED_EXTENSIONS.items()}
+        abilities["a compiler"] = bool(device.compiler_available)
         # Simulators claim to be every type at once.
         is_gpu = bool(device.type & pyopencl.device_type.GPU) and not device.type & pyopencl.device_type.CPU
         problem = shortfall(name, abilities, _limits(device))
@@ -81,6 +82,8 @@ class OpenClRuntime(Runtime):
 
         self._cl: Any = pyopencl
         _, device = _all_devices()[index]
+        if device.platform.name == "Portable Computing Language":
+            drop_damaged_pocl_files()
         self._context = self._cl.Context([device])
         self._queue = self._cl.CommandQueue(self._context)
         self._launch_lock = threading.Lock()  # A kernel object holds its arguments until it is queued.
