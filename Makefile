@@ -13,7 +13,7 @@ demo: $(VENV)/.has-demo
 
 test: $(VENV)/.has-test
 	LD_LIBRARY_PATH="$${LD_LIBRARY_PATH:+$$LD_LIBRARY_PATH:}$(abspath $(VENV))/openmp" \
-		$(VENV)/bin/python -m pytest -n $(WORKERS) $(ARGS)
+		$(VENV)/bin/python -m pytest -n $(WORKERS) --dist loadfile $(ARGS)
 
 lint: $(VENV)/.has-lint
 	$(VENV)/bin/ruff format --check .
