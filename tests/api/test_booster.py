@@ -186,3 +186,12 @@ def test_scores_follow_a_changed_leaf_of_init_model(rows, device, old_kind, new_
         booster.update()
     assert booster.get_leaf_output(1, 2) == 9.0
     assert_array_equal(old.predict(X), before)
+
+
+def test_a_renamed_column_stands_in_only_when_validation_is_turned_off(woods):
+    frame, y = woods
+    model, renamed = lgb.train({}, lgb.Dataset(frame, y), 3), frame.rename(columns={"size": "girth"})
+    assert_array_equal(model.predict(renamed, validate_features=False), model.predict(frame))
+    for data, options in ((renamed, {}), (renamed[["wood", "girth"]], {"validate_features": False})):
+        with pytest.raises(lgb.InputError, match="lacks the column 'size'"):
+            model.predict(data, **options)

@@ -105,3 +105,9 @@ def test_threads_share_a_dataset(rows):
     data = lgb.Dataset(*rows)
     with ThreadPoolExecutor(3) as pool:
         assert set(pool.map(model_of, [data] * 3)) == {model_of(lgb.Dataset(*rows))}
+
+
+def test_a_narrow_validation_set_is_not_told_how_to_predict(rows):
+    X, y = rows
+    with pytest.raises(lgb.InputError, match=r"data \(3\) .* \(4\)\. A validation set needs the columns"):
+        lgb.train({}, lgb.Dataset(X, y), 1, [lgb.Dataset(X[:, :3], y)])

@@ -30,7 +30,7 @@ def theirs(request, run, sales):
 
 
 def numbers(text, first=0):
-    return pd.read_csv(io.StringIO(text), float_precision="round_trip").iloc[:, first:].to_numpy().squeeze()
+    return pd.read_csv(io.StringIO(text), engine="pyarrow").iloc[:, first:].to_numpy().squeeze()
 
 
 def test_predictions_equal_lightgbms(run, theirs):

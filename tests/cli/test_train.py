@@ -18,7 +18,7 @@ PRICE = "train sales.csv --target price --ignore sold,band"
 
 
 def table(outcome):
-    return pd.read_csv(io.StringIO(outcome.out), float_precision="round_trip")
+    return pd.read_csv(io.StringIO(outcome.out), engine="pyarrow")
 
 
 def trees(path):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from emberboost.api.archive import Arrays
 from emberboost.data import Schema, Table, read_table
+from emberboost.data.matching import WidthError
 from emberboost.errors import InputError
 from emberboost.params import Params, resolve_params
 from emberboost.params.saved import as_lists
@@ -22,14 +23,17 @@ class Bins:
     settings: dict[str, Any]  # The values of the parameters that decide bin edges.
 
     @classmethod
-    def build(cls, table: Table, schema: Schema, params: Params) -> Bins:
+    def build(cls, table: Table, schema: Schema, params: Params, collective: Any = None) -> Bins:
         from emberboost.boosting import BinnedSet
 
-        return cls(BinnedSet.build(table, schema, params), schema, _settings(params))
+        return cls(BinnedSet.build(table, schema, params, collective=collective), schema, _settings(params))
 
     def apply_to(self, data: Any, params: Params) -> Bins:
         """Other rows, read and binned as these were."""
-        table = read_table(data, self.schema)
+        try:
+            table = read_table(data, self.schema)
+        except WidthError as error:
+            raise InputError(f"{error.mismatch} A validation set needs the columns of the training data.") from None
         if table.n_rows == 0:
             raise InputError("The data is empty: it has no rows.")
         params = _with(params, self.settings)

@@ -19,11 +19,12 @@ from emberboost.api.evaluation import EvalResult
 from emberboost.api.files import FilePath, write_text_file
 from emberboost.api.functions import Function, Metrics
 from emberboost.api.pickling import Stored
-from emberboost.api.predicting import default_device, prediction_params, prediction_table, suits_one_row
+from emberboost.api.predicting import BY_NAME, default_device, prediction_params, prediction_table, suits_one_row
 from emberboost.api.session import Session
 from emberboost.data import Schema, read_targets
 from emberboost.data.device import to_host
 from emberboost.data.inference import find_features
+from emberboost.data.sources import is_stream, open_source
 from emberboost.data.table import SparseTable
 from emberboost.errors import InputError, LightGBMError
 from emberboost.model import Forest, Tree
@@ -167,7 +168,7 @@ class Booster(Stored):
         categorical_feature: Any = "auto",
         dataset_params: Mapping[str, Any] | None = None,
         free_raw_data: bool = True,
-        validate_features: bool = False,
+        validate_features: bool = BY_NAME,
         **kwargs: Any,
     ) -> Booster:
         """A new Booster with these splits, whose leaves are `decay_rate * old + (1 - decay_rate) * fitted to data`."""
@@ -182,6 +183,7 @@ class Booster(Stored):
         given = overlay(without(self.params, *_OF_THE_FIRST_RUN), dataset_params or {})
         given = overlay(given, {"categorical_column": list(schema.categorical), "refit_decay_rate": decay_rate})
         params = self._resolve(overlay(without(given, "device_type"), overlay(self._device, kwargs)))
+        data = open_source(data) if is_stream(data) else data  # The refitted Booster's Dataset may read it again.
         rows = prediction_table(data, schema, params, False, validate_features)
         targets = read_targets(rows.n_rows, label, weight, init_score, group)
         leaves = to_host(self._get_predictor().predict(rows, params, pred_leaf=True))
@@ -214,7 +216,7 @@ class Booster(Stored):
         pred_leaf: bool = False,
         pred_contrib: bool = False,
         data_has_header: bool = False,
-        validate_features: bool = False,
+        validate_features: bool = BY_NAME,
         *,
         pred_interactions: bool = False,
         **kwargs: Any,
@@ -224,7 +226,8 @@ class Booster(Stored):
         num_iteration: how many rounds to use. None means up to the best iteration, if there is one; 0 or less, all.
         raw_score, pred_leaf, pred_contrib, pred_interactions: give scores before the objective's transform, leaf
             numbers, SHAP values (the expected value last) or SHAP interaction values instead.
-        validate_features: insist that a frame has exactly the training columns, in their order.
+        validate_features: True insists that a frame has exactly the training columns, in their order. False lets a
+            renamed column stand in by its position. By default, columns match by name.
         kwargs: prediction and device parameters, such as `device_type`, `num_threads` and `pred_early_stop`.
         """
         if self._session is not None or (predictor := self._predictor) is None:

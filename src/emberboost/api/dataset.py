@@ -14,15 +14,17 @@ from numpy.typing import NDArray
 from emberboost import log
 from emberboost.api import fields
 from emberboost.api.bins import Bins
-from emberboost.api.dataset_file import is_dataset_file, load_dataset, save_dataset
+from emberboost.api.dataset_file import load_dataset, save_dataset
 from emberboost.api.dataset_params import DATASET_PARAMS, changed_setting, only, resolve_for_binning
 from emberboost.api.files import FilePath
 from emberboost.api.pickling import Stored
-from emberboost.api.raw_data import distinct_names, is_path, join_columns, take_rows
+from emberboost.api.raw_data import distinct_names, join_columns, take_rows
+from emberboost.api.raw_source import OpenedStream, holds_bins, open_path, open_table, warn_of_unused_label
 from emberboost.data import Schema, Targets, read_targets, read_training_table
 from emberboost.data.inference import check_feature_names, find_features
+from emberboost.data.sources import is_path, is_stream
 from emberboost.errors import InputError, LightGBMError
-from emberboost.params import by_main_name, overlay
+from emberboost.params import by_main_name, lookup, overlay
 
 _KEEP_RAW = "after freed raw data. Pass free_raw_data=False to Dataset to keep it."
 
@@ -39,8 +41,10 @@ class Dataset(Stored):
     """Rows to train or validate on. Nothing is read until `construct` or a fit needs it.
 
     data: an array (NumPy, CuPy, torch), a frame (pandas, polars, Arrow), a sparse matrix, Sequences or a file's path.
+        Parquet (a file, a folder or a list of files), Arrow datasets and batch readers are read in passes.
     label, weight, init_score, position: one value a row; `init_score` may have a column for each class.
     group: the size of each query, in the order of the rows.
+        Each of these five may instead name a column of the data; for `group`, one of query ids.
     reference: the Dataset whose bin edges and category codes this one shares.
     feature_name, categorical_feature: lists, or "auto" to take them from a frame.
     params: binning and file parameters. Those given to `train` take precedence.
@@ -48,6 +52,9 @@ class Dataset(Stored):
     """
 
     _collective: Any = None  # Set where these rows are one worker's share.
+    _named: Mapping[str, str] = {}  # The column of each field that was given by name.
+    _stream: OpenedStream | None = None
+    _stream_has_fields = False  # Whether `label_column` and the like apply to a stream, as it came without labels.
 
     def __init__(
         self,
@@ -74,12 +81,28 @@ class Dataset(Stored):
         self.categorical_feature = categorical_feature
         self.params = None if params is None else dict(params)
         self.free_raw_data = free_raw_data
-        self.used_indices: Any = None
+        self.used_indices = None
         self.version = 0  # Counts changes to the fields, so that a fit in progress notices them.
         self._bins: Bins | None = None
         self._targets: Targets | None = None
         self._has_label = False
         self._lock = threading.RLock()  # Tuning threads share a Dataset that the first of them constructs.
+
+    @property
+    def used_indices(self) -> Any:
+        """A subset's rows, as a list."""
+        stored = vars(self)["used_indices"]  # An array until it is asked for, as a list takes five times the memory.
+        if isinstance(stored, np.ndarray):
+            stored = vars(self)["used_indices"] = stored.tolist()
+        return stored
+
+    @used_indices.setter
+    def used_indices(self, rows: Any) -> None:
+        vars(self)["used_indices"] = rows
+
+    @property
+    def _is_subset(self) -> bool:
+        return vars(self)["used_indices"] is not None
 
     def construct(self) -> Self:
         """Read and bin the data now."""
@@ -113,7 +136,7 @@ class Dataset(Stored):
             free_raw_data=self.free_raw_data,
         )
         indices = np.asarray(used_indices if hasattr(used_indices, "__array__") else list(used_indices))
-        part.used_indices = np.sort(indices).tolist()
+        part.used_indices = np.sort(indices) if indices.dtype.kind in "iu" else np.sort(indices).tolist()
         return part
 
     def save_binary(self, filename: FilePath) -> Self:
@@ -193,7 +216,7 @@ class Dataset(Stored):
     def get_data(self) -> Any:
         """The raw data, if it was kept."""
         self._built("data")
-        if self.data is None and self.reference is not None and self.used_indices is not None:
+        if self.data is None and self.reference is not None and self._is_subset:
             self.data = take_rows(self.reference.get_data(), self._rows())
         if self.data is None:
             raise LightGBMError(f"Cannot call `get_data` {_KEEP_RAW}")
@@ -225,7 +248,7 @@ class Dataset(Stored):
         if not isinstance(reference, Dataset):
             raise TypeError("Reference dataset should be None or dataset instance")
         if self.get_ref_chain().isdisjoint(reference.get_ref_chain()):
-            if self.used_indices is not None:
+            if self._is_subset:
                 raise InputError("A subset shares its parent's bins. Set the reference of the parent instead.")
             self._discard_bins("set reference")
             self.reference = reference
@@ -264,7 +287,7 @@ class Dataset(Stored):
         return None if self._bins is None else self._bins.schema.pandas_categorical
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name not in ("_lock", "_targets")}
+        state = {name: value for name, value in vars(self).items() if name not in ("_lock", "_targets", "_stream")}
         return self._stamp(state | {"_bins": self._bins and self._bins.to_stored()})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -301,8 +324,8 @@ class Dataset(Stored):
             if self._bins is None:
                 params = overlay(self.params or {}, fit_params)
                 self._adopt(*self._read(params))
-                inherited = {} if self.reference is None else only(self.reference.params or {}, DATASET_PARAMS)
-                self.params = overlay(overlay(self.params or {}, only(fit_params, DATASET_PARAMS)), inherited)
+                own = overlay(self.params or {}, only(fit_params, DATASET_PARAMS))
+                self.params = overlay(own, self._reference_params())
             if fit_params and not self._has_categorical(_categorical_in(fit_params)):
                 log.caution("categorical_feature in params is overridden by the Dataset's.")
             return self._built("the bins")
@@ -329,7 +352,7 @@ class Dataset(Stored):
         """The bins, and the fields that came with the data."""
         if self.reference is not None and not isinstance(self.reference, Dataset):
             raise TypeError("Reference dataset should be None or dataset instance")
-        if self.reference is not None and self.used_indices is not None:
+        if self.reference is not None and self._is_subset:
             bins, targets = self.reference._build(params)
             rows = self._rows()
             targets = targets.take(rows)
@@ -337,7 +360,7 @@ class Dataset(Stored):
             return replace(bins, binned=bins.binned.subset(rows)), {n: fields.get_attribute(targets, n) for n in names}
         if self.data is None:
             raise InputError("The Dataset has no data.")
-        if is_path(self.data) and is_dataset_file(self.data):
+        if holds_bins(self.data):
             bins, found = load_dataset(self.data)
             if name := changed_setting(bins.settings, params):
                 raise InputError(f"Cannot change {name}: {self.data} was binned with {name}={bins.settings[name]}.")
@@ -354,14 +377,30 @@ class Dataset(Stored):
         return Bins.build(table, schema, resolve_for_binning(params, schema.feature_names)), found
 
     def _open(self, params: Mapping[str, Any], schema: Schema | None) -> tuple[Any, dict[str, Any]]:
-        if not is_path(self.data):
-            return self.data, {}
-        if is_dataset_file(self.data):
-            raise InputError(f"Unknown format of training data: {self.data} holds bins, but raw values are needed.")
-        from emberboost.data.files import read_data_file
+        """The raw features, and the fields that came with them."""
+        given = {field: name for field in fields.FIELDS if isinstance(name := getattr(self, field), str)}
+        named = {**self._named, **given}
+        inherited = {} if self.reference is None else self.reference._named
+        params = overlay(overlay(self._reference_params(), self.params or {}), params)
+        brings_labels = self.label is not None and "label" not in named and not self._has_label
+        if is_path(self.data):
+            opened = open_path(self.data, resolve_for_binning(params), schema, named, inherited)
+            if brings_labels and schema is None and lookup(params, "label_column") is None:
+                warn_of_unused_label(self.data)
+        elif is_stream(self.data):
+            if self._stream is None or self._stream.stream is not self.data:
+                self._stream = OpenedStream(self.data)
+            self._stream_has_fields |= self.label is None or "label" in named
+            file_params = resolve_for_binning(params) if self._stream_has_fields else None
+            opened = open_table(self._stream.rows(), file_params, named, inherited)
+        else:
+            opened = open_table(self.data, None, named, inherited)
+        if given:
+            vars(self).update(dict.fromkeys(given), _named=named)
+        return opened
 
-        file = read_data_file(self.data, resolve_for_binning(overlay(self.params or {}, params)), schema)
-        return file.data, {name: getattr(file, name) for name in fields.FIELDS}
+    def _reference_params(self) -> dict[str, Any]:
+        return {} if self.reference is None else only(self.reference.params or {}, DATASET_PARAMS)
 
     def _adopt(self, bins: Bins, found: Mapping[str, Any]) -> None:
         given = {name: getattr(self, name) for name in fields.FIELDS}
@@ -376,7 +415,7 @@ class Dataset(Stored):
 
     def _rows(self) -> NDArray[np.int64]:
         assert self.reference is not None
-        rows, count = np.asarray(self.used_indices), self.reference.num_data()
+        rows, count = np.asarray(vars(self)["used_indices"]), self.reference.num_data()
         if rows.ndim != 1 or rows.size == 0 or rows.dtype.kind not in "iu":
             raise InputError("used_indices must be a list of row numbers, and not empty.")
         if rows.min() < 0 or rows.max() >= count:
@@ -385,7 +424,7 @@ class Dataset(Stored):
 
     def _source(self) -> tuple[Dataset | None, NDArray[np.int64] | None]:
         """The Dataset that still holds these rows' raw data, and which of its rows they are (None for all)."""
-        if self.reference is None or self.used_indices is None:
+        if self.reference is None or not self._is_subset:
             return (None if self.data is None else self), None
         owner, rows = self.reference._source()
         return owner, self._rows() if rows is None else rows[self._rows()]
@@ -393,4 +432,4 @@ class Dataset(Stored):
     def _free_raw_data(self) -> None:
         for dataset in self.get_ref_chain():
             if dataset.free_raw_data and dataset._bins is not None:
-                dataset.data = None
+                dataset.data = dataset._stream = None

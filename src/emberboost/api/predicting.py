@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
+from enum import IntEnum
 from functools import lru_cache
 from typing import Any
 
+from emberboost import log
 from emberboost.api.dataset import Dataset
 from emberboost.api.dataset_params import only
-from emberboost.api.raw_data import is_path
-from emberboost.data import Schema, Table, read_table
-from emberboost.data.matching import fold_name
+from emberboost.data import Schema, Table, names_files, read_table
+from emberboost.data.matching import AbsentColumnError, find_columns, fold_name
+from emberboost.data.sources import Frame, open_source
 from emberboost.errors import InputError
 from emberboost.params import MAIN_NAME, Params, lookup, overlay, resolve_params, table
 from emberboost.params.resolve import apply_verbosity
 
 PREDICTION_PARAMS = table.names_in(table.prediction, table.device, table.file) | {"verbosity"}
 _INHERITED = frozenset({"gpu_device_id", "gpu_platform_id"})
+# The default of `validate_features`. It equals LightGBM's, False, but is not a request to overlook a column's name.
+BY_NAME: Any = IntEnum("Matching", {"BY_NAME": 0})(0)
 
 
 def default_device(fit_params: Mapping[str, Any]) -> dict[str, Any]:
@@ -53,13 +58,31 @@ def _resolve(items: tuple[tuple[str, Any], ...]) -> Params:
 def prediction_table(data: Any, schema: Schema, params: Params, has_header: bool, validate_features: bool) -> Table:
     if isinstance(data, Dataset):
         raise TypeError("Cannot use Dataset instance for prediction, please use raw data instead")
-    if is_path(data):
+    if names_files(data, schema):
         from emberboost.data.files import read_prediction_file
 
         return read_prediction_file(data, schema, params, has_header)
     if validate_features and hasattr(data, "columns"):
         _check_names([str(name) for name in getattr(data, "column_names", data.columns)], schema.feature_names)
-    return read_table(data, schema, not params.predict_disable_shape_check)
+    try:
+        return read_table(data, schema, not params.predict_disable_shape_check)
+    except AbsentColumnError:
+        if validate_features is not False or not hasattr(data, "columns") or (frame := _renamed(data, schema)) is None:
+            raise
+    return read_table(frame, schema)
+
+
+def _renamed(data: Any, schema: Schema) -> Frame | None:
+    """The frame to take by position, if it differs from the training columns by new names alone."""
+    frame, wanted = open_source(data), schema.column_names or schema.feature_names
+    if not isinstance(frame, Frame) or frame.names is None or frame.n_columns != len(wanted):
+        return None
+    positions = find_columns(wanted, frame.names)
+    if any(found not in (None, place) for place, found in enumerate(positions)):
+        return None
+    first = positions.index(None)
+    log.warning(f"With validate_features=False, column {frame.names[first]!r} takes the place of {wanted[first]!r}.")
+    return replace(frame, names=None)
 
 
 def _check_names(names: list[str], expected: tuple[str, ...]) -> None:

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emberboost import log
-from emberboost.data.sources import Frame, is_pandas_frame, open_source
-
-
-def is_path(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike)
+from emberboost.data.sources import Frame, is_pandas_frame, is_path, is_stream, open_source
 
 
 def take_rows(data: Any, rows: NDArray[np.int64]) -> Any:
+    if is_path(data) or is_stream(data):
+        log.caution("Cannot subset a file or a stream, so the subset's raw data is the whole of it.")
+        return data
     if is_pandas_frame(data):
         return data.iloc[rows].copy()
     if hasattr(data, "tocsr"):
@@ -29,11 +27,8 @@ def take_rows(data: Any, rows: NDArray[np.int64]) -> Any:
         return data[rows]
     if isinstance(data, dict):
         return {name: np.asarray(column)[rows] for name, column in data.items()}
-    if not is_path(data):
-        source = open_source(data)
-        return [data[row] for row in rows.tolist()] if isinstance(source, Frame) else source.take(rows)
-    log.caution("Cannot subset a file, so the subset's raw data is the whole file's path.")
-    return data
+    source = open_source(data)
+    return [data[row] for row in rows.tolist()] if isinstance(source, Frame) else source.take(rows)
 
 
 def join_columns(left: Any, right: Any) -> Any:

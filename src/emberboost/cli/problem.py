@@ -149,10 +149,8 @@ def _as_numbers(frame: Frame, position: int) -> Any:
 
 
 def _with_label_columns(frame: Frame, positions: Collection[int]) -> Frame:
-    def column(position: int, expected: str | None) -> Column:
-        if position not in positions:
-            return frame.column(position, expected)
-        read = frame.column(position, CODES)
+    def column(rows: Frame, position: int) -> Column:
+        read = rows.column(position, CODES)
         if read.kind == NUMBER:
             values, indices = np.unique(read.values, return_inverse=True)
             labels = [int(x) if float(x).is_integer() else x for x in values[values == values].tolist()]
@@ -161,7 +159,7 @@ def _with_label_columns(frame: Frame, positions: Collection[int]) -> Frame:
             raise InputError(f"Column {frame.name(position)!r} is a {read.kind}, which cannot be categorical.")
         return replace(read, declared=True, ordered=False)
 
-    return replace(frame, column=column)
+    return frame.with_columns(positions, column)
 
 
 def _with_labels(rows: DataFile, task: Task, target: Column, path: str) -> DataFile:

@@ -14,6 +14,7 @@ from emberboost import Booster
 from emberboost.cli.inputs import find_listed, prediction_settings
 from emberboost.cli.writing import Columns
 from emberboost.data import Schema, Table
+from emberboost.data.columns import Column
 from emberboost.data.files.libsvm import LibsvmFile
 from emberboost.data.schema import CATEGORY, DATETIME, NUMBER
 from emberboost.data.sources import Frame
@@ -22,6 +23,8 @@ from emberboost.params.choices import MULTICLASS_OBJECTIVES
 
 _CHUNK_CELLS = 1 << 23
 _SAMPLE_ROWS = 1000
+
+Kept = Callable[[slice], Columns]  # The columns to copy, for some rows.
 
 
 def objective_of(booster: Booster) -> str:
@@ -77,30 +80,40 @@ def chunk_bounds(table: Table, outputs_per_row: int) -> Iterator[tuple[int, int]
 
 
 def in_chunks(
-    table: Table, outputs_per_row: int, kept: Columns, compute: Callable[[NDArray[Any]], Columns]
+    table: Table, outputs_per_row: int, kept: Kept, compute: Callable[[NDArray[Any]], Columns]
 ) -> Iterator[Columns]:
     for start, stop in chunk_bounds(table, outputs_per_row):
-        yield [*((name, values[start:stop]) for name, values in kept), *compute(table.block(start, stop))]
+        yield [*kept(slice(start, stop)), *compute(table.block(start, stop))]
 
 
-def kept_columns(source: Frame | LibsvmFile, lists: list[str]) -> Columns:
+def kept_columns(source: Frame | LibsvmFile, lists: list[str]) -> Kept:
     """Columns to copy to the output. A text file's cells stay as they were written, so ids keep their zeros."""
     if not lists:
-        return []
+        return lambda _: []
     if not isinstance(source, Frame):
         raise InputError("A LibSVM file has no columns to keep. Leave --keep out.")
-    kept = []
-    for position in find_listed(source, lists, "--keep"):
-        column = source.column(position, CATEGORY)
-        if column.kind == CATEGORY:
-            values = label_array(column.labels).take(pa.array(column.values, mask=column.is_missing()))
-        elif column.kind == DATETIME:
-            ticks = np.round(np.nan_to_num(column.values) * 1e6).astype(np.int64)
-            values = pa.array(ticks, pa.timestamp("us"), mask=column.is_missing())
-        else:
-            values = pa.array(column.values, from_pandas=True)
-        kept.append((source.name(position), values))
-    return kept
+    positions, passes = find_listed(source, lists, "--keep"), source.passes
+    names = list(map(source.name, positions))
+    outlines = [_kept_values(source.outline(position, CATEGORY)) for position in positions]
+    if passes is None:
+        return lambda rows: [(name, values[rows]) for name, values in zip(names, outlines, strict=True)]
+
+    def read(rows: slice) -> Columns:
+        piece = passes.load(positions, rows)
+        columns = [_kept_values(piece.column(position, CATEGORY)) for position in positions]
+        # Every batch gets one type, though its nulls may have made integers floats.
+        return [(name, x.cast(like.type)) for name, x, like in zip(names, columns, outlines, strict=True)]
+
+    return read
+
+
+def _kept_values(column: Column) -> Any:
+    if column.kind == CATEGORY:
+        return label_array(column.labels).take(pa.array(column.values, mask=column.is_missing()))
+    if column.kind == DATETIME:
+        ticks = np.round(np.nan_to_num(column.values) * 1e6).astype(np.int64)
+        return pa.array(ticks, pa.timestamp("us"), mask=column.is_missing())
+    return pa.array(column.values, from_pandas=True)
 
 
 def label_array(labels: Any) -> Any:

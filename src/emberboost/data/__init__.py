@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,13 @@ import numpy as np
 from emberboost.data.inference import infer
 from emberboost.data.matching import conform
 from emberboost.data.rows import read_one_row
-from emberboost.data.schema import Schema
+from emberboost.data.schema import CATEGORY, Schema
 from emberboost.data.sequence import Sequence
-from emberboost.data.sources import open_source
+from emberboost.data.sources import PARQUET_SUFFIXES, is_path, open_source
 from emberboost.data.table import ArrayTable, Table
 from emberboost.data.targets import Targets, read_targets
 
-__all__ = ["Schema", "Sequence", "Table", "Targets", "read_table", "read_targets", "read_training_table"]
+__all__ = ["Schema", "Sequence", "Table", "Targets", "names_files", "read_table", "read_targets", "read_training_table"]
 
 
 def read_training_table(
@@ -24,6 +23,16 @@ def read_training_table(
 ) -> tuple[Table, Schema]:
     """Read training data, and learn its names, kinds and category labels."""
     return infer(open_source(data), feature_name, categorical_feature)
+
+
+def names_files(data: Any, schema: Schema) -> bool:
+    """Whether data for this schema is a path or a list of them. Text that could be one row is one row."""
+    if isinstance(data, list | tuple) and len(data) == schema.n_features and isinstance(data[0], str):
+        if set(schema.kinds) == {CATEGORY} or not all(
+            isinstance(x, str) and x.endswith(PARQUET_SUFFIXES) for x in data
+        ):
+            return False
+    return is_path(data)
 
 
 def read_table(data: Any, schema: Schema, check_shape: bool = True) -> Table:
@@ -37,7 +46,7 @@ def read_table(data: Any, schema: Schema, check_shape: bool = True) -> Table:
             data = data.reshape(1, width)
         if type(data) is np.ndarray and data.shape[1:] == (width,) and data.dtype.kind == "f" and data.flags.aligned:
             return ArrayTable(data)
-    elif isinstance(data, str | os.PathLike):
+    elif names_files(data, schema):
         from emberboost.data.files import read_prediction_file
 
         return read_prediction_file(data, schema)

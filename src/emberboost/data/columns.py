@@ -7,7 +7,7 @@ import decimal
 import math
 import numbers
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ class Column:
     labels: tuple[Label, ...] = ()
     declared: bool = False  # The source's own type is categorical, rather than text.
     ordered: bool = False
+    is_sorted: bool = False  # Its labels were sorted here, rather than put in order by the source.
 
     def lookup(self, per_label: Iterable[float], dtype: Any = np.float64) -> NDArray[Any]:
         """Each row's entry of `per_label`, or NaN."""
@@ -118,7 +119,22 @@ def text_column(indices: NDArray[Any], values: Iterable[Any]) -> Column:
     labels = [plain_label(value) for value in values]
     ordered = sorted(set(labels), key=sort_key)
     position = {label: i for i, label in enumerate(ordered)}
-    return Column(CATEGORY, np.array([*map(position.get, labels), -1], np.int32)[indices], tuple(ordered))
+    return Column(
+        CATEGORY, np.array([*map(position.get, labels), -1], np.int32)[indices], tuple(ordered), is_sorted=True
+    )
+
+
+def join_columns(pieces: Sequence[Column]) -> Column:
+    """Consecutive rows of one column, as if they had been read together."""
+    first = pieces[0]
+    if len(pieces) == 1:
+        return first
+    if all(piece.labels == first.labels for piece in pieces):
+        return replace(first, values=np.concatenate([piece.values for piece in pieces]))
+    labels = dict.fromkeys(label for piece in pieces for label in piece.labels)
+    codes = {label: code for code, label in enumerate(sorted(labels, key=sort_key) if first.is_sorted else labels)}
+    values = [np.array([*map(codes.get, piece.labels), -1], np.int32)[piece.values] for piece in pieces]
+    return replace(first, values=np.concatenate(values), labels=tuple(codes))
 
 
 def _from_numpy(values: NDArray[Any], name: str) -> Column:
@@ -193,7 +209,9 @@ def _from_arrow(array: Any, name: str) -> Column:
     import pyarrow as pa
 
     types, kind = pa.types, array.type
-    if types.is_dictionary(kind) or types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
+    if isinstance(kind, pa.BaseExtensionType):
+        return _from_arrow(array.cast(kind.storage_type), name)
+    if types.is_dictionary(kind) or is_text_type(kind) or _is_bytes(kind):
         return _from_arrow_labels(array)
     if types.is_null(kind):
         return Column(NUMBER, np.full(len(array), np.nan, np.float32))
@@ -209,6 +227,19 @@ def _from_arrow(array: Any, name: str) -> Column:
     return _from_numpy(array.to_numpy(zero_copy_only=False), name)
 
 
+def is_text_type(kind: Any) -> bool:
+    from pyarrow import types
+
+    return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
+
+
+def _is_bytes(kind: Any) -> bool:
+    from pyarrow import types
+
+    checks = (types.is_binary, types.is_large_binary, types.is_binary_view, types.is_fixed_size_binary)
+    return any(check(kind) for check in checks)
+
+
 def _from_arrow_labels(array: Any) -> Column:
     import pyarrow as pa
 
@@ -216,7 +247,7 @@ def _from_arrow_labels(array: Any) -> Column:
     if declared:  # Wide indices, as the chunks' dictionaries together may outgrow narrow ones.
         array = array.cast(pa.dictionary(pa.int32(), array.type.value_type, array.type.ordered))
     else:
-        array = array.cast(pa.large_string()).dictionary_encode()
+        array = array.cast(pa.large_string() if is_text_type(array.type) else pa.large_binary()).dictionary_encode()
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
     indices, values = array.indices.fill_null(-1).to_numpy(), array.dictionary.to_pylist()

@@ -6,18 +6,19 @@ import difflib
 import numbers
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from emberboost.data.columns import Column
+from emberboost.data.columns import Column, join_columns
+from emberboost.data.conversion import code_type
 from emberboost.data.labels import number_in
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
-from emberboost.data.sources import CODES, Frame
+from emberboost.data.sources import CODES, Frame, Passes
+from emberboost.data.streamed import StreamedTable
 from emberboost.data.table import MAX_FEATURES, MAX_ROWS, ArrayTable, ColumnTable, Table
 from emberboost.errors import InputError
-
-_FLOAT32_CODES = 2**24
 
 
 class UnknownFeatureError(InputError, TypeError):
@@ -42,8 +43,12 @@ def infer(source: Table | Frame, feature_name: Any, categorical_feature: Any) ->
 
     read, categorical = [], []
     wanted = set(chosen or ())
-    for feature in range(n_features):
-        column = source.column(feature, CODES if feature in wanted else None)
+    outlines: Iterable[Column] = (
+        source.outline(feature, CODES if feature in wanted else None) for feature in range(n_features)
+    )
+    if source.passes is not None:
+        outlines = _with_all_labels(list(outlines), source.passes, source.n_rows)
+    for feature, column in enumerate(outlines):
         if column.kind == CATEGORY and not column.declared and feature not in wanted:
             column = _numbers_in_text(column, source, feature)
         if feature in wanted and column.kind not in (NUMBER, CATEGORY):
@@ -53,9 +58,11 @@ def infer(source: Table | Frame, feature_name: Any, categorical_feature: Any) ->
         if feature in wanted or (column.kind == CATEGORY and by_type):
             categorical.append(feature)
         read.append(column)
-    table = ColumnTable([_codes(column) if column.kind == CATEGORY else column.values for column in read])
     labels = tuple(column.labels if column.kind == CATEGORY else None for column in read)
-    return table, Schema(names, tuple(categorical), tuple(column.kind for column in read), labels, columns)
+    schema = Schema(names, tuple(categorical), tuple(column.kind for column in read), labels, columns)
+    if source.passes is not None:
+        return StreamedTable(source, range(n_features), schema), schema
+    return ColumnTable([_codes(column) if column.kind == CATEGORY else column.values for column in read]), schema
 
 
 def are_positions(names: Sequence[str]) -> bool:
@@ -126,7 +133,20 @@ def _check_size(n_rows: int, n_features: int) -> None:
 
 
 def _codes(column: Column) -> Any:
-    return column.lookup(range(len(column.labels)), np.float32 if len(column.labels) <= _FLOAT32_CODES else np.float64)
+    return column.lookup(range(len(column.labels)), code_type(len(column.labels)))
+
+
+def _with_all_labels(outlines: list[Column], passes: Passes, n_rows: int) -> list[Column]:
+    """One pass finds the labels of every category column. The columns still have no rows."""
+    seen = {position: [column] for position, column in enumerate(outlines) if column.kind == CATEGORY}
+    for start in range(0, n_rows if seen else 0, passes.batch_rows):
+        piece = passes.load(list(seen), slice(start, start + passes.batch_rows))
+        for position, found in seen.items():
+            found.append(replace(piece.column(position, None), values=outlines[position].values))
+            # Joining only when the new labels outnumber the old keeps the work in proportion to them.
+            if sum(len(column.labels) for column in found[1:]) >= len(found[0].labels):
+                found[:] = [join_columns(found)]
+    return [join_columns(seen[position]) if position in seen else column for position, column in enumerate(outlines)]
 
 
 def _numbers_in_text(column: Column, frame: Frame, position: int) -> Column:
@@ -137,6 +157,9 @@ def _numbers_in_text(column: Column, frame: Frame, position: int) -> Column:
         if frame.names is None or any("." in str(label) for label in column.labels):
             return Column(NUMBER, column.lookup(float(number or 0) for number in parsed))
         return column
+    if is_word.all():
+        return column
+    outline, column = column, column if frame.passes is None else frame.column(position, None)
     rows = np.bincount(column.values[column.values >= 0], minlength=len(parsed))
     if are_strays(int(rows[is_word].sum()), int(is_word.sum()), int(rows[~is_word].sum()), int((~is_word).sum())):
         row = int(np.argmax(np.append(is_word, False)[column.values]))
@@ -145,4 +168,4 @@ def _numbers_in_text(column: Column, frame: Frame, position: int) -> Column:
             f"{column.labels[column.values[row]]!r}. Correct it or make it missing, or name the column in "
             "categorical_feature if its values are labels."
         )
-    return column
+    return outline

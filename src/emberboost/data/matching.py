@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,15 +11,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberboost import log
-from emberboost.data.columns import Column, moment_label
+from emberboost.data.columns import Column
+from emberboost.data.conversion import convert_column
 from emberboost.data.inference import are_positions, suggest
-from emberboost.data.labels import MISSING_IN_TEXT, Label, fold_label, number_in, tidy_label
+from emberboost.data.labels import MISSING_IN_TEXT, fold_label, tidy_label
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
 from emberboost.data.sources import Frame
+from emberboost.data.streamed import StreamedTable
 from emberboost.data.table import ArrayTable, ColumnTable, ResizedTable, Table
 from emberboost.errors import InputError
 
 _MEMO_SIZE = 64
+_PREDICT_ANYWAY = " Pass the same columns, or set predict_disable_shape_check=true to predict anyway."
+
+
+class AbsentColumnError(InputError):
+    """The data has named columns, but not all that the model needs."""
+
+
+class WidthError(InputError):
+    @classmethod
+    def of(cls, n_columns: int, schema: Schema) -> WidthError:
+        return cls(
+            f"The number of features in data ({n_columns}) is not the same as it was in training data "
+            f"({schema.n_features}).{_PREDICT_ANYWAY}"
+        )
+
+    @property
+    def mismatch(self) -> str:
+        """The message without its advice, which is for prediction only."""
+        return str(self).removesuffix(_PREDICT_ANYWAY)
 
 
 def conform(source: Table | Frame, schema: Schema, check_shape: bool) -> Table:
@@ -31,9 +51,15 @@ def conform(source: Table | Frame, schema: Schema, check_shape: bool) -> Table:
         raise InputError("The data is empty: it has no columns.")
     if source.numbers is not None and set(schema.kinds) == {NUMBER} and positions == tuple(range(source.n_columns)):
         return _fit_width(ArrayTable(source.numbers()), schema, check_shape)
-    columns = [source.column(position, kind) for position, kind in zip(positions, schema.kinds, strict=False)]
+    columns = [source.outline(position, kind) for position, kind in zip(positions, schema.kinds, strict=False)]
     schema = place_labels(schema, tuple(feature for feature, column in enumerate(columns) if column.declared))
-    vectors = [_convert(column, schema, feature) for feature, column in enumerate(columns)]
+    if source.passes is not None:
+        for feature, position in enumerate(positions):
+            if source.path is not None and columns[feature].kind == CATEGORY and schema.labels[feature]:
+                column = source.column(position, CATEGORY)
+                _tell_unseen(source, column, convert_column(column, schema, feature, source.place), schema, feature)
+        return _fit_width(StreamedTable(source, positions, schema), schema, check_shape)
+    vectors = [convert_column(column, schema, feature, source.place) for feature, column in enumerate(columns)]
     if source.path is not None:
         for feature, (column, vector) in enumerate(zip(columns, vectors, strict=True)):
             if column.kind == CATEGORY and schema.labels[feature]:
@@ -61,25 +87,13 @@ def match_columns(
     if found is not None:
         return tuple(found)
     if n_columns != schema.n_features and check_shape:
-        raise _width_error(n_columns, schema)
+        raise WidthError.of(n_columns, schema)
     return tuple(range(min(n_columns, schema.n_features)))
 
 
 def fold_name(name: str) -> str:
     """Ignores case and padding, and takes blanks as the underscores that LightGBM turns them into."""
     return re.sub(r"\s+", "_", tidy_label(name)).casefold()
-
-
-def label_as_number(label: Label) -> float | None:
-    return number_in(label) if isinstance(label, str) else float(label)
-
-
-def wrong_kind(schema: Schema, feature: int, found: str) -> InputError:
-    expected = "category with text labels" if schema.kinds[feature] == CATEGORY else schema.kinds[feature]
-    return InputError(
-        f"Column {schema.feature_names[feature]!r} was a {expected} in training, but here it has {found}. "
-        "Give it the type that it had in training."
-    )
 
 
 def _remember(schema: Schema, key: Any, compute: Callable[[], Any]) -> Any:
@@ -110,7 +124,7 @@ def _by_name(names: tuple[str, ...], schema: Schema) -> tuple[int, ...] | None:
     absent = [name for name, position in zip(wanted, positions, strict=True) if position is None]
     listed = ", ".join(map(repr, absent[:10])) + (f" and {len(absent) - 10} more" if len(absent) > 10 else "")
     unused = [names[position] for position in sorted(set(range(len(names))).difference(positions))]
-    raise InputError(
+    raise AbsentColumnError(
         f"The data lacks the column{'s' * (len(absent) > 1)} {listed}, which the model was trained on."
         + suggest(absent[0], unused)
     )
@@ -132,34 +146,6 @@ def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int | None
     return positions
 
 
-def _convert(column: Column, schema: Schema, feature: int) -> NDArray[Any]:
-    kind, codes = schema.kinds[feature], schema.codes[feature]
-    if column.kind == kind and codes is None:
-        return column.values
-    missing = column.is_missing()
-    if missing.all():  # An empty column has no type worth the name.
-        return np.full(len(missing), np.nan, np.float32)
-    if codes is not None:
-        dtype = np.float32 if len(codes.by_label) <= 2**24 else np.float64
-        if column.kind == CATEGORY:
-            return column.lookup(map(codes.find, column.labels), dtype)
-        if column.kind == NUMBER and codes.takes_numbers:
-            values, indices = np.unique(column.values, return_inverse=True)
-            return np.array([codes.find(value) for value in values.tolist()], dtype)[indices]
-        if column.kind != NUMBER:
-            values, indices = np.unique(column.values, return_inverse=True)
-            return np.array([codes.find(moment_label(column.kind, x)) for x in values.tolist()], dtype)[indices]
-    elif kind == NUMBER and column.kind == CATEGORY:
-        numbers = [label_as_number(label) for label in column.labels]
-        converted = column.lookup(math.nan if number is None else number for number in numbers)
-        words = np.isnan(converted) & ~missing
-        if not words.any():
-            return converted
-        row = int(np.argmax(words))
-        raise wrong_kind(schema, feature, f"{column.labels[column.values[row]]!r} in row {row}")
-    raise wrong_kind(schema, feature, "text" if column.kind == CATEGORY else f"{column.kind}s")
-
-
 def _tell_unseen(frame: Frame, column: Column, codes: NDArray[Any], schema: Schema, feature: int) -> None:
     """In a file, an unseen label is often a slip of the pen."""
     is_label = np.array([str(label).lower() not in MISSING_IN_TEXT for label in column.labels] + [False])
@@ -179,12 +165,5 @@ def _fit_width(table: Table, schema: Schema, check_shape: bool) -> Table:
     if table.n_features == len(schema.feature_names):
         return table
     if check_shape:
-        raise _width_error(table.n_features, schema)
+        raise WidthError.of(table.n_features, schema)
     return ResizedTable(table, schema.n_features)
-
-
-def _width_error(n_columns: int, schema: Schema) -> InputError:
-    return InputError(
-        f"The number of features in data ({n_columns}) is not the same as it was in training data "
-        f"({schema.n_features}). Pass the same columns, or set predict_disable_shape_check=true to predict anyway."
-    )

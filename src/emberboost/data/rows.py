@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from emberboost.data.columns import read_scalar, refuse_nested
+from emberboost.data.conversion import label_as_number, wrong_kind
+from emberboost.data.device import library_of
 from emberboost.data.labels import plain_label
-from emberboost.data.matching import label_as_number, match_columns, place_labels, wrong_kind
+from emberboost.data.matching import match_columns, place_labels
 from emberboost.data.schema import CATEGORY, NUMBER, Schema
-from emberboost.data.sources import is_cell, is_pandas_frame, library_of, pandas_names
+from emberboost.data.sources import is_cell, is_pandas_frame, pandas_names
 from emberboost.data.table import ArrayTable, Table
 
 _PLAIN_CELLS = {float, int, str, bool, type(None)}

@@ -38,6 +38,7 @@ def is_sequence(data: Any) -> bool:
 
 class SequenceTable:
     on_device = False
+    is_streamed = True
     dtype = FLOAT64
 
     def __init__(self, sequence: Any) -> None:

@@ -4,25 +4,40 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emberboost.data.columns import Column, read_column
-from emberboost.data.device import import_array, is_foreign_array, to_host
+from emberboost.data.device import import_array, is_foreign_array, library_of, to_host
 from emberboost.data.sequence import SequenceTable, is_sequence
 from emberboost.data.table import MAX_ROWS, ArrayTable, SparseTable, StackedTable, Table
 from emberboost.errors import InputError
 
 # Asked of a text column that the user calls categorical: numbers if they can serve as codes, else labels.
 CODES = "codes"
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+_ARROW_STREAM_METHODS = ("read_next_batch", "get_batch", "iter_batches", "scan_batches", "get_fragments", "fragments")
+
+Rows = slice | NDArray[Any]  # A range, or row numbers in ascending order.
+Paths = str | os.PathLike[str] | list[Any] | tuple[Any, ...]
 
 
 class UnknownDataError(InputError, TypeError):
     """The object is of no type that holds a table."""
+
+
+@dataclass(frozen=True)
+class Passes:
+    """How to read a frame that is not held in memory."""
+
+    # (positions, rows) -> those rows in memory, as a frame of the same width in which those columns can be read.
+    load: Callable[[Sequence[int], Rows], Frame]
+    batch_rows: int
 
 
 @dataclass(frozen=True)
@@ -37,27 +52,88 @@ class Frame:
     numbers: Callable[[], Any] | None = None  # the whole frame as one array, if all columns have one numeric type
     place: Callable[[int], str] = "row {}".format  # where the user finds a row
     path: str | None = None
+    passes: Passes | None = None  # If given, `column` makes a pass for one column, and holds only that.
 
     def name(self, position: int) -> str:
-        return f"Column_{position}" if self.names is None else self.names[position]
+        return _column_name(self.names, position)
+
+    def outline(self, position: int, kind: str | None) -> Column:
+        """The column; or, if that would take a pass, its kind and type without any rows or labels."""
+        return (self if self.passes is None else self.passes.load([position], slice(0, 0))).column(position, kind)
 
     def without(self, positions: Collection[int]) -> Frame:
         kept = [position for position in range(self.n_columns) if position not in positions]
-        names = None if self.names is None else tuple(self.names[position] for position in kept)
         return replace(
-            self, names=names, n_columns=len(kept), column=lambda i, kind: self.column(kept[i], kind), numbers=None
+            self,
+            names=None if self.names is None else tuple(self.names[position] for position in kept),
+            n_columns=len(kept),
+            column=lambda i, kind: self.column(kept[i], kind),
+            numbers=None,
+            passes=self._through(lambda load, wanted, rows: load([kept[i] for i in wanted], rows).without(positions)),
         )
 
     def take(self, rows: NDArray[Any]) -> Frame:
+        """`rows` ascend."""
+
         def column(position: int, kind: str | None) -> Column:
             whole = self.column(position, kind)
             return replace(whole, values=whole.values[rows])
 
-        return replace(self, n_rows=len(rows), column=column, numbers=None, place=lambda i: self.place(int(rows[i])))
+        return replace(
+            self,
+            n_rows=len(rows),
+            column=column,
+            numbers=None,
+            place=lambda i: self.place(int(rows[i])),
+            passes=self._through(lambda load, wanted, chosen: load(wanted, rows[chosen])),
+        )
+
+    def with_columns(
+        self, positions: Collection[int], read: Callable[[Frame, int], Column], uses_values: bool = True
+    ) -> Frame:
+        """These columns become `read(frame, position)`, where `frame` is this one or a batch of it."""
+
+        def load_changed(load: Any, wanted: Sequence[int], rows: Rows) -> Frame:
+            piece: Frame = load([i for i in wanted if uses_values or i not in positions], rows)
+            return piece.with_columns(positions, read)
+
+        if not positions:
+            return self
+        return replace(
+            self,
+            column=lambda i, kind: read(self, i) if i in positions else self.column(i, kind),
+            numbers=None,
+            passes=self._through(load_changed),
+        )
+
+    def _through(self, change: Callable[[Any, Sequence[int], Rows], Frame]) -> Passes | None:
+        return self.passes and replace(self.passes, load=partial(change, self.passes.load))
 
 
-def library_of(data: Any) -> str:
-    return type(data).__module__.partition(".")[0]
+def _column_name(names: tuple[str, ...] | None, position: int) -> str:
+    return f"Column_{position}" if names is None else names[position]
+
+
+def is_path(data: Any) -> bool:
+    """Whether this names a file or a folder, or is a list of them."""
+    if not isinstance(data, list | tuple):
+        return isinstance(data, str | os.PathLike)
+    return len(data) > 0 and all(
+        isinstance(x, os.PathLike) or (isinstance(x, str) and (x.endswith(PARQUET_SUFFIXES) or os.path.exists(x)))
+        for x in data
+    )
+
+
+def is_stream(data: Any) -> bool:
+    """Whether this gives its rows in batches: an Arrow dataset or reader, or an iterator."""
+    if library_of(data) == "pyarrow":
+        return any(hasattr(type(data), method) for method in _ARROW_STREAM_METHODS)
+    if isinstance(data, list | tuple):
+        return len(data) > 0 and library_of(data[0]) == "pyarrow" and hasattr(data[0], "column_names")
+    if isinstance(data, Iterator):
+        return not is_sequence(data) and not hasattr(data, "__array__")
+    kind = type(data)
+    return hasattr(kind, "__arrow_c_stream__") and not hasattr(kind, "columns") and not hasattr(kind, "__array__")
 
 
 def is_pandas_frame(data: Any) -> bool:
@@ -75,6 +151,8 @@ def open_source(data: Any) -> Table | Frame:
         return data
     if is_pandas_frame(data):
         return _from_pandas(data)
+    if is_stream(data):
+        return _from_stream(data)
     if isinstance(data, list | tuple):
         return _from_list(data)
     if hasattr(data, "tocsr"):  # Before Mapping: a DOK matrix is a dict.
@@ -92,7 +170,9 @@ def open_source(data: Any) -> Table | Frame:
 
 def frame_of(names: tuple[str, ...] | None, columns: list[Any]) -> Frame:
     lengths = [len(column) for column in columns]
-    frame = Frame(names, max(lengths, default=0), len(columns), lambda i, _: read_column(columns[i], frame.name(i)))
+    frame = Frame(
+        names, max(lengths, default=0), len(columns), lambda i, _: read_column(columns[i], _column_name(names, i))
+    )
     for position, length in enumerate(lengths):
         if length != frame.n_rows:
             raise InputError(f"Column {frame.name(position)!r} has {length} rows, but another has {frame.n_rows}.")
@@ -199,6 +279,12 @@ def _stack(parts: list[Any]) -> Table:
     return StackedTable(parts)
 
 
+def _from_stream(data: Any) -> Frame:
+    from emberboost.data.files.streams import open_stream
+
+    return open_stream(data)
+
+
 def _from_other(data: Any) -> Table | Frame:
     library, kind = library_of(data), type(data).__name__
     if library == "pyarrow" and hasattr(data, "column_names"):
@@ -216,10 +302,8 @@ def _from_other(data: Any) -> Table | Frame:
     if hasattr(data, "__array__"):
         return _from_array(np.asarray(data))
     if hasattr(data, "__arrow_c_stream__"):
-        import pyarrow
-
-        return _from_other(pyarrow.table(data))
+        return _from_stream(data)
     raise UnknownDataError(
-        f"Cannot read data of type {kind}. Pass a 2-D array, a data frame, an Arrow table, a sparse matrix, "
-        "a list of rows, a dict of columns or a path."
+        f"Cannot read data of type {kind}. Pass a 2-D array, a data frame, an Arrow table, dataset or reader, "
+        "a sparse matrix, a list of rows, a dict of columns or a path."
     )

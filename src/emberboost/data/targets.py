@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberboost.data.columns import Column, read_column
-from emberboost.data.device import import_array, is_foreign_array, to_host
+from emberboost.data.device import import_array, is_foreign_array, library_of, to_host
 from emberboost.data.labels import number_in
 from emberboost.data.schema import CATEGORY, NUMBER
-from emberboost.data.sources import Frame, is_cell, library_of, open_source
+from emberboost.data.sources import Frame, is_cell, open_source
 from emberboost.errors import InputError
 
 

@@ -17,7 +17,7 @@ from emberboost.api.estimators import inputs, settings
 from emberboost.api.estimators.bases import HAS_SKLEARN, BaseEstimator, NotFittedError
 from emberboost.api.files import FilePath
 from emberboost.api.pickling import Stored
-from emberboost.api.predicting import default_device
+from emberboost.api.predicting import BY_NAME, default_device
 from emberboost.api.training import train
 from emberboost.data.schema import default_names
 from emberboost.errors import InputError, LightGBMError
@@ -193,7 +193,7 @@ class LGBMModel(Stored, BaseEstimator):
         num_iteration: int | None = None,
         pred_leaf: bool = False,
         pred_contrib: bool = False,
-        validate_features: bool = False,
+        validate_features: bool = BY_NAME,
         **kwargs: Any,
     ) -> Any:
         """Predict for each row of X. The other arguments are those of `Booster.predict`."""

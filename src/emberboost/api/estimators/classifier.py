@@ -13,8 +13,9 @@ from emberboost.api.booster import Booster
 from emberboost.api.callbacks import Callback
 from emberboost.api.estimators.base import LGBMModel
 from emberboost.api.estimators.bases import ClassifierMixin
+from emberboost.api.predicting import BY_NAME
 from emberboost.api.rounds import read_init_model
-from emberboost.data.device import to_host
+from emberboost.data.device import array_module, to_host
 from emberboost.errors import InputError
 from emberboost.params import lookup, overlay
 from emberboost.params.choices import MULTICLASS_OBJECTIVES, OBJECTIVES
@@ -76,7 +77,7 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
         num_iteration: int | None = None,
         pred_leaf: bool = False,
         pred_contrib: bool = False,
-        validate_features: bool = False,
+        validate_features: bool = BY_NAME,
         **kwargs: Any,
     ) -> Any:
         """The likeliest class of each row. The other arguments are those of `Booster.predict`."""
@@ -97,7 +98,7 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
         num_iteration: int | None = None,
         pred_leaf: bool = False,
         pred_contrib: bool = False,
-        validate_features: bool = False,
+        validate_features: bool = BY_NAME,
         **kwargs: Any,
     ) -> Any:
         """Each row's probability of each of `classes_`. The other arguments are those of `Booster.predict`."""
@@ -118,9 +119,9 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
             log.caution("Cannot compute class probabilities or labels for a custom objective. Returning raw scores.")
             return result
         if picks_class:
-            result = np.exp(result - result.max(axis=1, keepdims=True))
+            result = array_module(result).exp(result - result.max(axis=1, keepdims=True))
             return result / result.sum(axis=1, keepdims=True)
-        return result if result.ndim == 2 else np.stack((1.0 - result, result), axis=1)
+        return result if result.ndim == 2 else array_module(result).stack((1.0 - result, result), axis=1)
 
     def decision_function(
         self,
@@ -128,7 +129,7 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
         *,
         start_iteration: int = 0,
         num_iteration: int | None = None,
-        validate_features: bool = False,
+        validate_features: bool = BY_NAME,
         **kwargs: Any,
     ) -> Any:
         """The raw scores."""

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from emberboost.api.functions import Function, OnDevice
 from emberboost.data.device import import_array, is_foreign_array, to_host
 from emberboost.data.sequence import is_sequence
+from emberboost.data.sources import is_stream
 from emberboost.errors import InputError, LGBMDeprecationWarning
 
 
@@ -21,7 +22,7 @@ def read_features(X: Any) -> Any:
     """Arrays and lists of numbers go through scikit-learn's checks. It would flatten the rest, or refuse it."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f":
         return X
-    if hasattr(X, "columns") or is_foreign_array(X) or is_sequence(X) or _has_names(X):
+    if hasattr(X, "columns") or is_foreign_array(X) or is_sequence(X) or is_stream(X) or _has_names(X):
         return X
     from sklearn.utils import check_array
 

@@ -11,11 +11,13 @@ from typing import Any
 import pyarrow as pa
 
 from emberboost.data.columns import Column
+from emberboost.data.files import parquet
+from emberboost.data.files.batches import frame_of_parts
 from emberboost.data.files.cells import Conventions
 from emberboost.data.files.delimited import read_delimited
 from emberboost.data.files.libsvm import LibsvmFile, is_libsvm, read_libsvm
-from emberboost.data.files.opening import expansion_limit, read_bytes, to_utf8
-from emberboost.data.sources import Frame, frame_of
+from emberboost.data.files.opening import read_bytes, to_utf8
+from emberboost.data.sources import Frame, Paths, frame_of
 from emberboost.errors import InputError
 
 
@@ -34,20 +36,27 @@ def reading(path: str) -> Iterator[None]:
 
 
 def open_file(
-    path: str | os.PathLike[str],
+    path: Paths,
     header: bool | None = None,
     known_names: Collection[str] = (),
     conventions: Conventions | None = None,
 ) -> Frame | LibsvmFile:
     """`known_names` are columns that the caller will ask for, which tell a header from a title."""
+    if isinstance(path, list | tuple):
+        paths = list(map(os.fsdecode, path))
+        name = paths[0] + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
+        with reading(name):
+            return _from_parquet(parquet.path_parts(paths), name)
     name = os.fsdecode(path)
     with reading(name):
-        content = None if os.path.isdir(name) else read_bytes(name)
-        if content is None:
-            frame = _from_arrow(_read_parquet_folder(name))
-        elif content.startswith(b"PAR1") and (content.endswith(b"PAR1") or b"\0" in content[:256]):
-            frame = _from_arrow(_read_parquet(content))
-        elif content.startswith((b"ARROW1\0\0", b"\xff\xff\xff\xff")):
+        if os.path.isdir(name):
+            return _from_parquet(parquet.path_parts([name], base=name), name)
+        if name != "-" and parquet.is_parquet_file(name):
+            return _from_parquet([parquet.file_part(name, "It")], name)
+        content = read_bytes(name)
+        if parquet.is_parquet(content, content):
+            return _from_parquet([parquet.bytes_part(content)], name)
+        if content.startswith((b"ARROW1\0\0", b"\xff\xff\xff\xff")):
             opener = pa.ipc.open_file if content.startswith(b"ARROW1") else pa.ipc.open_stream
             frame = _from_arrow(opener(pa.BufferReader(content)).read_all())
         else:
@@ -65,29 +74,13 @@ def open_file(
     return replace(frame, column=column, path=name)
 
 
-def _read_parquet(content: bytes) -> Any:
-    from pyarrow import parquet
-
-    file = parquet.ParquetFile(pa.BufferReader(content))
-    n_rows, n_columns = file.metadata.num_rows, file.metadata.num_columns
-    if n_rows * n_columns > 3 * expansion_limit():
-        raise InputError(f"Its {n_rows:,} rows of {n_columns:,} columns cannot fit in this machine's memory.")
-    return file.read()
-
-
-def _read_parquet_folder(path: str) -> Any:
-    from pyarrow import parquet
-
-    try:
-        return parquet.read_table(os.path.abspath(path))
-    except pa.ArrowInvalid:
-        raise InputError("It is a folder, and not one of Parquet files only.") from None
+def _from_parquet(parts: list[Any], name: str) -> Frame:
+    return frame_of_parts(parts, path=name, guard=lambda: reading(name))
 
 
 def _from_arrow(table: Any) -> Frame:
     table.validate(full=True)  # Arrow's readers do not check offsets or dictionary indices.
-    # pandas stores an unnamed index as a column.
-    kept = [i for i, name in enumerate(table.column_names) if not name.startswith("__index_level_")]
+    kept = [i for i, name in enumerate(table.column_names) if not parquet.is_index(name)]
     if table.num_rows == 0 or not kept:
         raise InputError(f"It is empty: it has {table.num_rows} rows and {len(kept)} columns.")
     table = table.select(kept)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -20,14 +20,14 @@ from emberboost.data.inference import suggest
 from emberboost.data.labels import number_in
 from emberboost.data.matching import conform, find_columns, matches_by_name
 from emberboost.data.schema import CATEGORY, NUMBER, Schema
-from emberboost.data.sources import Frame
+from emberboost.data.sources import Frame, Paths
 from emberboost.data.table import Table
 from emberboost.errors import InputError
 
 if TYPE_CHECKING:
     from emberboost.params import Params
 
-Path = str | os.PathLike[str]
+_NO_NAMES: Mapping[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -42,19 +42,27 @@ class DataFile:
     position: Any = None
 
 
-def read_data_file(path: Path, params: Params, schema: Schema | None = None) -> DataFile:
-    """Read a file to train on, or with the training `schema` one to validate on."""
+def read_data_file(
+    path: Paths,
+    params: Params,
+    schema: Schema | None = None,
+    named: Mapping[str, str] = _NO_NAMES,
+    inherited: Mapping[str, str] = _NO_NAMES,
+) -> DataFile:
+    """Read a file to train on, or with the training `schema` one to validate on. See `split_roles` for the rest."""
     options = (params.label_column, params.weight_column, params.group_column, params.ignore_column)
     names = [name for option in options if option.startswith("name:") for name in option[5:].split(",")]
-    source = open_file(path, params.header, names)
+    source = open_file(path, params.header, [*names, *named.values(), *inherited.values()])
     if isinstance(source, Frame):
-        return with_side_files(_split_roles(source, params), path)
-    with reading(os.fsdecode(path)):
+        return with_side_files(split_roles(source, params, named, inherited, default_label="0"), path)
+    with reading(str(path)):
+        if named:
+            raise InputError(f"A LibSVM file has no column names. Pass the values as {next(iter(named))}, or nothing.")
         return with_side_files(_split_sparse_roles(source, params, schema), path)
 
 
 def read_prediction_file(
-    path: Path,
+    path: Paths,
     schema: Schema,
     params: Params | None = None,
     has_header: bool | None = None,
@@ -84,10 +92,10 @@ def find_column(frame: Frame, name: str, role: str) -> int:
     if name.isdecimal() and len(name) < 20 and int(name) < frame.n_columns:
         return int(name)
     if frame.names is None:
-        raise InputError(f"{frame.path}: It has no header, so give {role} as a number from 0 to {len(names) - 1}.")
+        raise InputError(f"{_origin(frame)}: It has no header, so give {role} as a number from 0 to {len(names) - 1}.")
     listed = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
     raise InputError(
-        f"{frame.path}: It has no column {name!r} for {role}." + (suggest(name, names) or f" It has {listed}.")
+        f"{_origin(frame)}: It has no column {name!r} for {role}." + (suggest(name, names) or f" It has {listed}.")
     )
 
 
@@ -101,8 +109,10 @@ def query_sizes(ids: NDArray[Any]) -> NDArray[np.int64]:
     return np.diff(starts, append=len(ids))
 
 
-def with_side_files(file: DataFile, path: Path) -> DataFile:
+def with_side_files(file: DataFile, path: Paths) -> DataFile:
     """Adds PATH.weight, .query, .init and .position, where they exist and no column has that role."""
+    if isinstance(path, list | tuple):
+        return file
     found: dict[str, Any] = {}
     for role, suffix in (("weight", "weight"), ("group", "query"), ("init_score", "init"), ("position", "position")):
         side = f"{os.fsdecode(path)}.{suffix}"
@@ -137,28 +147,53 @@ def _positions(option: str, frame: Frame, name: str) -> list[int]:
     return [find_column(frame, item, name) for item in items]
 
 
-def _split_roles(frame: Frame, params: Params) -> DataFile:
-    at = _positions(params.label_column or "0", frame, "label_column")[:1]
-    label, rest = frame.column(at[0], NUMBER), frame.without(at)  # Other columns' numbers do not count the label.
-    weight = _positions(params.weight_column, rest, "weight_column")[:1]
-    group = _positions(params.group_column, rest, "group_column")[:1]
-    return DataFile(
-        _ignoring(rest, {*weight, *group, *_positions(params.ignore_column, rest, "ignore_column")}),
-        numbers_of(label, frame, at[0]),
-        numbers_of(rest.column(weight[0], NUMBER), rest, weight[0]) if weight else None,
-        query_sizes(rest.column(group[0], CATEGORY).values) if group else None,
-    )
+def _origin(frame: Frame) -> str:
+    return frame.path or "The data"
+
+
+def split_roles(
+    frame: Frame, params: Params | None, named: Mapping[str, str], inherited: Mapping[str, str], default_label: str = ""
+) -> DataFile:
+    """Take fields from columns, as `params` say and as `named` maps fields to names.
+
+    `inherited` names the training data's such columns, which this frame need not have.
+    """
+    present = {
+        field: name for field, name in inherited.items() if find_columns([name], frame.names or ())[0] is not None
+    }
+    at = {field: find_column(frame, name, field) for field, name in {**present, **named}.items()}
+    label_column = (params and params.label_column) or ("" if "label" in inherited else default_label)
+    if "label" not in at and label_column:
+        at["label"] = _positions(label_column, frame, "label_column")[0]
+    fields = {field: _read_field(frame, position, field) for field, position in at.items()}
+    rest = frame.without(set(at.values()))  # Other columns' numbers do not count the label.
+    if params is None:
+        return DataFile(rest, **fields)
+    ignored = set(_positions(params.ignore_column, rest, "ignore_column"))
+    for field, option in (("weight", params.weight_column), ("group", params.group_column)):
+        if field not in fields and option:
+            ignored.add(position := _positions(option, rest, f"{field}_column")[0])
+            fields[field] = _read_field(rest, position, field)
+    return DataFile(_ignoring(rest, ignored), **fields)
+
+
+def _read_field(frame: Frame, position: int, field: str) -> NDArray[Any]:
+    if field == "group":
+        return query_sizes(frame.column(position, CATEGORY).values)
+    return numbers_of(frame.column(position, NUMBER), frame, position)
 
 
 def numbers_of(column: Column, frame: Frame, position: int) -> NDArray[Any]:
     """The values of a column that must have a number in every row."""
     if column.kind != NUMBER:
-        raise InputError(f"{frame.path}: Column {frame.name(position)!r} must hold numbers, but it is a {column.kind}.")
+        raise InputError(
+            f"{_origin(frame)}: Column {frame.name(position)!r} must hold numbers, but it is a {column.kind}."
+        )
     missing = column.is_missing()
     if missing.any():
         where = frame.place(int(np.argmax(missing)))
         raise InputError(
-            f"{frame.path}: Column {frame.name(position)!r} needs a number in every row; {where} has none."
+            f"{_origin(frame)}: Column {frame.name(position)!r} needs a number in every row; {where} has none."
         )
     return column.values
 
@@ -166,17 +201,15 @@ def numbers_of(column: Column, frame: Frame, position: int) -> NDArray[Any]:
 def _ignoring(frame: Frame, ignored: Collection[int]) -> Frame:
     """As in LightGBM, such columns keep their place among the features. Being constant, they are never split."""
 
-    def column(position: int, expected: str | None) -> Column:
-        if position not in ignored:
-            return frame.column(position, expected)
+    def constant(rows: Frame, position: int) -> Column:
         try:
-            if frame.column(position, NUMBER).kind == NUMBER:
-                return Column(NUMBER, np.zeros(frame.n_rows, np.int8))
+            if frame.outline(position, NUMBER).kind == NUMBER:
+                return Column(NUMBER, np.zeros(rows.n_rows, np.int8))
         except InputError:
             pass
-        return Column(CATEGORY, np.full(frame.n_rows, -1, np.int8), declared=True, ordered=True)
+        return Column(CATEGORY, np.full(rows.n_rows, -1, np.int8), declared=True, ordered=True)
 
-    return replace(frame, column=column)
+    return frame.with_columns(ignored, constant, uses_values=False)
 
 
 def _split_sparse_roles(file: LibsvmFile, params: Params, schema: Schema | None) -> DataFile:

@@ -1,0 +1,55 @@
+"""A Table over a frame that is read in passes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emberboost.data.conversion import code_type, convert_column
+from emberboost.data.schema import CATEGORY, Schema
+from emberboost.data.sources import Frame, Rows
+from emberboost.data.table import FLOAT64, exact_float_type
+
+
+class StreamedTable:
+    """The frame's columns at `positions`, read as the schema says. Consecutive blocks cost one pass together."""
+
+    on_device = False
+    is_streamed = True
+
+    def __init__(self, frame: Frame, positions: Sequence[int], schema: Schema) -> None:
+        assert frame.passes is not None
+        self._passes, self._positions, self._schema = frame.passes, positions, schema
+        self.n_rows, self.n_features = frame.n_rows, len(positions)
+        self.dtype = exact_float_type(self._type_of(frame, feature) for feature in range(self.n_features))
+
+    def block(self, start: int, stop: int) -> Any:
+        stop, step = min(stop, self.n_rows), self._passes.batch_rows
+        out = np.empty((self.n_features, max(stop - start, 0)), self.dtype)
+        for first in range(start, stop, step):
+            last = min(first + step, stop)
+            self._fill(out, slice(first - start, last - start), slice(first, last))
+        return out.T
+
+    def take(self, rows: NDArray[np.integer[Any]]) -> Any:
+        out = np.empty((self.n_features, len(rows)), self.dtype)
+        order, step = np.argsort(rows, kind="stable"), self._passes.batch_rows
+        for first in range(0, len(rows), step):
+            places = order[first : first + step]
+            self._fill(out, places, rows[places].astype(np.int64))
+        return out.T
+
+    def _fill(self, out: NDArray[Any], places: Rows, rows: Rows) -> None:
+        piece = self._passes.load(self._positions, rows)
+        for feature, position in enumerate(self._positions):
+            column = piece.column(position, self._schema.kinds[feature])
+            out[feature, places] = convert_column(column, self._schema, feature, piece.place)
+
+    def _type_of(self, frame: Frame, feature: int) -> np.dtype[Any]:
+        if (labels := self._schema.labels[feature]) is not None:
+            return code_type(len(labels))
+        column = frame.outline(self._positions[feature], self._schema.kinds[feature])
+        return FLOAT64 if column.kind == CATEGORY else column.values.dtype
