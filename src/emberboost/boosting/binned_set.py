@@ -9,7 +9,7 @@ import numpy as np
 from emberboost.backends.base import Backend, Matrix
 from emberboost.backends.binned_rows import BinnedRows
 from emberboost.backends.collective import Collective
-from emberboost.backends.select import cpu_backend, select_backend
+from emberboost.backends.select import cpu_backend, select_backend, select_for_array
 from emberboost.boosting.edge_search import find_bins
 from emberboost.boosting.raw_values import copy_values
 from emberboost.data.bins import BinMapper, Bins
@@ -166,6 +166,6 @@ def _is_flat(table: ArrayTable) -> bool:
 
 
 def _backend_for(table: Table, params: Params) -> Backend:
-    if table.on_device and params.device_type == "auto":
-        return select_backend(params, np.inf)
+    if table.on_device:
+        return select_for_array(params, table.block(0, 0))
     return select_backend(params, table.n_rows * table.n_features * params.num_iterations)

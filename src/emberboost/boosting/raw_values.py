@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emberboost.backends.base import Backend, Buffer
+from emberboost.data.device import to_host
 from emberboost.data.table import Table
 from emberboost.formulas.scores import add_leaf_output
 from emberboost.model.flat import flatten
@@ -21,7 +22,7 @@ def copy_values(table: Table) -> np.ndarray:
     block_rows = max(BLOCK_BYTES // (table.n_features * values.itemsize), 1)
     for start in range(0, table.n_rows, block_rows):
         block = table.block(start, start + block_rows)
-        values[start : start + block_rows] = block.get() if table.on_device else block
+        values[start : start + block_rows] = to_host(block)
     return values
 
 

@@ -8,6 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from emberboost.data.device import array_module
+
 FLOAT32: np.dtype[Any] = np.dtype(np.float32)
 FLOAT64: np.dtype[Any] = np.dtype(np.float64)
 
@@ -150,6 +152,6 @@ class ResizedTable:
     def _resize(self, block: Any) -> Any:
         if block.shape[1] >= self.n_features:
             return block[:, : self.n_features]
-        padded = np.zeros_like(block, shape=(len(block), self.n_features))  # NumPy hands this to CuPy for its arrays.
+        padded = array_module(block).zeros_like(block, shape=(len(block), self.n_features))
         padded[:, : block.shape[1]] = block
         return padded

@@ -76,7 +76,8 @@ class GpuGrower(Grower):
         super().__init__(backend, task, node_capacity=2 * n_expansions + 1)
         self.numbers_splits = self._is_ordered
         self._backend = backend
-        self._width = next((w for w in (32, 16) if tile_bytes(w) < backend.limits.local_bytes), 8)
+        widest = next((w for w in (32, 16) if tile_bytes(w) < backend.limits.local_bytes), 8)
+        self._width = min(task.collective.gather(widest))  # Shards add up histograms of one layout.
         self._program = growth_program(self._width, self.node_of_row.dtype)
         lanes = task.rows.lane_features(self._width)
         tiles, self.rules["n_cells"] = lay_out_tiles(self.features, lanes, self._width)
