@@ -67,7 +67,7 @@ def test_memory_goes_back_to_the_driver_with_the_last_buffer(gpu_backend, monkey
     backend, trims = GpuBackend(gpu_backend.runtime), []
     monkeypatch.setattr(backend.runtime, "trim", lambda: trims.append(True))
     monkeypatch.setattr("emberboost.boosting.binned_set.select_backend", lambda *_: backend)
-    monkeypatch.setattr("emberboost.boosting.trainer.select_backend", lambda *_: backend)
+    monkeypatch.setattr("emberboost.boosting.trainer.select_backend", lambda *_, **__: backend)
     gc.disable()  # Dropping the model must be enough: a reference cycle would hold the memory for long.
     try:
         booster = fit(*mixed_table(0, 500), 2, device_type=backend.device_type)
