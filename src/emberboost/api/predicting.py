@@ -20,8 +20,14 @@ from emberboost.params.resolve import apply_verbosity
 
 PREDICTION_PARAMS = table.names_in(table.prediction, table.device, table.file) | {"verbosity"}
 _INHERITED = frozenset({"gpu_device_id", "gpu_platform_id"})
+
+
+class Matching(IntEnum):
+    BY_NAME = 0
+
+
 # The default of `validate_features`. It equals LightGBM's, False, but is not a request to overlook a column's name.
-BY_NAME: Any = IntEnum("Matching", {"BY_NAME": 0})(0)
+BY_NAME: Any = Matching.BY_NAME
 
 
 def default_device(fit_params: Mapping[str, Any]) -> dict[str, Any]:
