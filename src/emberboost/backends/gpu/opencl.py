@@ -21,6 +21,7 @@ from emberboost.backends.gpu.runtime import (
     compile_error,
     no_device,
     shortfall,
+    with_serial_loops,
 )
 
 REQUIRED_EXTENSIONS = {"float64": "cl_khr_fp64", "64-bit atomics": "cl_khr_int64_base_atomics"}
@@ -88,6 +89,7 @@ class OpenClRuntime(Runtime):
         self._queue = self._cl.CommandQueue(self._context)
         self._launch_lock = threading.Lock()  # A kernel object holds its arguments until it is queued.
         self.limits = _limits(device)
+        self._is_intel_on_cpu = device.platform.name.startswith("Intel") and device.type == self._cl.device_type.CPU
         self.compile_options = ["-w"]
         if device.single_fp_config & self._cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self.compile_options.append("-cl-fp32-correctly-rounded-divide-sqrt")
@@ -131,6 +133,7 @@ class OpenClRuntime(Runtime):
                 raise compile_error("opencl", error) from error
 
     def compile(self, source: str) -> Callable[[str], Launch]:
+        source = with_serial_loops(source) if self._is_intel_on_cpu else source
         program = self._build(source)
         if not program.get_info(self._cl.program_info.NUM_KERNELS):
             # The driver's cache gave back an empty program. A source that it has never seen gets past that entry.

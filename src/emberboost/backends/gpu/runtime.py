@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -52,6 +53,11 @@ def shortfall(name: str, abilities: dict[str, bool], limits: Limits) -> str:
     }
     lacks = [need for need, is_met in needs.items() if not is_met]
     return f"{name} lacks {' and '.join(lacks)}." if lacks else ""
+
+
+def with_serial_loops(source: str) -> str:
+    """Prepare a source for Intel's CPU runtime, which would vectorise some loops' float64 sums and so reorder them."""
+    return re.sub(r"^( +)(?=(for|while) \()", r'\1_Pragma("clang loop vectorize(disable)") ', source, flags=re.M)
 
 
 def compile_error(device_type: str, log: object) -> DeviceError:

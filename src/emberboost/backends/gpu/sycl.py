@@ -20,6 +20,7 @@ from emberboost.backends.gpu.runtime import (
     compile_error,
     no_device,
     shortfall,
+    with_serial_loops,
 )
 
 INSTALL_DRIVER = "Install Intel's OpenCL driver (intel-opencl-icd)."
@@ -156,14 +157,14 @@ class SyclRuntime(Runtime):
         try:
             if self.takes_source:
                 return programs.create_program_from_source(self._queue, source, "-w")
-            pci_id = self._dpctl.utils.intel_device_info(self._queue.sycl_device).get("device_id")
-            is_gpu = self._queue.sycl_device.is_gpu
-            return programs.create_program_from_spirv(self._queue, spirv.to_spirv(source, pci_id if is_gpu else None))
+            device = self._queue.sycl_device
+            pci_id = self._dpctl.utils.intel_device_info(device).get("device_id") if device.is_gpu else None
+            return programs.create_program_from_spirv(self._queue, spirv.to_spirv(source, pci_id))
         except programs.SyclProgramCompilationError as error:
             raise compile_error("sycl", "dpctl keeps no log; device_type='opencl' shows the same driver's.") from error
 
     def compile(self, source: str) -> Callable[[str], Launch]:
-        program = self._build(source)
+        program = self._build(with_serial_loops(source) if self._queue.sycl_device.is_cpu else source)
 
         def find(name: str) -> Launch:
             kernel = program.get_sycl_kernel(name)
