@@ -18,7 +18,8 @@ LIMITS = {
     "ROCm and T4": Limits(4, 1024, 64 << 10, GB, GB),
     "RTX 50": Limits(4, 1024, 99 << 10, GB, GB),
 }
-SIZED_CASES = [case for case in CASES if case.name in ("regression", "many bins")]
+# Between them: constant and varying hessians, several trees a round, wide bins, sorting, prediction and SHAP.
+SIZED_CASES = [case for case in CASES if case.name in ("regression", "multiclass", "many bins")]
 
 
 class LimitedRuntime(OpenClRuntime):
@@ -28,16 +29,24 @@ class LimitedRuntime(OpenClRuntime):
         super().__init__(index)
         self.largest_group = self._context.devices[0].max_work_group_size
         self.real_limits, self.limits = self.limits, limits
+        self.most_local_bytes = 0
 
     def allocate(self, n_bytes):
         assert n_bytes <= self.limits.max_allocation
         return super().allocate(n_bytes)
 
+    def _build(self, source):
+        self._program = super()._build(source)
+        return self._program
+
     def compile(self, source):
-        find = super().compile(source)
+        find, program = super().compile(source), self._program
 
         def find_checked(name):
-            launch = find(name)
+            launch, kernel = find(name), self._cl.Kernel(program, name)
+            declared = kernel.get_work_group_info(self._cl.kernel_work_group_info.LOCAL_MEM_SIZE, self._queue.device)
+            assert declared <= self.limits.local_bytes, name
+            self.most_local_bytes = max(self.most_local_bytes, declared)
 
             def launch_checked(groups, threads, arguments, local_bytes):
                 assert threads <= self.limits.max_group and local_bytes <= self.limits.local_bytes, name
@@ -61,3 +70,4 @@ def test_models_are_equal_under_other_devices_limits(gpu_device, gpu, monkeypatc
     outcomes = list(run_selftest(gpu_device, index, SIZED_CASES))
 
     assert [dataclasses.astuple(outcome)[:2] for outcome in outcomes] == [(case.name, "") for case in SIZED_CASES]
+    assert runtime.most_local_bytes > runtime.limits.local_bytes // 2  # The kernels were sized for this device.
