@@ -72,7 +72,7 @@ def binning():
 
 
 def binning_sparse():
-    matrix = scipy.sparse.eye(200_000, 1000, format="csr")
+    matrix = scipy.sparse.diags([1.0] * 8, range(8), (1_000_000, 1_000_000), format="csr")
     return lambda: lgb.Dataset(matrix, params=PARAMS).construct()
 
 
@@ -113,11 +113,11 @@ def small_machine(monkeypatch):
     monkeypatch.setattr(memory, "host_bytes", lambda: 1 << 30)
 
 
-def test_a_sparse_matrix_too_wide_to_bin_is_refused(small_machine):
+def test_a_table_too_wide_to_bin_is_refused(small_machine):
     with pytest.raises(
         lgb.InputError, match=r"2,000 rows of 100,000 columns needs [\d.]+ GB.*bin_construct_sample_cnt"
     ):
-        lgb.Dataset(scipy.sparse.eye(2000, 100_000, format="csr"), params=PARAMS).construct()
+        lgb.Dataset(np.broadcast_to(0.0, (2000, 100_000)), params=PARAMS).construct()
 
 
 @pytest.mark.parametrize("objective", ["multiclass", "multiclassova", lambda scores, data: (scores, scores)])
@@ -134,9 +134,9 @@ def test_predictions_too_large_to_hold_are_refused(small_machine):
         booster.predict(np.broadcast_to(X[0], (10**9, 4)))
 
 
-def test_a_sparse_sample_is_the_same_when_made_dense_in_steps():
+def test_rows_taken_from_a_sparse_table_are_scipys():
     matrix, rows = scipy.sparse.eye(9, 2**19, format="csr", dtype=np.int8), np.array([8, 0, 3, 3, 5])
-    assert np.array_equal(SparseTable(matrix).take(rows), matrix[rows].toarray())
+    assert np.array_equal(SparseTable.from_scipy(matrix).take(rows), matrix[rows].toarray())
 
 
 def test_a_sparse_matrix_past_the_row_limit_is_refused():

@@ -208,7 +208,9 @@ def test_a_very_wide_sparse_matrix_is_never_made_dense(linear, monkeypatch):
         if linear:
             tree.linear.features[:] *= spacing
     narrow = scipy.sparse.csr_matrix(x)
-    table = SparseTable(scipy.sparse.csr_matrix((narrow.data, narrow.indices * spacing, narrow.indptr), (50, 120_000)))
+    table = SparseTable.from_scipy(
+        scipy.sparse.csr_matrix((narrow.data, narrow.indices * spacing, narrow.indptr), (50, 120_000))
+    )
     monkeypatch.setattr(table, "block", None)
 
     assert_array_equal(Predictor(wide).predict(table, CPU), predict(forest, x))

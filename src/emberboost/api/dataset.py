@@ -56,6 +56,8 @@ class Dataset(Stored):
     _stream: OpenedStream | None = None
     _stream_has_fields = False  # Whether `label_column` and the like apply to a stream, as it came without labels.
 
+    _pickle_version = 2
+
     def __init__(
         self,
         data: Any,
@@ -288,7 +290,8 @@ class Dataset(Stored):
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name not in ("_lock", "_targets", "_stream")}
-        return self._stamp(state | {"_bins": self._bins and self._bins.to_stored()})
+        version = self._bins.binned.format_version if self._bins else 1
+        return self._stamp(state | {"_bins": self._bins and self._bins.to_stored()}, version)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(self._unstamp(state), _lock=threading.RLock(), _bins=None, _targets=None)

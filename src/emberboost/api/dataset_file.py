@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import Any
 
 from emberboost.api.archive import Archive, under_prefix, with_prefix
@@ -12,7 +13,7 @@ from emberboost.api.files import FilePath
 from emberboost.data import Targets, read_targets
 from emberboost.errors import InputError
 
-_ARCHIVE = Archive("binary data", version=1)
+_ARCHIVE = Archive("binary data", version=2)
 _LIGHTGBM_MAGIC = b"______LightGBM_Binary_File_Token______"
 
 
@@ -29,7 +30,9 @@ def is_dataset_file(path: FilePath) -> bool:
 def save_dataset(path: FilePath, bins: Bins, targets: Targets, has_label: bool) -> None:
     facts, arrays = bins.to_stored()
     fields = {name: get_attribute(targets, name) for name in FIELDS if has_label or name != "label"}
-    _ARCHIVE.write(path, facts, with_prefix("bins", arrays) | with_prefix("fields", fields))
+    replace(_ARCHIVE, version=bins.binned.format_version).write(
+        path, facts, with_prefix("bins", arrays) | with_prefix("fields", fields)
+    )
 
 
 def load_dataset(path: FilePath) -> tuple[Bins, dict[str, Any]]:

@@ -9,10 +9,13 @@ import numpy as np
 
 from emberboost.backends.base import Backend, Buffer
 from emberboost.backends.binned_rows import BinnedRows
+from emberboost.backends.sparse.rows import SparseRows
 from emberboost.data.bins import Bins
 from emberboost.formulas.records import Growth, Node
 from emberboost.formulas.renewal import bound_renewed_values
 from emberboost.formulas.routing import add_leaf_values, exchange_leaf_value, find_leaf, rescale_node, seal_node
+from emberboost.formulas.scores import route_to_leaf
+from emberboost.formulas.sparse_routing import add_sparse_leaf_values, find_sparse_leaves
 
 
 class DeviceTrees:
@@ -66,7 +69,12 @@ class DeviceTrees:
         )
 
     def add_to(self, scores: Buffer, rows: BinnedRows, subset: Buffer = None, node_of_row: Buffer = None) -> None:
-        """Add the sealed trees to scores[tree, row], for all rows or for the distinct i32 ids in `subset`."""
+        """Add the sealed trees to scores[tree, row], for all rows or, if they are dense, the i32 ids in `subset`."""
+        if isinstance(rows, SparseRows):
+            assert subset is None
+            sums = (self.n_trees, self._values, scores)
+            rows.route(self.backend, add_sparse_leaf_values, self._sparse_routing, sums, self.n_trees)
+            return
         chosen = (self._no_rows, False) if subset is None else (subset, True)
         resumed = (self._no_nodes, False) if node_of_row is None else (node_of_row, True)
         n_rows = rows.n_rows if subset is None else subset.size
@@ -77,8 +85,26 @@ class DeviceTrees:
         self, leaf_of_row: Buffer, tree: int, rows: BinnedRows, node_of_row: Buffer, in_bag: Buffer
     ) -> None:
         """Write each training row's leaf in a sealed tree. `in_bag` is empty when all rows are in it."""
+        if isinstance(rows, SparseRows):
+            rows.route(
+                self.backend, find_sparse_leaves, self._sparse_routing, (tree, in_bag, in_bag.size > 0, leaf_of_row)
+            )
+            return
         arguments = (leaf_of_row, tree, node_of_row, in_bag, in_bag.size > 0, *self._routing(rows))
         self.backend.map(find_leaf, rows.n_rows, *arguments, cost=3)
+
+    def leaves_of(self, rows: BinnedRows) -> Buffer:
+        """Return the leaf of each of any rows in the first sealed tree."""
+        leaf_of_row = self.backend.empty(rows.n_rows, np.int32)
+        if isinstance(rows, SparseRows):
+            self.find_leaves(leaf_of_row, 0, rows, None, self.backend.empty(0, np.uint8))
+        else:
+            self.backend.map(route_to_leaf, rows.n_rows, *self._routing(rows)[1:], leaf_of_row, cost=10)
+        return leaf_of_row
+
+    @property
+    def _sparse_routing(self) -> tuple[Any, ...]:
+        return (self.capacity, self.growths, self.nodes, self._features, self.bitsets, self.bins.n_bitset_words)
 
     def _routing(self, rows: BinnedRows) -> tuple[Any, ...]:
         tables = (self.steps, self.nodes, self._features, self.bitsets, self.bins.n_bitset_words)

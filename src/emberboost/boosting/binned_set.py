@@ -9,12 +9,22 @@ import numpy as np
 from emberboost.backends.base import Backend, Matrix
 from emberboost.backends.binned_rows import BinnedRows
 from emberboost.backends.collective import Collective
+from emberboost.backends.cpu.backend import CpuBackend
 from emberboost.backends.select import cpu_backend, select_backend, select_for_array
+from emberboost.backends.sparse.entries import Entries, bin_entries
+from emberboost.backends.sparse.rows import SparseRows
 from emberboost.boosting.edge_search import find_bins
-from emberboost.boosting.raw_values import copy_values
-from emberboost.data.bins import BinMapper, Bins
+from emberboost.boosting.raw_values import (
+    Values,
+    copy_values,
+    join_values,
+    take_values,
+    values_from_arrays,
+    values_to_arrays,
+)
+from emberboost.data.bins import Bins, Mappers
 from emberboost.data.schema import Schema
-from emberboost.data.table import MAX_ROWS, ArrayTable, Table
+from emberboost.data.table import MAX_ROWS, ArrayTable, SparseTable, Table
 from emberboost.errors import InputError
 from emberboost.memory import require_room
 from emberboost.params import Params
@@ -33,18 +43,21 @@ BINNING_PARAMS = frozenset(
     }
 )
 COPIED_BLOCK_BYTES = 128 << 20  # For tables whose blocks have to be assembled first.
-MAPPER_BYTES = 600  # About what the Python objects of one column take.
+COLUMN_BYTES = 500  # About what one column's records, name and range take.
+CELLS_PER_ENTRY = 8  # A sparse table with up to this many cells for each entry is kept in planes.
+SPARSE_ARRAYS = ("entry_facts", "entry_starts", "entry_rows", "entry_bins")
+_DAMAGED = "The stored bins are damaged: {}. Build the Dataset again."
 
 
 class BinnedSet:
-    def __init__(self, rows: BinnedRows, values: np.ndarray | None = None) -> None:
-        self.values = values  # [row, column], kept only for linear trees.
+    def __init__(self, rows: BinnedRows, values: Values | None = None) -> None:
+        self.values = values  # Kept only for linear trees.
         self._copies = [rows]  # One for each back end that has needed them.
         self.bins = rows.bins
         self.n_rows = rows.n_rows
 
     @property
-    def mappers(self) -> list[BinMapper]:
+    def mappers(self) -> Mappers:
         return self.bins.mappers
 
     @property
@@ -59,6 +72,29 @@ class BinnedSet:
     def backend(self) -> Backend:
         return self._copies[0].backend
 
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self._copies[0], SparseRows)
+
+    @property
+    def format_version(self) -> int:
+        """The earliest that can hold what `to_arrays` gives. Version 2 added sparse bins and sparse raw values."""
+        return 2 if self.is_sparse or isinstance(self.values, SparseTable) else 1
+
+    @property
+    def n_bytes(self) -> int:
+        """Of one copy of the bins."""
+        rows = self._copies[0]
+        return rows.entries.rows.nbytes + rows.entries.bins.nbytes if isinstance(rows, SparseRows) else rows.planes.size
+
+    @property
+    def n_cells(self) -> int:
+        """Of a dense table that takes about as long to train on."""
+        rows = self._copies[0]
+        return (
+            CELLS_PER_ENTRY * rows.entries.rows.size if isinstance(rows, SparseRows) else self.n_rows * self.n_features
+        )
+
     @classmethod
     def build(
         cls,
@@ -72,6 +108,10 @@ class BinnedSet:
         backend = reference.backend if reference else _backend_for(table, params)
         if reference is None:
             _require_room_to_sample(backend, table, params)
+        if isinstance(table, SparseTable):
+            shards = collective or Collective()
+            bins = reference.bins if reference else find_bins(backend, table, None, schema, params, shards)
+            return cls(_bin_sparse(backend, table, bins, params), copy_values(table) if params.linear_tree else None)
         is_viewed = isinstance(table, ArrayTable) and table.array.dtype == table.dtype and _is_flat(table)
         block_bytes = backend.max_block_bytes if is_viewed else min(backend.max_block_bytes, COPIED_BLOCK_BYTES)
         block_rows = max(block_bytes // (table.n_features * table.dtype.itemsize), 1)
@@ -87,8 +127,7 @@ class BinnedSet:
             else find_bins(backend, table, whole, schema, params, collective or Collective())
         )
         if backend.device_type == "cpu":
-            work = f"Binning {table.n_rows:,} rows of {len(bins.features):,} usable columns"
-            require_room(bins.n_planes * table.n_rows, work, "Bins are stored densely: use fewer rows or columns.")
+            _require_room_for_planes(bins, table.n_rows, "Use fewer rows or columns, or pass a sparse matrix.")
         rows = BinnedRows(backend, bins, table.n_rows)
         rows.is_streamed = getattr(table, "is_streamed", False)
         rows.fill(blocks())
@@ -100,64 +139,103 @@ class BinnedSet:
         for rows in self._copies:
             if rows.is_readable_by(backend):
                 return rows
-        self._copies.append(BinnedRows(backend, self.bins, self.n_rows, backend.upload(self._planes())))
+        if isinstance(rows, SparseRows):
+            self._copies.append(rows.on(backend))
+        else:
+            self._copies.append(BinnedRows(backend, self.bins, self.n_rows, backend.upload(self._planes())))
         return self._copies[-1]
 
     def subset(self, rows: np.ndarray) -> BinnedSet:
         rows = np.asarray(rows)
         if rows.size and not 0 <= rows.min() <= rows.max() < self.n_rows:
             raise InputError(f"A subset's rows must lie from 0 to {self.n_rows - 1}, not {rows.min()} to {rows.max()}.")
-        return BinnedSet(self._copies[0].take(rows), None if self.values is None else self.values[rows])
+        return BinnedSet(self._copies[0].take(rows), None if self.values is None else take_values(self.values, rows))
 
     def joined(self, other: BinnedSet) -> BinnedSet:
         """Return this set's columns followed by the other's."""
+        values = None if self.values is None or other.values is None else join_values(self.values, other.values)
+        bins = Bins(self.mappers + other.mappers)
+        if self.is_sparse or other.is_sparse:
+            left, right = SparseRows.of(self._copies[0]), SparseRows.of(other._copies[0])
+            entries = left.entries.beside(right.entries)
+            return BinnedSet(SparseRows(self.backend, left.host, bins, entries, left.may_bundle), values)
         planes = self.backend.upload(np.concatenate([self._planes(), other._planes()]))
-        values = None if self.values is None or other.values is None else np.hstack([self.values, other.values])
-        return BinnedSet(BinnedRows(self.backend, Bins(self.mappers + other.mappers), self.n_rows, planes), values)
+        return BinnedSet(BinnedRows(self.backend, bins, self.n_rows, planes), values)
 
     def _planes(self) -> np.ndarray:
         return self.backend.download(self._copies[0].planes).reshape(self.bins.n_planes, self.n_rows)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        values = {} if self.values is None else {"values": self.values}
-        return {**self.bins.to_arrays(), "planes": self._planes(), **values}
+        rows = self._copies[0]
+        if isinstance(rows, SparseRows):
+            facts = np.array([rows.n_rows, rows.may_bundle], np.int64)
+            own = dict(zip(SPARSE_ARRAYS, (facts, *rows.entries[1:]), strict=True))
+        else:
+            own = {"planes": self._planes()}
+        return {**self.bins.to_arrays(), **own, **values_to_arrays(self.values)}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> BinnedSet:
         """Rebuild what `to_arrays` gave, trusting none of it: kernels index histograms by these bins."""
-        damaged = "The stored bins are damaged: {}. Build the Dataset again."
-        if absent := {"edges", "kinds", "ranges", "planes"} - arrays.keys():
-            raise InputError(damaged.format(f"{min(absent)} is absent"))
-        bins, planes = Bins.from_arrays(arrays), arrays["planes"]
-        if (
-            planes.dtype != np.uint8
-            or planes.ndim != 2
-            or len(planes) != bins.n_planes
-            or not 0 < planes.shape[1] <= MAX_ROWS
-        ):
-            raise InputError(damaged.format("their planes have the wrong shape"))
-        for column, first, n_planes, n_bins in bins.features[["column", "first_plane", "n_planes", "n_bins"]].tolist():
-            values = sum(planes[first + byte].astype(np.int64) << (8 * byte) for byte in range(n_planes))
-            if np.max(values) >= n_bins:
-                raise InputError(damaged.format(f"column {column} has a bin past its last"))
-        raw = np.array(arrays["values"], order="C") if "values" in arrays else None
-        if raw is not None and (raw.dtype not in ("f4", "f8") or raw.shape != (planes.shape[1], len(bins.mappers))):
-            raise InputError(damaged.format("their raw values have the wrong shape"))
-        return cls(BinnedRows(cpu_backend(), bins, planes.shape[1], np.array(planes).reshape(-1)), raw)
+        is_sparse = not arrays.keys().isdisjoint(SPARSE_ARRAYS)
+        if absent := {"edges", "kinds", "ranges", *(SPARSE_ARRAYS if is_sparse else ["planes"])} - arrays.keys():
+            raise InputError(_DAMAGED.format(f"{min(absent)} is absent"))
+        bins = Bins.from_arrays(arrays)
+        rows = _read_entries(arrays, bins) if is_sparse else _read_planes(arrays["planes"], bins)
+        return cls(rows, values_from_arrays(arrays, rows.n_rows, len(bins.mappers)))
 
     def __reduce__(self) -> tuple[object, ...]:
         return BinnedSet.from_arrays, (self.to_arrays(),)
 
 
+def _bin_sparse(backend: Backend, table: SparseTable, bins: Bins, params: Params) -> BinnedRows:
+    """Keep only the entries, unless planes take little more room: they are then much the faster to train on."""
+    host = CpuBackend(params.num_threads)
+    entries = bin_entries(host, table, bins)
+    if params.is_enable_sparse and bins.n_planes * table.n_rows > CELLS_PER_ENTRY * entries.rows.size:
+        return SparseRows(backend, host, bins, entries, params.enable_bundle)
+    _require_room_for_planes(bins, table.n_rows, "Use fewer rows or columns, or leave is_enable_sparse at true.")
+    return BinnedRows(backend, bins, table.n_rows, backend.upload(entries.to_planes(host, bins)))
+
+
+def _read_planes(planes: np.ndarray, bins: Bins) -> BinnedRows:
+    if (
+        planes.dtype != np.uint8
+        or planes.ndim != 2
+        or len(planes) != bins.n_planes
+        or not 0 < planes.shape[1] <= MAX_ROWS
+    ):
+        raise InputError(_DAMAGED.format("their planes have the wrong shape"))
+    for column, first, n_planes, n_bins in bins.features[["column", "first_plane", "n_planes", "n_bins"]].tolist():
+        values = sum(planes[first + byte].astype(np.int64) << (8 * byte) for byte in range(n_planes))
+        if np.max(values) >= n_bins:
+            raise InputError(_DAMAGED.format(f"column {column} has a bin past its last"))
+    return BinnedRows(cpu_backend(), bins, planes.shape[1], np.array(planes).reshape(-1))
+
+
+def _read_entries(arrays: dict[str, np.ndarray], bins: Bins) -> SparseRows:
+    facts, *lists = (np.require(arrays[name], requirements=["C", "A", "W"]) for name in SPARSE_ARRAYS)
+    n_rows, may_bundle = facts.tolist() if facts.dtype == np.int64 and facts.shape == (2,) else (0, 0)
+    entries, host = Entries(n_rows, *lists), CpuBackend()
+    if fault := entries.fault(bins):
+        raise InputError(_DAMAGED.format(fault))
+    return SparseRows(host, host, bins, entries, bool(may_bundle))
+
+
+def _require_room_for_planes(bins: Bins, n_rows: int, advice: str) -> None:
+    require_room(bins.n_planes * n_rows, f"Binning {n_rows:,} rows of {len(bins.features):,} usable columns", advice)
+
+
 def _require_room_to_sample(backend: Backend, table: Table, params: Params) -> None:
-    """The sample is dense even if the table is sparse, and the CPU sorts a copy of it."""
-    n_sampled = min(table.n_rows, params.bin_construct_sample_cnt)
+    """The CPU sorts a copy of the sample. A sparse one is no larger than its table."""
+    n_rows = min(table.n_rows, params.bin_construct_sample_cnt)
+    n_sampled = 0 if isinstance(table, SparseTable) else n_rows
     n_copies = (not isinstance(table, ArrayTable)) + (backend.device_type == "cpu")
-    column_bytes = n_copies * n_sampled * table.dtype.itemsize + 16 * min(n_sampled, params.max_bin) + MAPPER_BYTES
+    column_bytes = n_copies * n_sampled * table.dtype.itemsize + 16 * min(n_sampled, params.max_bin) + COLUMN_BYTES
     require_room(
         table.n_features * column_bytes,
-        f"Finding bins from {n_sampled:,} rows of {table.n_features:,} columns",
-        "Sparse data is made dense: drop empty and rare columns, or lower bin_construct_sample_cnt.",
+        f"Finding bins from {n_rows:,} rows of {table.n_features:,} columns",
+        "Drop empty and rare columns, or lower bin_construct_sample_cnt.",
     )
 
 
@@ -168,4 +246,7 @@ def _is_flat(table: ArrayTable) -> bool:
 def _backend_for(table: Table, params: Params) -> Backend:
     if table.on_device:
         return select_for_array(params, table.block(0, 0))
-    return select_backend(params, table.n_rows * table.n_features * params.num_iterations)
+    n_cells = table.n_rows * table.n_features
+    if isinstance(table, SparseTable):
+        n_cells = min(n_cells, CELLS_PER_ENTRY * len(table.values))
+    return select_backend(params, n_cells * params.num_iterations)

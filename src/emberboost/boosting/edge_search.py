@@ -10,9 +10,12 @@ import numpy as np
 from emberboost import log
 from emberboost.backends.base import Backend, Buffer, Matrix
 from emberboost.backends.collective import Collective
-from emberboost.data.bins import Bins, categorical_mapper, numeric_mappers
+from emberboost.backends.cpu.backend import CpuBackend
+from emberboost.boosting.sparse_sample import sort_by_column
+from emberboost.data.bins import Bins, Mappers, categorical_mapper
+from emberboost.data.device import to_host
 from emberboost.data.schema import Schema
-from emberboost.data.table import Table
+from emberboost.data.table import SparseTable, Table
 from emberboost.errors import InputError
 from emberboost.formulas.bin_edges import EdgeSearch, find_edges
 from emberboost.formulas.binning import FEATURES_PER_ITEM, gather_sample, sample_row
@@ -28,14 +31,18 @@ def find_bins(
     """`whole` is the table on the back end, if it is there in one piece."""
     max_bins = _max_bins(params, table.n_features)
     forced = _forced_edges(params.forcedbins_filename, schema)
-    sample, n_sampled, column_size = _sorted_sample(backend, table, whole, params, collective)
-
     searches = np.zeros(table.n_features, EdgeSearch.dtype)
-    searches["first_value"], searches["n_values"] = np.arange(table.n_features) * column_size, n_sampled
-    searches["n_forced"] = [len(edges) for edges in forced]
+    searches["n_forced"][list(forced)] = [len(edges) for edges in forced.values()]
     searches["first_forced"] = searches["n_forced"].cumsum() - searches["n_forced"]
+    if any(collective.gather(isinstance(table, SparseTable))):
+        backend = CpuBackend(params.num_threads)
+        sample, starts, n_sampled = _sorted_sparse_sample(backend, table, searches["n_forced"] > 0, params, collective)
+        searches["first_value"], searches["n_values"] = starts[:-1], np.diff(starts)
+    else:
+        sample, n_sampled, column_size = _sorted_sample(backend, table, whole, params, collective)
+        searches["first_value"], searches["n_values"] = np.arange(table.n_features) * column_size, n_sampled
     # The sample cannot fill more bins than this, so a huge max_bin costs no memory.
-    searches["room"] = np.minimum(max_bins, n_sampled + 2 * searches["n_forced"] + 4)
+    searches["room"] = np.minimum(max_bins, searches["n_values"] + 2 * searches["n_forced"] + 4)
     searches["room"][list(schema.categorical)] = 0
     searches["max_bin"], searches["first_edge"] = max_bins, 2 * (searches["room"].cumsum() - searches["room"])
     results, edges = (
@@ -44,26 +51,43 @@ def find_bins(
     )
     backend.write(results, searches)
     missing_rule = (MISSING_ZERO if params.zero_as_missing else MISSING_NAN) if params.use_missing else MISSING_NONE
-    all_forced = backend.upload(np.array([edge for column in forced for edge in column], np.float64))
+    all_forced = backend.upload(np.array([edge for column in sorted(forced) for edge in forced[column]], np.float64))
     arguments = (results, sample, all_forced, params.min_data_in_bin, missing_rule, edges)
     backend.map(find_edges, table.n_features, *arguments, cost=20_000)
 
-    mappers = numeric_mappers(backend.download(results), backend.download(edges))
+    categorical = {}
     for column in schema.categorical:
-        values = backend.download(sample, column * column_size, column * column_size + n_sampled)
-        limits = (int(max_bins[column]), params.min_data_in_bin, params.use_missing)
-        mappers[column] = categorical_mapper(schema.feature_names[column], values, *limits)
-    return Bins(mappers)
+        first, n_values = searches[["first_value", "n_values"]][column].tolist()
+        limits = (int(max_bins[column]), params.min_data_in_bin, params.use_missing, n_sampled - n_values)
+        values = backend.download(sample, first, first + n_values)
+        categorical[column] = categorical_mapper(schema.feature_names[column], values, *limits)
+    return Bins(Mappers.found(backend.download(results), backend.download(edges), categorical))
+
+
+def _sampled_rows(backend: Backend, table: Table, params: Params, collective: Collective) -> Buffer:
+    """Return the sample's global row ids."""
+    n_rows = collective.total_rows(table.n_rows)
+    rows = backend.empty(min(n_rows, params.bin_construct_sample_cnt), np.int64)
+    backend.map(sample_row, rows.size, rows.size, n_rows, params.data_random_seed, rows, cost=5)
+    return rows
+
+
+def _sorted_sparse_sample(
+    host: CpuBackend, table: Table, is_forced: np.ndarray, params: Params, collective: Collective
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Return the columns' values, where each column's start, and the rows sampled. Some shards may be dense."""
+    ids = _sampled_rows(host, table, params, collective)
+    rows = collective.own_rows(ids, table.n_rows)
+    own = table.select(rows) if isinstance(table, SparseTable) else SparseTable.from_dense(to_host(table.take(rows)))
+    return *sort_by_column(host, collective.gather(own), is_forced), ids.size
 
 
 def _sorted_sample(
     backend: Backend, table: Table, whole: Matrix | None, params: Params, collective: Collective
 ) -> tuple[Buffer, int, int]:
     """Return sample[column, place], the rows sampled, and the places that each column takes."""
-    n_rows = collective.total_rows(table.n_rows)
-    n_sampled = min(n_rows, params.bin_construct_sample_cnt)
-    rows = backend.empty(n_sampled, np.int64)
-    backend.map(sample_row, n_sampled, n_sampled, n_rows, params.data_random_seed, rows, cost=5)
+    rows = _sampled_rows(backend, table, params, collective)
+    n_sampled = rows.size
     if whole is None or collective.n_shards > 1:
         blocks = collective.gather(table.take(collective.own_rows(backend.download(rows), table.n_rows)))
         whole = backend.place_matrix(blocks[0] if len(blocks) == 1 else np.concatenate(blocks))
@@ -94,9 +118,9 @@ def _as_list(value: Any) -> list[Any]:
     return value
 
 
-def _forced_edges(path: str, schema: Schema) -> list[list[float]]:
+def _forced_edges(path: str, schema: Schema) -> dict[int, list[float]]:
     """Read LightGBM's forced bins file: a JSON list of {"feature": index, "bin_upper_bound": [numbers]}."""
-    forced: list[list[float]] = [[] for _ in schema.feature_names]
+    forced: dict[int, list[float]] = {}
     if not path:
         return forced
     try:
@@ -106,13 +130,14 @@ def _forced_edges(path: str, schema: Schema) -> list[list[float]]:
             raise ValueError(f"it is larger than {MAX_FORCED_BYTES >> 20} MB")
         for entry in _as_list(json.loads(text)):
             column, edges = entry["feature"], [float(edge) for edge in _as_list(entry["bin_upper_bound"])]
-            if not (type(column) is int and 0 <= column < len(forced) and np.isfinite(edges).all()):
+            if not (type(column) is int and 0 <= column < schema.n_features and np.isfinite(edges).all()):
                 raise ValueError(
-                    f"feature {column!r} is not one of the {len(forced)} columns, or has a bound that is not finite"
+                    f"feature {column!r} is not one of the {schema.n_features} columns, or has a bound that is not "
+                    "finite"
                 )
             if column in schema.categorical:
                 log.warning(f"Column '{schema.feature_names[column]}' is categorical, so its forced bins are not used.")
-            forced[column] = list(dict.fromkeys(forced[column] + edges))
+            forced[column] = list(dict.fromkeys(forced.get(column, []) + edges))
     except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise InputError(
             f"forcedbins_filename='{path}' cannot be used: {error}. It should hold JSON such as "

@@ -60,12 +60,13 @@ class LeafFitter:
         plans["first_column"], plans["n_columns"] = starts[:-1], np.diff(starts)
         sizes = np.asarray(linear.equation_start(plans["n_columns"] + 1))
         sum_starts = np.concatenate([[0], np.cumsum(sizes)])
+        raw, features = self._raw.holding(backend, features)
         plans["first_sum"], columns = sum_starts[:-1], backend.upload(features)
-        counts = self._group_rows(leaf_of_row, backend.upload(plans), columns)
+        counts = self._group_rows(leaf_of_row, backend.upload(plans), columns, raw)
         plans["count"] = self._collective.sum(counts)
         chunks, chunk_starts = _chunks_of(counts)
         placed_plans, placed_chunks = backend.upload(plans), backend.upload(chunks)
-        rows = (placed_plans, columns, self._order, *self._raw, self._gradients, output * self._n_rows)
+        rows = (placed_plans, columns, self._order, *raw, self._gradients, output * self._n_rows)
         sums = backend.empty(int(sum_starts[-1]), np.float64)
         batch_starts = np.flatnonzero(np.diff(sum_starts[:-1] // BATCH_SUMS, prepend=-1)).tolist()
         for first, stop in pairwise([*batch_starts, len(plans)]):
@@ -76,12 +77,12 @@ class LeafFitter:
             backend.map(linear.store_sum, n_sums, *exact.take_in_place(), first_sum, sums, cost=100)
         return placed_plans, sums
 
-    def _group_rows(self, leaf_of_row: Buffer, plans: Buffer, columns: Buffer) -> np.ndarray:
+    def _group_rows(self, leaf_of_row: Buffer, plans: Buffer, columns: Buffer, raw: RawValues) -> np.ndarray:
         """List the usable rows leaf by leaf, in any order within a leaf, and return how many each has."""
         backend, n_rows = self._backend, self._n_rows
         n_copies = 1 << max(min(MOST_COUNTERS // plans.size, n_rows >> COPY_SHIFT).bit_length() - 1, 0)
         counters = backend.zeros(plans.size * n_copies, np.int64)
-        counting = (leaf_of_row, plans, columns, *self._raw, n_copies, counters, self._places)
+        counting = (leaf_of_row, plans, columns, *raw, n_copies, counters, self._places)
         backend.map(linear.count_row, n_rows, *counting, cost=5)
         counts = backend.download(counters)
         starts = backend.upload(np.cumsum(counts) - counts)

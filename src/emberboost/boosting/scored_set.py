@@ -13,7 +13,7 @@ from emberboost.boosting.binned_set import BinnedSet
 from emberboost.boosting.raw_values import RawValues
 from emberboost.data.targets import Targets
 from emberboost.errors import InputError
-from emberboost.formulas.scores import add_constant, divide_score, route_to_leaf
+from emberboost.formulas.scores import add_constant, divide_score
 from emberboost.metrics import BoundMetric, Metric, Result
 from emberboost.model.tree import Tree
 from emberboost.objectives import BoundTargets
@@ -94,11 +94,7 @@ def add_round(trees: list[Tree], targets: list[tuple[ScoredSet, Buffer]]) -> Non
         for scored, scores in targets:
             uploaded.add_to(scores, scored.rows)
         return
-    features = backend.upload(bins.features)
     for output, tree in enumerate(trees):
         uploaded = upload_trees(backend, bins, [tree])
-        tables = (uploaded.steps, uploaded.nodes, features, uploaded.bitsets, bins.n_bitset_words)
         for scored, scores in targets:
-            leaf_of_row = backend.empty(scored.n_rows, np.int32)
-            backend.map(route_to_leaf, scored.n_rows, scored.rows.planes, scored.n_rows, *tables, leaf_of_row, cost=10)
-            scored.raw.add_outputs(backend, tree, leaf_of_row, scores, output)
+            scored.raw.add_outputs(backend, tree, uploaded.leaves_of(scored.rows), scores, output)

@@ -214,7 +214,7 @@ def _from_sparse(matrix: Any) -> Table:
             matrix.check_format(full_check=True)
     except ValueError as error:
         raise InputError(f"The sparse matrix is malformed: {error}.") from None
-    return SparseTable(matrix)
+    return SparseTable.from_scipy(matrix)
 
 
 def _from_pandas(frame: Any) -> Frame:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,7 +15,7 @@ FLOAT64: np.dtype[Any] = np.dtype(np.float64)
 
 MAX_ROWS = 2**31 - 1
 MAX_FEATURES = 2**24
-_CELLS_AT_ONCE = 1 << 20  # Ctrl-C waits for each call into SciPy.
+_PIECE_ENTRIES = 1 << 22  # Bounds what is converted at once, and how long Ctrl-C waits.
 
 
 class Table(Protocol):
@@ -84,25 +84,90 @@ class ColumnTable:
 
 
 class SparseTable:
-    """A SciPy sparse matrix, made dense a block at a time. Absent cells are zeros and duplicates add up."""
+    """Compressed rows: row r has `values[starts[r]:starts[r + 1]]` in those `features`. Absent cells are zeros.
+
+    Binning and prediction read these arrays. `block` and `take` serve whatever needs a few rows in full.
+    """
 
     on_device = False
 
-    def __init__(self, matrix: Any) -> None:
-        self.matrix = matrix.tocsr()
-        self.n_rows: int = matrix.shape[0]
-        self.n_features: int = matrix.shape[1]
-        self.dtype = exact_float_type([matrix.dtype])
+    def __init__(self, starts: NDArray[Any], features: NDArray[Any], values: NDArray[Any], n_features: int) -> None:
+        """A row may list its features in any order, but none twice."""
+        self.starts, self.features, self.values = starts.astype(np.int64, copy=False), features, values
+        self.n_rows = len(starts) - 1
+        self.n_features = n_features
+        self.dtype = exact_float_type([values.dtype])
+
+    @classmethod
+    def from_scipy(cls, matrix: Any) -> SparseTable:
+        """Duplicates add up. A CSR matrix without any is not copied, and none is changed."""
+        rows = matrix.tocsr()
+        # A new object, because a matrix remembers its answer even after its arrays have changed.
+        if not type(rows)((rows.data, rows.indices, rows.indptr), rows.shape).has_canonical_format:
+            rows = rows.copy()
+            rows.sum_duplicates()
+        return cls(rows.indptr, rows.indices[: rows.nnz], rows.data[: rows.nnz], rows.shape[1])
+
+    @classmethod
+    def from_dense(cls, block: NDArray[Any]) -> SparseTable:
+        rows, features = np.nonzero(block)
+        return cls(rows.searchsorted(np.arange(len(block) + 1)), features, block[rows, features], block.shape[1])
+
+    @classmethod
+    def stack(cls, parts: Sequence[SparseTable]) -> SparseTable:
+        """Tables of one width, one below the other."""
+        if len(parts) == 1:
+            return parts[0]
+        starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
+        values = np.concatenate([part.values for part in parts], dtype=exact_float_type(part.dtype for part in parts))
+        return cls(starts, np.concatenate([part.features for part in parts]), values, parts[0].n_features)
 
     def block(self, start: int, stop: int) -> Any:
-        return self.matrix[start:stop].toarray().astype(self.dtype, copy=False)
+        return self.take(np.arange(start, min(stop, self.n_rows)))
 
     def take(self, rows: NDArray[np.integer[Any]]) -> Any:
-        out = np.empty((len(rows), self.n_features), self.dtype)
-        step = max(_CELLS_AT_ONCE // self.n_features, 1)
-        for start in range(0, len(rows), step):
-            out[start : start + step] = self.matrix[rows[start : start + step]].toarray()
+        part, out = self.select(rows), np.zeros((len(rows), self.n_features), self.dtype)
+        out[np.repeat(np.arange(len(rows)), np.diff(part.starts)), part.features] = part.values
         return out
+
+    def pieces(self, start: int, stop: int, max_rows: int = MAX_ROWS) -> Iterator[tuple[int, SparseTable]]:
+        """Yield these rows in runs, each after its first row's number, in the types that compiled code reads."""
+        while start < stop:
+            first = self.starts[start]
+            end = int(self.starts.searchsorted(first + _PIECE_ENTRIES, side="right")) - 1
+            end = min(max(end, start + 1), start + max_rows, stop)
+            features, values = (
+                np.require(array[first : self.starts[end]], dtype, ["C", "A", "W"])
+                for array, dtype in ((self.features, np.dtype(np.int32)), (self.values, self.dtype))
+            )
+            yield start, SparseTable(self.starts[start : end + 1] - first, features, values, self.n_features)
+            start = end
+
+    def select(self, rows: NDArray[np.integer[Any]]) -> SparseTable:
+        """These rows, still compressed."""
+        counts = self.starts[rows + 1] - self.starts[rows]
+        starts = np.concatenate([[0], np.cumsum(counts)])
+        cells = np.repeat(self.starts[rows] - starts[:-1], counts)
+        cells += np.arange(starts[-1])
+        return SparseTable(starts, self.features[cells], self.values[cells], self.n_features)
+
+    def keeping(self, kept: NDArray[np.bool_], n_features: int) -> SparseTable:
+        """The table of this width with only the `kept` cells."""
+        starts = np.concatenate([[0], np.cumsum(kept)])[self.starts]
+        return SparseTable(starts, self.features[kept], self.values[kept], n_features)
+
+    def resized(self, n_features: int) -> SparseTable:
+        """The table cut to this width, or padded to it with zeros."""
+        if n_features >= self.n_features:
+            return SparseTable(self.starts, self.features, self.values, n_features)
+        return self.keeping(self.features < n_features, n_features)
+
+    def beside(self, other: SparseTable) -> SparseTable:
+        """This table's columns followed by the other's."""
+        places = np.repeat(self.starts[1:], np.diff(other.starts))
+        features = np.insert(self.features.astype(np.int32), places, other.features + self.n_features)
+        values = np.insert(self.values.astype(exact_float_type([self.dtype, other.dtype])), places, other.values)
+        return SparseTable(self.starts + other.starts, features, values, self.n_features + other.n_features)
 
 
 class StackedTable:
@@ -116,6 +181,7 @@ class StackedTable:
         self.n_rows = int(self.starts[-1])
         self.n_features = parts[0].n_features
         self.dtype = exact_float_type(part.dtype for part in parts)
+        self.is_streamed = any(getattr(part, "is_streamed", False) for part in parts)
 
     def block(self, start: int, stop: int) -> Any:
         pieces = [np.empty((0, self.n_features), self.dtype)]
@@ -142,6 +208,7 @@ class ResizedTable:
         self.n_features = n_features
         self.dtype = table.dtype
         self.on_device = table.on_device
+        self.is_streamed = getattr(table, "is_streamed", False)
 
     def block(self, start: int, stop: int) -> Any:
         return self._resize(self.table.block(start, stop))

@@ -23,6 +23,16 @@ def exponent_range(counts: Array[i64]) -> tuple[i64, i64]:
 
 
 @formula
+def choose_scales(growth: Growth, census: Array[i64], n_copies: i64) -> None:
+    for at in range(CENSUS_SIZE, n_copies * CENSUS_SIZE):
+        census[at % CENSUS_SIZE] += census[at]
+    lowest, highest = exponent_range(census)
+    scale_gradients(growth, census, lowest, highest)
+    lowest, highest = exponent_range(census[N_EXPONENTS:])
+    scale_hessians(growth, census, lowest, highest)
+
+
+@formula
 def start_children(step: Step, ranges: Array[i64], parent: i64, first_child: i64, start: i64, stop: i64) -> None:
     """The children's rows will fill these places from both ends."""
     step.is_active, step.parent, step.first_child, step.n_parent_rows = 1, parent, first_child, stop - start
@@ -48,12 +58,7 @@ def start_tree(
     unused: Array[Child],
 ) -> None:
     step, growth = steps[0], growths[tree]
-    for at in range(CENSUS_SIZE, n_copies * CENSUS_SIZE):
-        census[at % CENSUS_SIZE] += census[at]
-    lowest, highest = exponent_range(census)
-    scale_gradients(growth, census, lowest, highest)
-    lowest, highest = exponent_range(census[N_EXPONENTS:])
-    scale_hessians(growth, census, lowest, highest)
+    choose_scales(growth, census, n_copies)
     begin_tree(growth, all_nodes[tree * all_rules[0].node_capacity], unused[0], step.round_number, tree)
     start_children(step, ranges, i64(NO_PARENT), i64(0), i64(0), n_rows)
     step.built_side, step.moves_rows, step.needs_histograms, step.changes_costs = 0, 1, 1, 0

@@ -109,6 +109,17 @@ class Params:
         "On the CPU, always keep the row-major copy of the bins, which is faster. If `force_col_wise` is set too, "
         "that wins, with a warning.",
     )
+    is_enable_sparse: bool = device(
+        True,
+        "Keep the bins of sparse input as their non-zeros, unless one cell in eight has one. If false, they take a "
+        "byte for every cell. The trees are the same.",
+        "is_sparse enable_sparse sparse",
+    )
+    enable_bundle: bool = device(
+        True,
+        "Let sparse columns share one byte a row if no row has a non-zero in two of them. The trees are the same.",
+        "is_enable_bundle bundle",
+    )
 
     num_leaves: int = tree(
         31,
@@ -401,12 +412,6 @@ class Params:
     # These only tune LightGBM's own internals. Each text says why there is nothing to tune here.
     deterministic: bool = internal(False, "Training is always deterministic.")
     gpu_use_dp: bool = internal(False, "Sums are exact integers on every device.")
-    is_enable_sparse: bool = internal(
-        True, "Storage follows the input and never changes the model.", "is_sparse enable_sparse sparse"
-    )
-    enable_bundle: bool = internal(
-        True, "Storage follows the input and never changes the model.", "is_enable_bundle bundle"
-    )
     feature_pre_filter: bool = internal(
         True, "No feature is dropped in advance, so a Dataset serves any `min_data_in_leaf`."
     )

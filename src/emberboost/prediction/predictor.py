@@ -19,14 +19,15 @@ from emberboost.model.narrowing import narrowed
 from emberboost.objectives.links import Link, link_from_text
 from emberboost.params import Params
 from emberboost.prediction.scoring import Scorer, Summation, memory_of
-from emberboost.prediction.streaming import choose_backend, stream
+from emberboost.prediction.sparse import ChosenColumns, SparseJob
+from emberboost.prediction.streaming import Job, choose_backend, stream
 
 if TYPE_CHECKING:
     from emberboost.prediction.explaining import Explainer
 
 FEW_WALKS = 20_000  # Up to this many rows times trees take about a millisecond on one thread, with no preparation.
 FEW_CELLS = 1 << 20
-MIN_NARROWED_CELLS = 1 << 20  # From this size on, a sparse table loses its unused columns before it is made dense.
+MIN_NARROWED_CELLS = 1 << 20  # A smaller sparse table is not worth narrowing the forest for: it is read in full.
 STOPPABLE_OBJECTIVES = ("binary", "multiclass", "multiclassova", "multi:softmax", "lambdarank", "rank_xendcg")
 
 _NO_LINK = Link()
@@ -69,9 +70,8 @@ class Predictor:
             and not is_explained
         ):
             narrow, used = self._narrowed()
-            if len(used) < table.n_features:
-                options = (start_iteration, num_iteration, raw_score, pred_leaf)
-                return narrow.predict(SparseTable(table.matrix[:, used]), params, *options, strict_device=strict_device)
+            options = (start_iteration, num_iteration, raw_score, pred_leaf)
+            return narrow.predict(ChosenColumns(table, used), params, *options, strict_device=strict_device)
         summation = self._summation(start_iteration, num_iteration, params if params.pred_early_stop else None)
         if pred_leaf:
             return self._leaves(table, params, summation, strict_device)
@@ -103,7 +103,7 @@ class Predictor:
         self._check_width(table.n_features)
         narrow, used = self._narrowed()
         options = {"pred_contrib": True, "strict_device": strict_device}
-        values = narrow.predict(SparseTable(table.matrix[:, used]), params, start_iteration, num_iteration, **options)
+        values = narrow.predict(ChosenColumns(table, used), params, start_iteration, num_iteration, **options)
         columns, shape = np.append(used, table.n_features), (table.n_rows, table.n_features + 1)
         parts = map(scipy.sparse.csr_matrix, np.split(values, self.forest.n_outputs, axis=1))
         return [scipy.sparse.csr_matrix((part.data, columns[part.indices], part.indptr), shape) for part in parts]
@@ -160,12 +160,23 @@ class Predictor:
             scorer.score(backend, rows, summation, out)
             link.apply(backend, out, rows.n_rows, n_outputs, by_row=True)
 
-        return stream(backend, table, job, n_outputs, np.float64).reshape(-1)
+        def sparse_job(rows: tuple[Any, ...], out: Buffer) -> None:
+            scorer.score_sparse(backend, rows, summation, out)
+            link.apply(backend, out, out.size // n_outputs, n_outputs, by_row=True)
+
+        return _stream(backend, table, job, sparse_job, n_outputs, np.float64).reshape(-1)
 
     def _leaves(self, table: Table, params: Params, summation: Summation, strict_device: bool) -> Any:
         scorer, trees = self._current(), summation.trees
         backend = choose_backend(table, params, table.n_rows * len(trees), strict_device)
-        return stream(backend, table, lambda rows, out: scorer.locate(backend, rows, trees, out), len(trees), np.int32)
+        return _stream(
+            backend,
+            table,
+            lambda rows, out: scorer.locate(backend, rows, trees, out),
+            lambda rows, out: scorer.locate_sparse(backend, rows, trees, out),
+            len(trees),
+            np.int32,
+        )
 
     def _explain(self, table: Table, params: Params, summation: Summation, in_pairs: bool, strict_device: bool) -> Any:
         n_outputs, width = summation.n_outputs, table.n_features + 1
@@ -175,7 +186,7 @@ class Predictor:
         explain = explainer.interactions if in_pairs else explainer.contributions
         size = n_outputs * width ** (1 + in_pairs)
         try:
-            values = stream(backend, table, lambda rows, out: explain(backend, rows, out), size, np.float64)
+            values = _stream(backend, table, lambda rows, out: explain(backend, rows, out), None, size, np.float64)
         except MemoryError as error:
             needed = f"{table.n_rows:,} rows of {size:,} values take {table.n_rows * size * 8 / 2**30:,.1f} GB"
             raise InputError(f"The explanations do not fit in memory: {needed}. Pass fewer rows at a time.") from error
@@ -192,3 +203,9 @@ class Predictor:
             explainer = Explainer(backend, trees, summation.n_outputs, self.forest.n_features, summation.divisor)
             latest = self._explainer = (key, explainer)
         return latest[1]
+
+
+def _stream(backend: Backend, table: Table, job: Job, sparse_job: SparseJob | None, width: int, dtype: Any) -> Any:
+    if isinstance(table, ChosenColumns):
+        return table.stream(backend, job, sparse_job, width, dtype)
+    return stream(backend, table, job, width, dtype)

@@ -17,6 +17,7 @@ from emberboost.backends.gpu import predict as on_gpu
 from emberboost.backends.gpu.backend import GpuBackend
 from emberboost.formulas.links import link_row
 from emberboost.formulas.predict import locate_row, score_row
+from emberboost.formulas.sparse_values import locate_sparse_rows, score_sparse_rows
 from emberboost.model.flat import flatten
 from emberboost.model.tree import Tree
 from emberboost.objectives.links import Link
@@ -84,6 +85,15 @@ class Scorer:
                 return
         model, cost = self._stored_on(backend)[:3], WALK_COST * len(trees)
         backend.map(locate_row, rows.n_rows, *rows[:3], *model, trees.start, len(trees), out, cost=cost)
+
+    def score_sparse(self, backend: Backend, rows: tuple[Any, ...], summation: Summation, out: Buffer) -> None:
+        """As `score`, for what a SparseJob gets."""
+        model, cost = self._stored_on(backend), WALK_COST * len(summation.trees) * rows[2] // rows[0]
+        backend.map(score_sparse_rows, rows[0], *rows, *model, self.flat.is_linear, *summation, out, cost=cost)
+
+    def locate_sparse(self, backend: Backend, rows: tuple[Any, ...], trees: range, out: Buffer) -> None:
+        model, cost = self._stored_on(backend)[:3], WALK_COST * len(trees) * rows[2] // rows[0]
+        backend.map(locate_sparse_rows, rows[0], *rows, *model, trees.start, len(trees), out, cost=cost)
 
     def _stored_on(self, backend: Backend) -> tuple[Buffer, ...]:
         key = memory_of(backend)

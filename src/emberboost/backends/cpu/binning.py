@@ -52,7 +52,7 @@ def _bin_rows(
         for f in range(len(features)):
             feature = features[f]
             at = row * block.row_stride + feature.column * block.column_stride
-            _bin_column(span(block.values)[at:], block.row_stride, n, feature, span(edges), span(values), span(bins))
+            bin_column(span(block.values)[at:], block.row_stride, n, feature, span(edges), span(values), span(bins))
             for byte in range(feature.n_planes):
                 plane = span(planes)[(feature.first_plane + byte) * n_rows + first_row + row :]
                 for i in range(n):
@@ -60,7 +60,7 @@ def _bin_rows(
 
 
 @never_inline
-def _bin_column(column: Any, stride: int, n: int, feature: Any, edges: Any, values: Any, bins: Any) -> None:
+def bin_column(column: Any, stride: int, n: int, feature: Any, edges: Any, values: Any, bins: Any) -> None:
     for i in range(n):
         values[i], bins[i] = snapped(f64(column[i * stride])), 0
     size, own_edges, nan_bin = i64(feature.n_edges), edges[feature.first_edge :], feature.nan_bin

@@ -15,7 +15,8 @@ from emberboost import log
 from emberboost.backends.base import Backend, Buffer
 from emberboost.backends.device_trees import DeviceTrees
 from emberboost.backends.grower import Grower, GrowthTask
-from emberboost.backends.lanes import lanes_for
+from emberboost.backends.lanes import Lanes, lanes_for
+from emberboost.backends.sparse.rows import SparseRows
 from emberboost.backends.stepwise.ledger import CostLedger
 from emberboost.backends.stepwise.options import StepwiseOptions
 from emberboost.errors import InputError
@@ -28,6 +29,7 @@ from emberboost.formulas.step_choice import make_split, start_tree
 from emberboost.formulas.step_records import ADVANCED, BASIC, Span, Step
 from emberboost.formulas.step_rows import count_exponents, move_rows, store_histograms, sum_rows
 from emberboost.formulas.step_search import choose_feature, queue_leaf, search_categories, search_thresholds
+from emberboost.formulas.step_sparse import fill_zero_bins, spread_split_feature, sum_entries
 
 DEFAULT_POOL_BYTES = 8 << 30
 MAX_RELATION_BYTES = 1 << 30
@@ -61,6 +63,11 @@ class StepwiseGrower(Grower):
         self._options = options
         n_bins = self.features["n_bins"]
         self.features["first_cell"], self.features["cell_stride"] = n_bins.cumsum() - n_bins, 1
+        self._planes = task.rows.planes
+        if isinstance(task.rows, SparseRows):
+            self.features["first_plane"] = 0
+            self._planes = backend.empty(int(self.features["n_planes"].max()) * task.rows.n_rows, np.uint8)
+            self._by_rows, self._totals = task.rows.by_rows(), backend.empty(3 * task.n_trees, np.int64)
         self._n_outputs = task.n_trees if options.shares_splits else 1  # That grow together.
         self.rules["n_cells"] = self._n_outputs * n_bins.sum()
         self._min_gain = float(self.rules["min_gain"][0])
@@ -228,14 +235,50 @@ class StepwiseGrower(Grower):
 
     def _build_histograms(self, tree: int, n_parent_rows: int) -> None:
         task, nodes, head = self.task, self.trees.nodes, (self._steps, *self._tables, tree)
-        rows = (nodes, task.rows.planes, task.rows.n_rows, self._row_list, self._ranges, self._listed, self._paid)
+        rows = (nodes, self._planes, task.rows.n_rows, self._row_list, self._ranges, self._listed, self._paid)
         sources = (self.trees.bitsets, task.in_bag, task.gradients, self._sides)
+        if isinstance(task.rows, SparseRows):
+            blocks, cost = (task.rows.block_rows, task.rows.n_rows, *task.rows.columns), task.rows.block_rows
+            self._backend.map(spread_split_feature, task.rows.n_blocks, *blocks, *head, nodes, self._planes, cost=cost)
         self._map_lanes(move_rows, n_parent_rows, 3, *head, self.growths, *rows, *sources)
-        n_sums = len(self.features) * self._n_outputs * self._n_parts
-        self._backend.map(sum_rows, n_sums, self._n_parts, *head, *rows, self._fresh, cost=n_parent_rows // 4)
+        if isinstance(task.rows, SparseRows):
+            self._sum_sparse_rows(task.rows, tree, n_parent_rows)
+        else:
+            n_sums = len(self.features) * self._n_outputs * self._n_parts
+            self._backend.map(sum_rows, n_sums, self._n_parts, *head, *rows, self._fresh, cost=n_parent_rows // 4)
         self._add_up_shards(self._fresh, self.slot_words)
         histograms = (nodes, self._fresh, self._pool)
         self._map_lanes(store_histograms, self.slot_words, 0.2, self._steps, self._tables[0], tree, *histograms)
+
+    def _sum_sparse_rows(self, rows: SparseRows, tree: int, n_parent_rows: int) -> None:
+        backend, n_features, sums = self._backend, len(self.features), (self._fresh, self._totals)
+        child = (tree, self.trees.nodes, rows.n_rows, self._row_list, self._ranges)
+        backend.clear(self._totals)
+        # The CPU's atomics cost more than its threads would gain.
+        lanes = Lanes(1, False) if backend.device_type == "cpu" else lanes_for(backend, 16 * n_parent_rows)
+        backend.map(
+            sum_entries,
+            lanes.n_lanes,
+            *lanes,
+            self._steps,
+            self._tables[0],
+            *child,
+            self._listed,
+            *self._by_rows,
+            *sums,
+        )
+        cost = self.size("n_cells") // n_features + n_parent_rows * self._options.has_lazy_costs
+        backend.map(
+            fill_zero_bins,
+            n_features,
+            self._steps,
+            *self._tables,
+            *child,
+            self._paid,
+            rows.columns[3],
+            *sums,
+            cost=cost,
+        )
 
     def _search(self, tree: int) -> None:
         launch, state = self._backend.map, (*self._tree_state(tree), self._queue, self._pool)

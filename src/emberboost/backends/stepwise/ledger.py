@@ -7,6 +7,7 @@ import numpy as np
 from emberboost.backends.base import Backend, Buffer
 from emberboost.backends.binned_rows import BinnedRows
 from emberboost.errors import InputError
+from emberboost.memory import require_room
 
 
 class CostLedger:
@@ -23,6 +24,9 @@ class CostLedger:
         if self._is_used is None:
             self._is_used = backend.zeros(n_features, np.uint8)
         if self._rows is not rows or (counts_rows and not self._paid.size):
+            if backend.device_type == "cpu":
+                work = f"Noting which of {rows.n_rows:,} rows have paid for which of {n_features:,} columns"
+                require_room(n_features * rows.n_rows * counts_rows, work, "Leave out cegb_penalty_feature_lazy.")
             self._rows, self._paid = rows, backend.zeros(n_features * rows.n_rows * counts_rows, np.uint8)
         return self._is_used, self._paid
 
