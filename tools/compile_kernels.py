@@ -1,8 +1,9 @@
-"""Compile recorded kernels for NVIDIA and AMD GPUs, without either, and check that their launches would fit.
+"""Compile recorded kernels for NVIDIA, AMD and Intel GPUs, without any, and check that their launches would fit.
 
 Usage: compile_kernels.py RECORDING --hiprtc PATH/libhiprtc.so
 
-RECORDING is the folder written by `pytest -p record_kernels --record-kernels=RECORDING`. Needs the `compilers` extra.
+RECORDING is the folder written by `pytest -p record_kernels --record-kernels=RECORDING`. Needs the `compilers` extra,
+and for Intel `ocloc` on PATH.
 """
 
 import argparse
@@ -10,7 +11,9 @@ import ctypes
 import io
 import json
 import re
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -29,6 +32,8 @@ from kernel_names import KERNEL_NAME, written_kernels
 
 # The local memory of one work-group, in KB.
 TARGETS = {"sm_75": 64, "sm_90": 227, "sm_120": 99, "gfx90a": 64, "gfx942": 64, "gfx1100": 64}
+INTEL_TARGET = "pvc"  # Data Center GPU Max.
+INTEL_LOCAL_BYTES = 32 << 10  # OpenCL C cannot be batched, so it gets only the programs that were sized for this.
 # What CuPy adds to the adapters' options.
 NVRTC_OPTIONS = (*CudaRuntime.compile_options, "--std=c++17", "-ftz=true", "--device-as-default-execution-space")
 HIPRTC_OPTIONS = (*RocmRuntime.compile_options, "--std=c++17", "-fcuda-flush-denormals-to-zero")
@@ -104,9 +109,18 @@ def amd_needs(binary: ELFFile) -> Iterator[tuple[str, int, int]]:
                 yield kernel[".name"], kernel[".group_segment_fixed_size"], kernel[".max_flat_workgroup_size"]
 
 
+def check_for_intel(program: Path) -> list[str]:
+    command = ["ocloc", "compile", "-device", INTEL_TARGET, "-file", str(program.resolve()), "-options", "-w"]
+    with tempfile.TemporaryDirectory() as folder:
+        run = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    return [f"{INTEL_TARGET}: {program.name}: {run.stdout}{run.stderr}"] if run.returncode else []
+
+
 def check(hiprtc: str, job: tuple[str, list[Path]]) -> list[str]:
     """Compile a batch for one target, and return what is wrong."""
     target, programs = job
+    if target == INTEL_TARGET:
+        return check_for_intel(*programs)
     try:
         if target.startswith("sm_"):
             nvrtc, describe = load_nvidia_dynamic_lib("nvrtc").abs_path, nvidia_needs
@@ -136,7 +150,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recording", type=Path)
     parser.add_argument("--hiprtc", required=True, help="path of libhiprtc.so")
-    parser.add_argument("--targets", nargs="+", choices=TARGETS, default=list(TARGETS))
+    parser.add_argument("--targets", nargs="+", choices=[*TARGETS, INTEL_TARGET], default=[*TARGETS, INTEL_TARGET])
     args = parser.parse_args()
     start = time.perf_counter()
     launches = {program: found for program in sorted(args.recording.glob("*.c")) if (found := read_launches(program))}
@@ -147,12 +161,16 @@ def main() -> int:
     if not programs:
         faults.append(f"Nothing was recorded in {args.recording}.")
     batches = [programs[first : first + PROGRAMS_PER_BATCH] for first in range(0, len(programs), PROGRAMS_PER_BATCH)]
+    for_intel = [[p] for p in programs if any(one.device_local_bytes == INTEL_LOCAL_BYTES for one in launches[p])]
+    if INTEL_TARGET in args.targets and not for_intel:
+        faults.append("No test sized its programs for an Intel GPU.")
+    jobs = [(target, batch) for target in args.targets for batch in (for_intel if target == INTEL_TARGET else batches)]
     with ProcessPoolExecutor() as pool:
-        for found in pool.map(partial(check, args.hiprtc), [(t, batch) for t in args.targets for batch in batches]):
+        for found in pool.map(partial(check, args.hiprtc), jobs):
             faults += found
     seconds = time.perf_counter() - start
     print(*faults, f"{len(programs)} programs for {', '.join(args.targets)} in {seconds:.0f} s", sep="\n")
-    print(f"{len(faults)} faults")
+    print(f"{INTEL_TARGET} takes {len(for_intel)} of them. {len(faults)} faults")
     return int(bool(faults))
 
 

@@ -169,7 +169,8 @@ def test_labels_weights_and_validation_sets_may_be_dpnp_arrays(dpnp, queue, opti
         training, log = lgb.Dataset(x[500:], y[500:], weight=weight[500:], free_raw_data=False), {}
         validation = training.create_valid(x[:500], y[:500])
         first = lgb.train(settings, training, valid_sets=[validation], callbacks=[lgb.record_evaluation(log)])
-        return trees(lgb.train(settings, training, init_model=first)), log, trees(first.refit(x, y))
+        folds = lgb.cv(settings, lgb.Dataset(x, y), nfold=2, stratified=False)
+        return trees(lgb.train(settings, training, init_model=first)), log, trees(first.refit(x, y)), folds
 
     found = fit(lambda values: dpnp.asarray(values, sycl_queue=queue), {**PARAMS, **options})
 
