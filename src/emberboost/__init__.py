@@ -19,6 +19,7 @@ from emberboost.errors import DeviceError, InputError, LightGBMError
 from emberboost.plotting import create_tree_digraph, plot_importance, plot_metric, plot_split_value_histogram, plot_tree
 
 if TYPE_CHECKING:
+    from emberboost.dask import DaskLGBMClassifier, DaskLGBMRanker, DaskLGBMRegressor
     from emberboost.objectives.user import loss
     from emberboost.sklearn import LGBMClassifier, LGBMModel, LGBMRanker, LGBMRegressor
 
@@ -27,6 +28,9 @@ __version__ = "0.1.0"
 __all__ = [
     "Booster",
     "CVBooster",
+    "DaskLGBMClassifier",
+    "DaskLGBMRanker",
+    "DaskLGBMRegressor",
     "Dataset",
     "DeviceError",
     "EarlyStopException",
@@ -58,8 +62,9 @@ __all__ = [
 
 # Names that load on first use, with their modules: scikit-learn alone takes a second to import.
 _LAZY_NAMES = dict.fromkeys(("LGBMClassifier", "LGBMModel", "LGBMRanker", "LGBMRegressor"), "sklearn")
+_LAZY_NAMES |= dict.fromkeys(("DaskLGBMClassifier", "DaskLGBMRanker", "DaskLGBMRegressor"), "dask")
 _LAZY_NAMES["loss"] = "objectives.user"
-_LAZY_MODULES = {"compat", "sklearn"}
+_LAZY_MODULES = {"compat", "dask", "sklearn"}
 
 
 def __getattr__(name: str) -> Any:

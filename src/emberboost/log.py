@@ -2,7 +2,9 @@
 
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ _PACKAGE_FOLDER = str(Path(__file__).parent)
 # As in LightGBM, the last verbosity given stays in force until another is given.
 _verbosity = 1
 _registered: tuple[Callable[[str], Any], Callable[[str], Any]] | None = None  # (info, warning)
+_capture: ContextVar[list[tuple[str, str]] | None] = ContextVar("capture", default=None)
 
 
 def register_logger(logger: Any, info_method_name: str = "info", warning_method_name: str = "warning") -> None:
@@ -37,18 +40,40 @@ def library_name() -> str:
     return "LightGBM" if sys.modules.get("lightgbm") is sys.modules["emberboost"] else "Emberboost"
 
 
+@contextmanager
+def captured() -> Iterator[list[tuple[str, str]]]:
+    """Collect this thread's messages as (kind, text) instead of sending them, for another process to `replay`."""
+    messages: list[tuple[str, str]] = []
+    token = _capture.set(messages)
+    try:
+        yield messages
+    finally:
+        _capture.reset(token)
+
+
+def replay(messages: list[tuple[str, str]]) -> None:
+    for kind, text in messages:
+        {"debug": debug, "info": info, "warning": warning, "caution": caution}[kind](text)
+
+
+def _is_captured(kind: str, text: str) -> bool:
+    if (messages := _capture.get()) is not None:
+        messages.append((kind, text))
+    return messages is not None
+
+
 def debug(text: str) -> None:
-    if _verbosity > 1:
+    if not _is_captured("debug", text) and _verbosity > 1:
         announce(f"[{library_name()}] [Debug] {text}")
 
 
 def info(text: str) -> None:
-    if _verbosity > 0:
+    if not _is_captured("info", text) and _verbosity > 0:
         announce(f"[{library_name()}] [Info] {text}")
 
 
 def warning(text: str) -> None:
-    if _verbosity >= 0:
+    if not _is_captured("warning", text) and _verbosity >= 0:
         (_registered[1] if _registered else print)(f"[{library_name()}] [Warning] {text}")
 
 
@@ -59,6 +84,8 @@ def announce(text: str) -> None:
 
 def caution(text: str) -> None:
     """A likely mistake in the calling code: a Python warning, raised at every verbosity."""
+    if _is_captured("caution", text):
+        return
     if _registered:
         _registered[1](text)
         return

@@ -1,6 +1,8 @@
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import pytest
 import emberboost as lgb
 
 PARAMS = {"num_leaves": 7, "learning_rate": 0.3, "verbosity": -1}
+SAMPLES = Path(__file__).parents[1] / "samples" / "api"
 
 
 def fit(rows, params, *callbacks):
@@ -70,3 +73,24 @@ def test_a_checkpoint_of_another_fit_is_refused_and_kept(rows, tmp_path):
         with pytest.raises(lgb.InputError, match=words):
             lgb.train(params, lgb.Dataset(*data), rounds, callbacks=[lgb.checkpoint(path)])
     assert path.read_bytes() == saved
+
+
+def fit_with_idle_rounds(rounds, *callbacks):
+    """Only one feature can split, and a round that does not draw it adds no tree. The best comes after some."""
+    x = np.column_stack([np.arange(60.0), np.arange(60) % 2, np.arange(60) % 3])
+    y = (x[:, 0] >= 30) * 8.0
+    params = PARAMS | {"learning_rate": 0.5, "feature_fraction": 0.34, "min_gain_to_split": 1e-3, "seed": 1}
+    sets = lgb.Dataset(x, y), rounds, [lgb.Dataset(x, 0.5 + y * 7 / 8)]
+    return lgb.train(params, *sets, callbacks=[lgb.early_stopping(40, verbose=False), *callbacks])
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_resumed_fit_does_not_count_idle_rounds_in_its_best_iteration(tmp_path, version):
+    sizes = []
+    unbroken = fit_with_idle_rounds(30, lambda env: sizes.append(env.model.current_iteration()))
+    assert sizes.index(unbroken.best_iteration) >= unbroken.best_iteration < sizes[19]
+    fit_with_idle_rounds(20, lgb.checkpoint(tmp_path / "new"))
+    stored = shutil.copy(SAMPLES / f"checkpoint-idle-v{version}.bin", tmp_path)
+    for path in (tmp_path / "new", stored):
+        resumed = fit_with_idle_rounds(30, lgb.checkpoint(path))
+        assert (resumed.best_iteration, resumed.num_trees()) == (unbroken.best_iteration,) * 2

@@ -5,10 +5,11 @@ from importlib import import_module
 
 from emberboost.errors import LightGBMError
 
-_MODULES = ("basic", "callback", "compat", "engine", "plotting", "sklearn")
+_MODULES = ("basic", "callback", "compat", "dask", "engine", "plotting", "sklearn")
 # Tools such as mlflow tell models apart by the module that their class names.
 _MODEL_CLASSES = {
     "basic": ("Booster", "Dataset"),
+    "dask": ("DaskLGBMClassifier", "DaskLGBMRanker", "DaskLGBMRegressor"),
     "engine": ("CVBooster",),
     "sklearn": ("LGBMClassifier", "LGBMModel", "LGBMRanker", "LGBMRegressor"),
 }

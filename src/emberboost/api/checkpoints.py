@@ -20,7 +20,6 @@ from emberboost.model import read_model
 from emberboost.params import INTERNAL_PARAMS, SPECS, table
 from emberboost.params.saved import format_value
 
-_ARCHIVE = Archive("checkpoint", version=1)
 # These may differ between the first run and the one that resumes it.
 _FREE_TO_CHANGE = (
     table.names_in(table.device, table.command, table.prediction)
@@ -32,6 +31,7 @@ _FREE_TO_CHANGE = (
 class Checkpoint:
     order = 28  # Before early stopping, which may end the round.
     before_iteration = False
+    archive = Archive("checkpoint", version=2)
 
     def __init__(self, path: FilePath, period: int) -> None:
         if period < 1:
@@ -40,9 +40,11 @@ class Checkpoint:
         self.period = period
         self._identity: dict[str, Any] = {}
         self._history: list[list[EvalResult]] = []
+        self.sizes: list[int] = []  # The model's rounds after each iteration; one that finds no split adds none.
 
     def __call__(self, env: CallbackEnv) -> None:
         self._history.append(list(env.evaluation_result_list or ()))
+        self.sizes.append(env.model.current_iteration())
         if len(self._history) % self.period == 0 or env.iteration + 1 == env.end_iteration:
             self._save(env.model)
 
@@ -51,14 +53,15 @@ class Checkpoint:
         if not isinstance(booster, Booster):
             raise InputError("checkpoint() works with train() and the estimators, not with cv().")
         session = booster._training()
-        self._identity, self._history = _identify(session), []
+        self._identity, self._history, self.sizes = _identify(session) | {"data": self.digest_data(session)}, [], []
         if not os.path.exists(self.path):
             return [], lambda: None
-        facts, arrays = _ARCHIVE.read(self.path)
+        facts, arrays = self.archive.read(self.path)
         try:
             differing = [name for name, value in facts["identity"].items() if self._identity.get(name) != value]
             self._history = _read_history(facts["history"])
             forest = read_model(arrays["model"].tobytes())
+            self.sizes = _read_sizes(facts, self._history, booster.current_iteration(), forest.n_rounds)
         except (KeyError, TypeError, AttributeError):
             raise InputError(f"The checkpoint {os.fspath(self.path)} is damaged.") from None
         if differing or len(self._history) > n_rounds:
@@ -69,11 +72,19 @@ class Checkpoint:
         log.info(f"Resuming from {os.fspath(self.path)} after round {len(self._history)}.")
         return list(self._history), lambda: session.trainer.restore(forest.trees, under_prefix("trainer", arrays))
 
+    def digest_data(self, session: Session) -> str:
+        digest = hashlib.sha256()
+        for dataset in session.datasets:
+            bins, targets = dataset._built("the bins")
+            for array in (*bins.binned.to_arrays().values(), *vars(targets).values()):
+                digest.update(b"" if array is None else np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
     def _save(self, booster: Booster) -> None:
         history = [[(str(r[0]), str(r[1]), float(r[2]), bool(r[3])) for r in results] for results in self._history]
         arrays = with_prefix("trainer", booster._training().trainer.snapshot())
         arrays["model"] = np.frombuffer(booster.model_to_string(num_iteration=-1).encode(), np.uint8)
-        _ARCHIVE.write(self.path, {"identity": self._identity, "history": history}, arrays)
+        self.archive.write(self.path, {"identity": self._identity, "history": history, "sizes": self.sizes}, arrays)
 
 
 def _read_history(stored: Any) -> list[list[EvalResult]]:
@@ -85,16 +96,23 @@ def _read_history(stored: Any) -> list[list[EvalResult]]:
     return history
 
 
+def _read_sizes(facts: dict[str, Any], history: list[list[EvalResult]], first: int, last: int) -> list[int]:
+    """`first` and `last` are the model's rounds before the fit and at the checkpoint."""
+    if "sizes" in facts:
+        if len(facts["sizes"]) != len(history) or any(type(size) is not int or size < 0 for size in facts["sizes"]):
+            raise TypeError
+        return list(facts["sizes"])
+    # Version 1 does not say which iterations added no round. They changed no result: take the last that did not.
+    steps = [*(i for i in reversed(range(1, len(history))) if history[i] == history[i - 1]), 0]
+    idle = steps[: max(len(history) - (last - first), 0)]
+    return (first + np.cumsum(~np.isin(np.arange(len(history)), idle))).tolist()
+
+
 def _identify(session: Session) -> dict[str, Any]:
-    """What must be the same for a resumed fit to continue this one."""
-    digest = hashlib.sha256()
-    for dataset in session.datasets:
-        bins, targets = dataset._built("the bins")
-        for array in (*bins.binned.to_arrays().values(), *vars(targets).values()):
-            digest.update(b"" if array is None else np.ascontiguousarray(array).data)
+    """What must be the same for a resumed fit to continue this one, besides the data."""
     # Not only those that the model text records: others shape the trees too.
     params = {name: format_value(getattr(session.params, name)) for name in SPECS if name not in _FREE_TO_CHANGE}
-    return params | {"data": digest.hexdigest(), "init_model": len(session.trainer.forest.trees)}
+    return params | {"init_model": len(session.trainer.forest.trees)}
 
 
 def checkpoint(path: FilePath, period: int = 10) -> Checkpoint:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from emberboost import log
@@ -97,7 +97,7 @@ class Rounds:
     params: dict[str, Any]
     iterations: range
     callbacks: list[Callback]
-    _n_resumed: int = 0
+    _resumed_sizes: list[int] = field(default_factory=list)
 
     def run(self, step: Callable[[], list[EvalResult]]) -> tuple[int, list[EvalResult]]:
         """Call `step` for each round. Return the best iteration, or 0 if nothing chose one, and its results."""
@@ -105,7 +105,7 @@ class Rounds:
         after = [callback for callback in self.callbacks if not getattr(callback, "before_iteration", False)]
         try:
             history = self._resume(before, after)
-            results, self._n_resumed = history[-1] if history else [], len(history)
+            results = history[-1] if history else []
             for iteration in self.iterations[len(history) :]:
                 if before:
                     self._call(before, iteration, None)
@@ -125,7 +125,7 @@ class Rounds:
 
         They are fewer than the iterations when some found no split, which adds no tree.
         """
-        step = best - 1 - self.iterations.start - self._n_resumed
+        step, sizes = best - 1 - self.iterations.start, self._resumed_sizes + sizes
         return sizes[step] if 0 <= step < len(sizes) else 0
 
     def _call(self, callbacks: list[Callback], iteration: int, results: list[EvalResult] | None) -> None:
@@ -143,6 +143,7 @@ class Rounds:
         before = [callback for callback in before if isinstance(callback, _REPLAYED)]
         after = [callback for callback in after if isinstance(callback, _REPLAYED)]
         restore()
+        self._resumed_sizes = list(checkpoints[0].sizes)
         for iteration, results in zip(self.iterations, history, strict=False):
             self._call(before, iteration, None)
             self._call(after, iteration, results)

@@ -36,9 +36,7 @@ def train(
     keep_training_booster: keep the data on the device, so that the result can `update` and `eval`. Otherwise the
         rounds after the best iteration are dropped.
     """
-    if not isinstance(train_set, Dataset):
-        raise TypeError(f"train() only accepts Dataset object, train_set has type '{type(train_set).__name__}'.")
-    named_sets = _name_sets(train_set, valid_sets, valid_names)
+    named_sets = name_sets(train_set, valid_sets, valid_names)
     params = settle_rounds(params, num_boost_round)
     warn_about_command_params(params, init_model is not None)
     callbacks = gather_callbacks(callbacks, params)
@@ -51,14 +49,24 @@ def train(
             booster.set_train_data_name(name)
         else:
             booster.add_valid(dataset, name)
+    return run_rounds(booster, params, measures_training, feval, callbacks, keep_training_booster)
+
+
+def run_rounds(
+    booster: Booster,
+    params: dict[str, Any],
+    measures_training: bool,
+    feval: Metrics,
+    callbacks: list[Callback],
+    keep_training_booster: bool,
+) -> Booster:
+    """Take a Booster that has its data through the rounds, and give it its best iteration and scores."""
     booster.best_iteration = 0
     sizes: list[int] = []
 
     def step() -> list[EvalResult]:
         booster.update()
         sizes.append(booster.current_iteration())
-        if not named_sets:
-            return []
         return (booster.eval_train(feval) if measures_training else []) + booster.eval_valid(feval)
 
     first = booster.current_iteration()
@@ -78,7 +86,9 @@ def train(
     return booster
 
 
-def _name_sets(train_set: Dataset, valid_sets: Any, valid_names: Any) -> list[tuple[str, Dataset]]:
+def name_sets(train_set: Dataset, valid_sets: Any, valid_names: Any) -> list[tuple[str, Dataset]]:
+    if not isinstance(train_set, Dataset):
+        raise TypeError(f"train() only accepts Dataset object, train_set has type '{type(train_set).__name__}'.")
     names = [valid_names] if isinstance(valid_names, str) else list(valid_names or ())
     named = []
     for i, dataset in enumerate([valid_sets] if isinstance(valid_sets, Dataset) else valid_sets or ()):

@@ -68,6 +68,7 @@ class Learner:
             in_bag=self._in_bag,
             pool_bytes=max(int(params.histogram_pool_size * 2**20), 1) if params.histogram_pool_size > 0 else None,
             collective=train.collective,
+            by_columns=params.force_col_wise or (False if params.force_row_wise else None),
         )
         options = stepwise_options(params, bins, schema, n_outputs)
         self.grower = StepwiseGrower(backend, task, options, train.ledger) if options else backend.create_grower(task)

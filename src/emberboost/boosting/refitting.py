@@ -9,6 +9,7 @@ import numpy as np
 from emberboost import log
 from emberboost.backends import Backend, Buffer, Collective, select_backend
 from emberboost.boosting.leaf_fitter import LeafFitter
+from emberboost.boosting.overflow import require_finite
 from emberboost.boosting.raw_values import RawValues, copy_values
 from emberboost.boosting.scored_set import starting_scores
 from emberboost.data.table import Table
@@ -55,6 +56,7 @@ def refit(forest: Forest, leaves: np.ndarray, targets: Targets, params: Params, 
                 f"Tree {number}'s gradients are not finite. Look for extreme labels, weights or init_score values."
             )
         refitted.trees.append(_blended(tree, fitted.shifted(biases[output]), params.refit_decay_rate))
+        require_finite(refitted.trees[-1:], f"Refitting tree {number}")
         if not is_averaged:
             raw.add_outputs(backend, refitted.trees[-1], leaf_of_row, scores, output)
     return refitted

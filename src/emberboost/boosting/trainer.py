@@ -13,6 +13,7 @@ from emberboost.backends import Backend, Buffer, Collective, select_backend
 from emberboost.boosting.binned_set import BinnedSet
 from emberboost.boosting.dropout import Drop, choose_drop
 from emberboost.boosting.learner import Learner
+from emberboost.boosting.overflow import require_finite
 from emberboost.boosting.scored_set import ScoredSet, add_round
 from emberboost.boosting.snapshots import check_arrays, check_trees
 from emberboost.data.schema import Schema
@@ -127,6 +128,7 @@ class Trainer:
         return self._learner.finish()
 
     def _append(self, trees: list[Tree], weight: float) -> None:
+        require_finite(trees, f"Round {self._round_number + 1}")
         self.forest.trees += trees
         self._weights.append(weight)
 
@@ -178,6 +180,7 @@ class Trainer:
         if self._bound is None or has_own or not (is_forced or self.params.boost_from_average):
             return [0.0] * self.forest.n_outputs
         scores = self._bound.start_scores()
+        require_finite([Tree.constant(score) for score in scores], "The start score")
         for score in scores:
             log.info(f"Start training from score {score:f}")
         return scores
@@ -247,10 +250,30 @@ class Trainer:
     def snapshot(self) -> dict[str, np.ndarray]:
         """Return all that the coming rounds depend on, besides the trees."""
         arrays = {f"scores_{index}": self.backend.download(scored.scores) for index, scored in enumerate(self._sets)}
-        arrays["barren_rounds"] = np.array([self._n_barren], np.int64)
         arrays["round_weights"] = np.array(self._weights, np.float64)
-        arrays["objective"] = self._bound.state() if self._bound else np.empty(0)
-        return arrays | self._sets[0].ledger.state(self.backend)
+        return arrays | self.shared_state() | self._sets[0].ledger.state(self.backend)
+
+    def shared_state(self) -> dict[str, np.ndarray]:
+        """Return the part of a snapshot that is small, and the same on every shard."""
+        objective = self._bound.state() if self._bound else np.empty(0)
+        return {"barren_rounds": np.array([self._n_barren], np.int64), "objective": objective}
+
+    @property
+    def can_skip_rounds(self) -> bool:
+        """Whether the trees tell the scores to the bit. DART rescales them, and rows remember what they paid for."""
+        params = self.params
+        has_costs = params.cegb_penalty_feature_lazy or params.cegb_penalty_feature_coupled
+        return params.boosting != "dart" and not has_costs
+
+    def skip_to(self, trees: list[Tree], arrays: dict[str, np.ndarray]) -> None:
+        """Go to a later `shared_state` of the same fit, which had these trees, without growing those that are new."""
+        new, n_outputs = trees[len(self.forest.trees) :], self.forest.n_outputs
+        check_trees(new, self._bins, n_outputs, self.params.linear_tree)
+        check_arrays(arrays, self.shared_state())
+        self._add_trees(new, self._sets)
+        self.forest.trees += new
+        self._weights += [self.params.learning_rate] * (len(new) // n_outputs)
+        self._restore_shared(arrays)
 
     def restore(self, trees: list[Tree], arrays: dict[str, np.ndarray]) -> None:
         """Go to the snapshot of a trainer that had the same arguments and validation sets, and these trees."""
@@ -261,7 +284,11 @@ class Trainer:
         self.forest.trees[self._n_inherited :] = own
         for index, scored in enumerate(self._sets):
             self.backend.write(scored.scores, arrays[f"scores_{index}"])
-        self._n_barren, self._weights = int(arrays["barren_rounds"][0]), arrays["round_weights"].tolist()
+        self._weights = arrays["round_weights"].tolist()
+        self._restore_shared(arrays)
+
+    def _restore_shared(self, arrays: dict[str, np.ndarray]) -> None:
+        self._n_barren = int(arrays["barren_rounds"][0])
         if self._bound:
             self._bound.restore(arrays["objective"])
         self._forget_coming_round()
@@ -423,5 +450,6 @@ def _match_averaging(forest: Forest, params: Params) -> None:
 
 def _backend_for(params: Params, binned: BinnedSet) -> Backend:
     if params.device_type == "auto" and params.gpu_device_id < 0 and binned.backend.device_type != "cpu":
-        return binned.backend
-    return select_backend(params, binned.n_rows * binned.n_features * params.num_iterations * params.num_class)
+        return binned.backend.within(params.device_memory_limit)
+    work = binned.n_rows * binned.n_features * params.num_iterations * params.num_class
+    return select_backend(params, work, home=binned.backend)

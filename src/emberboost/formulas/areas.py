@@ -96,6 +96,23 @@ def _first_tied(keys: Array[u64], start: i64, place: i64) -> i64:
 
 
 @formula
+def _strip(
+    kind: i64, hits: i64, misses: i64, hits_so_far: i64, misses_so_far: i64, all_hits: i64, all_misses: i64
+) -> tuple[f64, f64]:
+    """Return the area of a run of equal scores, and its contest's full area. Under ROC, a tie counts half."""
+    full = f64(all_hits)
+    if kind == PRECISION:
+        height = f64(hits_so_far) / f64(max(hits_so_far + misses_so_far, 1))
+    else:
+        height = f64(all_misses - misses_so_far) + 0.5 * f64(misses)
+        full *= f64(all_misses)
+    strip = f64(hits) * height
+    if kind == MEAN_ROC and full > 0.0:
+        strip, full = strip / full, 1.0
+    return strip, full
+
+
+@formula
 def sum_areas(
     lane: i64,
     n_lanes: i64,
@@ -109,7 +126,7 @@ def sum_areas(
     before: Array[i64],
     kind: i64,
 ) -> None:
-    """The last of each run of equal scores adds the run's strip. Under ROC, a tie counts half."""
+    """The last of each run of equal scores adds the run's strip."""
     at = sum_start(lane, n_copies, AREA)
     high, low = 0.0, 0.0
     first, last, step = lane_range(lane, n_lanes, interleaved, n)
@@ -118,17 +135,33 @@ def sum_areas(
         if after < stop and keys[after] == keys[place]:
             continue
         tied = _first_tied(keys, start, place)
-        full = f64(before[stop] - before[start])
-        if kind == PRECISION:
-            hits = before[after] - before[start]
-            height = f64(hits) / f64(max(hits + (before[n + after] - before[n + start]), 1))
-        else:
-            height = f64(before[n + stop] - before[n + after]) + 0.5 * f64(before[n + after] - before[n + tied])
-            full *= f64(before[n + stop] - before[n + start])
-        strip = f64(before[after] - before[tied]) * height
-        if kind == MEAN_ROC and full > 0.0:
-            strip, full = strip / full, 1.0
+        strip, full = _strip(
+            kind,
+            before[after] - before[tied],
+            before[n + after] - before[n + tied],
+            before[after] - before[start],
+            before[n + after] - before[n + start],
+            before[stop] - before[start],
+            before[n + stop] - before[n + start],
+        )
         high, low = add_term(words, at, high, low, strip)
         if after == stop:
+            deposit(words, sum_start(lane, n_copies, FULL_AREA), full)
+    close_sum(words, at, high, low)
+
+
+@formula
+def sum_listed_areas(
+    lane: i64, n_lanes: i64, interleaved: bool, words: Array[i64], n_copies: i64, n: i64, runs: Array[i64], kind: i64
+) -> None:
+    """As `sum_areas`, where runs[6, n] holds what `_strip` takes, for runs that have some weight."""
+    at = sum_start(lane, n_copies, AREA)
+    high, low = 0.0, 0.0
+    first, last, step = lane_range(lane, n_lanes, interleaved, n)
+    for run in range(first, last, step):
+        hits, misses, all_hits, all_misses = runs[2 * n + run], runs[3 * n + run], runs[4 * n + run], runs[5 * n + run]
+        strip, full = _strip(kind, runs[run], runs[n + run], hits, misses, all_hits, all_misses)
+        high, low = add_term(words, at, high, low, strip)
+        if hits == all_hits and misses == all_misses:
             deposit(words, sum_start(lane, n_copies, FULL_AREA), full)
     close_sum(words, at, high, low)

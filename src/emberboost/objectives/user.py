@@ -36,11 +36,11 @@ class Loss:
             return gradient * weight, hessian * weight
 
         update_wrapper(self, function, updated=())
-        self._derivatives = derivatives
+        self.derivatives, self.start_score = derivatives, start_score
         self.traits = Traits(weighted_gradients, start=lambda mean: start_score)
 
     def __call__(self, score: float, label: float) -> tuple[float, float]:
-        return self._derivatives(score, label)
+        return self.derivatives(score, label)
 
     def __reduce__(self) -> str:
         return self.__qualname__  # Pickled by name and never copied, as functions are.
