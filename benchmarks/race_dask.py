@@ -13,6 +13,7 @@ import importlib
 import json
 import re
 import time
+import warnings
 from types import SimpleNamespace
 from typing import Any
 
@@ -70,6 +71,7 @@ def main() -> None:
     args = parser.parse_args()
     counts = [int(count) for count in args.workers.split(",")]
     (x, y), (test_x, test_y) = workloads.make("tall", args.rows), workloads.make("tall", FEW_ROWS, test=True)
+    warnings.filterwarnings("ignore", "Parameter n_jobs")
     common = {"num_leaves": 31, "reg_lambda": 1.0, "min_child_samples": 1, "min_child_weight": 5.0, "time_out": 1}
     lines: list[str] = []
     emberboost.register_logger(SimpleNamespace(info=lines.append, warning=print))

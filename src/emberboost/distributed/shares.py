@@ -88,14 +88,8 @@ class Share:
 
 
 def _sparse_table(tables: list[Table], n_features: int) -> Table:
-    """If one partition is sparse then every share is, so that all workers store their bins alike."""
-    from scipy import sparse
-
-    matrices = [
-        table.matrix if isinstance(table, SparseTable) else sparse.csr_matrix(to_host(table.block(0, table.n_rows)))
-        for table in tables
-    ] or [sparse.csr_matrix((0, n_features), dtype=np.float32)]
-    return SparseTable(matrices[0] if len(matrices) == 1 else sparse.vstack(matrices, "csr"))
+    parts = [t if isinstance(t, SparseTable) else SparseTable.from_dense(to_host(t.block(0, t.n_rows))) for t in tables]
+    return SparseTable.stack(parts or [SparseTable.from_dense(np.zeros((0, n_features), np.float32))])
 
 
 def _keys(ids: np.ndarray) -> np.ndarray:
