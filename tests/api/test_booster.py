@@ -195,3 +195,12 @@ def test_a_renamed_column_stands_in_only_when_validation_is_turned_off(woods):
     for data, options in ((renamed, {}), (renamed[["wood", "girth"]], {"validate_features": False})):
         with pytest.raises(lgb.InputError, match="lacks the column 'size'"):
             model.predict(data, **options)
+
+
+def test_contributions_are_sparse_for_a_sparse_matrix_only(rows, tmp_path):
+    X, y = rows[0][:200] * (rows[0][:200] > 0), rows[1][:200]
+    model = lgb.train({}, lgb.Dataset(X, y), 3)
+    lines = ["0 " + " ".join(f"{i}:{value!r}" for i, value in enumerate(row) if value) for row in X.tolist()]
+    (tmp_path / "rows.svm").write_text("\n".join(lines))
+    for data in (tmp_path / "rows.svm", pd.DataFrame(X).astype(pd.SparseDtype(float, 0))):
+        assert_array_equal(model.predict(data, pred_contrib=True), model.predict(X, pred_contrib=True), strict=True)

@@ -151,3 +151,16 @@ read_table(x, read_training_table(x)[1]), read_targets(3, [1, 2, 3])
 print(sorted({"pandas", "pyarrow", "narwhals", "scipy", "numba", "cupy"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+def test_a_frame_of_mostly_sparse_columns_stays_sparse_in_any_column_order():
+    rng = np.random.default_rng(0)
+    dense = pd.DataFrame(rng.normal(size=(50, 4)) * (rng.random((50, 4)) < 0.3), columns=list("abcd"))
+    dense = dense.assign(b=dense["b"] > 0, c=(dense["c"] * 2**40).astype(int))
+    dense.loc[7, ["a", "d"]] = np.nan
+    frame = dense.astype({name: pd.SparseDtype(dense[name].dtype, dense[name].dtype.type(0).item()) for name in "abc"})
+    table, schema = read_training_table(frame)
+    for read in (table, read_table(frame[list("dcab")].assign(note="x"), schema)):
+        assert len(read.values) == np.count_nonzero(dense.to_numpy(float))
+        assert_array_equal(read.block(0, 50), dense.to_numpy(float))
+    assert_array_equal(read_table(dense.astype(pd.SparseDtype(float)), schema).block(0, 50), dense.to_numpy(float))

@@ -249,7 +249,12 @@ class Booster(Stored):
         count, is_strict = self._count(start, num_iteration), lookup(kwargs, "device_type") is not None
         raw_score, pred_leaf = raw_score or params.predict_raw_score, pred_leaf or params.predict_leaf_index
         pred_contrib = pred_contrib or params.predict_contrib
-        if pred_contrib and not (pred_leaf or pred_interactions) and isinstance(rows, SparseTable):
+        if (
+            pred_contrib
+            and not (pred_leaf or pred_interactions)
+            and isinstance(rows, SparseTable)
+            and hasattr(data, "tocsr")
+        ):
             matrices = predictor.sparse_contributions(rows, params, start, count, is_strict)
             if getattr(data, "format", None) == "csc":
                 matrices = [matrix.tocsc() for matrix in matrices]

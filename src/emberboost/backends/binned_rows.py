@@ -24,11 +24,13 @@ class BinnedRows:
         self._packed: dict[int, Buffer] = {}
         self.cpu_layout: Any = None  # What the CPU grows trees from, kept for the next model on these rows.
 
-    def fill(self, blocks: Iterable[Matrix]) -> None:
-        """Bin consecutive blocks of rows."""
+    def fill(self, blocks: Iterable[Matrix], columns: range) -> None:
+        """Bin consecutive blocks of rows, which hold these columns."""
         backend, bins, first_row = self.backend, self.bins, 0
-        has_own_loop = (bins.features["categorical_index"] < 0) & (backend.device_type == "cpu")
-        numeric, mapped = bins.features[has_own_loop], bins.features[~has_own_loop]
+        own = bins.features[(bins.features["column"] >= columns.start) & (bins.features["column"] < columns.stop)]
+        own["column"] -= columns.start
+        has_own_loop = (own["categorical_index"] < 0) & (backend.device_type == "cpu")
+        numeric, mapped = own[has_own_loop], own[~has_own_loop]
         features, edges, category_bins = map(backend.upload, (mapped, bins.edges, bins.category_bins))
         tables = (features, len(mapped), edges, category_bins)
         n_groups = -(-len(mapped) // FEATURES_PER_ITEM)

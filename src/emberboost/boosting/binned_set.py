@@ -24,6 +24,7 @@ from emberboost.boosting.raw_values import (
 )
 from emberboost.data.bins import Bins, Mappers
 from emberboost.data.schema import Schema
+from emberboost.data.streamed import bands_of
 from emberboost.data.table import MAX_ROWS, ArrayTable, SparseTable, Table
 from emberboost.errors import InputError
 from emberboost.memory import require_room
@@ -43,6 +44,7 @@ BINNING_PARAMS = frozenset(
     }
 )
 COPIED_BLOCK_BYTES = 128 << 20  # For tables whose blocks have to be assembled first.
+STREAMED_BLOCKS_PER_COPIED = 4  # Smaller ones where memory is the point.
 COLUMN_BYTES = 500  # About what one column's records, name and range take.
 CELLS_PER_ENTRY = 8  # A sparse table with up to this many cells for each entry is kept in planes.
 SPARSE_ARRAYS = ("entry_facts", "entry_starts", "entry_rows", "entry_bins")
@@ -114,12 +116,17 @@ class BinnedSet:
             return cls(_bin_sparse(backend, table, bins, params), copy_values(table) if params.linear_tree else None)
         is_viewed = isinstance(table, ArrayTable) and table.array.dtype == table.dtype and _is_flat(table)
         block_bytes = backend.max_block_bytes if is_viewed else min(backend.max_block_bytes, COPIED_BLOCK_BYTES)
-        block_rows = max(block_bytes // (table.n_features * table.dtype.itemsize), 1)
-        whole = backend.place_matrix(table.block(0, table.n_rows)) if table.n_rows <= block_rows else None
+        if is_streamed := getattr(table, "is_streamed", False):
+            block_bytes //= STREAMED_BLOCKS_PER_COPIED
 
-        def blocks() -> Iterator[Matrix]:
-            for start in range(0, table.n_rows, block_rows):
-                yield whole or backend.place_matrix(table.block(start, start + block_rows))
+        def block_rows(band: Table) -> int:
+            return max(block_bytes // (band.n_features * band.dtype.itemsize), 1)
+
+        whole = backend.place_matrix(table.block(0, table.n_rows)) if table.n_rows <= block_rows(table) else None
+
+        def blocks(band: Table) -> Iterator[Matrix]:
+            for start in range(0, band.n_rows, block_rows(band)):
+                yield whole or backend.place_matrix(band.block(start, start + block_rows(band)))
 
         bins = (
             reference.bins
@@ -129,8 +136,9 @@ class BinnedSet:
         if backend.device_type == "cpu":
             _require_room_for_planes(bins, table.n_rows, "Use fewer rows or columns, or pass a sparse matrix.")
         rows = BinnedRows(backend, bins, table.n_rows)
-        rows.is_streamed = getattr(table, "is_streamed", False)
-        rows.fill(blocks())
+        rows.is_streamed = is_streamed
+        for first, band in [(0, table)] if whole else bands_of(table):
+            rows.fill(blocks(band), range(first, first + band.n_features))
         if table.on_device:
             backend.download(rows.planes, 0, 1)  # The caller may change or free its array once we return.
         return cls(rows, copy_values(table) if params.linear_tree else None)
@@ -230,7 +238,7 @@ def _require_room_to_sample(backend: Backend, table: Table, params: Params) -> N
     """The CPU sorts a copy of the sample. A sparse one is no larger than its table."""
     n_rows = min(table.n_rows, params.bin_construct_sample_cnt)
     n_sampled = 0 if isinstance(table, SparseTable) else n_rows
-    n_copies = (not isinstance(table, ArrayTable)) + (backend.device_type == "cpu")
+    n_copies = (not isinstance(table, ArrayTable) and len(bands_of(table)) == 1) + (backend.device_type == "cpu")
     column_bytes = n_copies * n_sampled * table.dtype.itemsize + 16 * min(n_sampled, params.max_bin) + COLUMN_BYTES
     require_room(
         table.n_features * column_bytes,

@@ -15,6 +15,7 @@ from emberboost.boosting.sparse_sample import sort_by_column
 from emberboost.data.bins import Bins, Mappers, categorical_mapper
 from emberboost.data.device import to_host
 from emberboost.data.schema import Schema
+from emberboost.data.streamed import bands_of
 from emberboost.data.table import SparseTable, Table
 from emberboost.errors import InputError
 from emberboost.formulas.bin_edges import EdgeSearch, find_edges
@@ -87,12 +88,17 @@ def _sorted_sample(
 ) -> tuple[Buffer, int, int]:
     """Return sample[column, place], the rows sampled, and the places that each column takes."""
     rows = _sampled_rows(backend, table, params, collective)
-    n_sampled = rows.size
+    n_sampled, column_size = rows.size, backend.sorted_column_size(rows.size)
+    if whole is None and collective.n_shards == 1 and len(bands := bands_of(table)) > 1:
+        sample = backend.empty(table.n_features * column_size, table.dtype)
+        for first, band in bands:
+            part = backend.download(_sorted_sample(backend, band, None, params, collective)[0])
+            backend.write(sample, part, first * column_size)
+        return sample, n_sampled, column_size
     if whole is None or collective.n_shards > 1:
         blocks = collective.gather(table.take(collective.own_rows(backend.download(rows), table.n_rows)))
         whole = backend.place_matrix(blocks[0] if len(blocks) == 1 else np.concatenate(blocks))
         rows = backend.upload(np.arange(n_sampled, dtype=np.int64))
-    column_size = backend.sorted_column_size(n_sampled)
     sample = backend.empty(table.n_features * column_size, whole.values.dtype)
     source = (whole.values, whole.row_stride, whole.column_stride, table.n_features, rows, n_sampled)
     n_items = -(-table.n_features // FEATURES_PER_ITEM) * column_size

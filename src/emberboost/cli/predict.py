@@ -7,11 +7,18 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emberboost import Booster
-from emberboost.cli.inputs import check_output, load_model_and_rows, prediction_settings, setting
-from emberboost.cli.results import classes_of, in_chunks, kept_columns, label_array, output_names, shap_columns
+from emberboost.cli.inputs import check_output, load_model_and_rows, setting
+from emberboost.cli.results import (
+    classes_of,
+    in_chunks,
+    kept_columns,
+    label_array,
+    output_names,
+    predict_columns,
+    shap_columns,
+)
 from emberboost.cli.writing import Columns, write_table
 
 
@@ -31,10 +38,10 @@ def outputs_per_row(booster: Booster, settings: Mapping[str, Any]) -> int:
     )
 
 
-def _columns(booster: Booster, rows: NDArray[Any], settings: Mapping[str, Any]) -> Columns:
+def _columns(booster: Booster, rows: Any, settings: Mapping[str, Any]) -> Columns:
     if setting(settings, "predict_contrib"):
         return shap_columns(booster, rows, settings)
-    values = np.asarray(booster.predict(rows, **prediction_settings(settings))).reshape(len(rows), -1)
+    values = predict_columns(booster, rows, settings)
     classes = classes_of(booster)
     if setting(settings, "predict_leaf_index"):
         return [(f"tree_{i}", leaves) for i, leaves in enumerate(values.T)]

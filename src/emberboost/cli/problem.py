@@ -15,11 +15,12 @@ from emberboost.cli.task_choice import Task, choose_task
 from emberboost.cli.terminal import count
 from emberboost.data import Schema
 from emberboost.data.columns import Column, text_column
-from emberboost.data.files.libsvm import CsrTable, LibsvmFile
+from emberboost.data.files.libsvm import LibsvmFile
 from emberboost.data.files.roles import DataFile, find_column, numbers_of, query_sizes, with_side_files
 from emberboost.data.inference import find_features
 from emberboost.data.schema import CATEGORY, NUMBER
 from emberboost.data.sources import CODES, Frame
+from emberboost.data.table import SparseTable
 from emberboost.errors import InputError
 from emberboost.params import lookup, overlay, resolve_params, without
 from emberboost.params.choices import MULTICLASS_OBJECTIVES
@@ -86,8 +87,8 @@ def check_params(problem: Problem) -> None:
         )
 
 
-def select_rows(data: Any, rows: Any) -> Frame | CsrTable:
-    return data.select(rows) if isinstance(data, CsrTable) else data.take(rows)
+def select_rows(data: Any, rows: Any) -> Frame | SparseTable:
+    return data.select(rows) if isinstance(data, SparseTable) else data.take(rows)
 
 
 def _width(data: Any) -> int:

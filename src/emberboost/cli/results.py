@@ -18,10 +18,12 @@ from emberboost.data.columns import Column
 from emberboost.data.files.libsvm import LibsvmFile
 from emberboost.data.schema import CATEGORY, DATETIME, NUMBER
 from emberboost.data.sources import Frame
+from emberboost.data.table import SparseTable
 from emberboost.errors import InputError
 from emberboost.params.choices import MULTICLASS_OBJECTIVES
 
 _CHUNK_CELLS = 1 << 23
+_SPARSE_ROW_CELLS = 64
 _SAMPLE_ROWS = 1000
 
 Kept = Callable[[slice], Columns]  # The columns to copy, for some rows.
@@ -74,16 +76,24 @@ def sample_rows(table: Table) -> NDArray[Any]:
     return table.take(np.sort(np.random.default_rng(0).choice(table.n_rows, size, replace=False)))
 
 
-def chunk_bounds(table: Table, outputs_per_row: int) -> Iterator[tuple[int, int]]:
-    step = max(_CHUNK_CELLS // max(table.n_features, outputs_per_row), 1)
-    return ((start, min(start + step, table.n_rows)) for start in range(0, table.n_rows, step))
+def chunks_of(table: Table, outputs_per_row: int) -> Iterator[tuple[slice, Any]]:
+    """Ranges of rows, and those rows to predict. Sparse ones stay so, unless their results are as wide as they are."""
+    sparse = table if isinstance(table, SparseTable) and outputs_per_row < table.n_features else None
+    step = max(_CHUNK_CELLS // max(_SPARSE_ROW_CELLS if sparse else table.n_features, outputs_per_row), 1)
+    for start in range(0, table.n_rows, step):
+        stop = min(start + step, table.n_rows)
+        yield slice(start, stop), sparse.select(np.arange(start, stop)) if sparse else table.block(start, stop)
 
 
-def in_chunks(
-    table: Table, outputs_per_row: int, kept: Kept, compute: Callable[[NDArray[Any]], Columns]
-) -> Iterator[Columns]:
-    for start, stop in chunk_bounds(table, outputs_per_row):
-        yield [*kept(slice(start, stop)), *compute(table.block(start, stop))]
+def predict_columns(booster: Booster, rows: Any, settings: Mapping[str, Any]) -> NDArray[Any]:
+    """[row, value]"""
+    values = np.asarray(booster.predict(rows, **prediction_settings(settings)))
+    return values.reshape(len(values), -1)
+
+
+def in_chunks(table: Table, outputs_per_row: int, kept: Kept, compute: Callable[[Any], Columns]) -> Iterator[Columns]:
+    for span, rows in chunks_of(table, outputs_per_row):
+        yield [*kept(span), *compute(rows)]
 
 
 def kept_columns(source: Frame | LibsvmFile, lists: list[str]) -> Kept:

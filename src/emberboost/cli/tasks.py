@@ -5,16 +5,15 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 import emberboost as lgb
 from emberboost import Booster, Dataset, log
 from emberboost.api.files import atomic_write
 from emberboost.cli.fitting import fit_and_save, progress_callbacks
-from emberboost.cli.inputs import check_output, prediction_settings, setting
+from emberboost.cli.inputs import check_output, setting
 from emberboost.cli.predict import outputs_per_row
-from emberboost.cli.results import chunk_bounds
+from emberboost.cli.results import chunks_of, predict_columns
 from emberboost.cli.writing import write_lines
 from emberboost.data.files import read_data_file, read_prediction_file
 from emberboost.errors import InputError
@@ -69,9 +68,8 @@ def _predict(settings: dict[str, Any], params: Params) -> None:
     booster = Booster(model_file=params.input_model)
     table = read_prediction_file(params.data, booster.schema, params)
     with atomic_write(params.output_result, "the predictions") as file:
-        for start, stop in chunk_bounds(table, outputs_per_row(booster, settings)):
-            result = booster.predict(table.block(start, stop), **prediction_settings(settings))
-            values = np.asarray(result).reshape(stop - start, -1)
+        for _, rows in chunks_of(table, outputs_per_row(booster, settings)):
+            values = predict_columns(booster, rows, settings)
             write_lines([pa.array(column).cast(pa.string()) for column in values.T], "\t", file)
     log.info(f"Saved the predictions to {params.output_result}.")
 

@@ -17,7 +17,7 @@ from emberboost.data.labels import number_in
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
 from emberboost.data.sources import CODES, Frame, Passes
 from emberboost.data.streamed import StreamedTable
-from emberboost.data.table import MAX_FEATURES, MAX_ROWS, ArrayTable, ColumnTable, Table
+from emberboost.data.table import MAX_FEATURES, MAX_ROWS, ColumnTable, Table
 from emberboost.errors import InputError
 
 
@@ -38,8 +38,8 @@ def infer(source: Table | Frame, feature_name: Any, categorical_feature: Any) ->
         return source, Schema(names, chosen or ())
     if columns is not None and (are_positions(columns) or len(set(columns)) < n_features):
         columns = None
-    if source.numbers is not None:
-        return ArrayTable(source.numbers()), Schema(names, chosen or (), column_names=columns)
+    if (table := source.numbers(range(n_features))) is not None:
+        return table, Schema(names, chosen or (), column_names=columns)
 
     read, categorical = [], []
     wanted = set(chosen or ())

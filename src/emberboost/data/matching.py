@@ -18,7 +18,7 @@ from emberboost.data.labels import MISSING_IN_TEXT, fold_label, tidy_label
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
 from emberboost.data.sources import Frame
 from emberboost.data.streamed import StreamedTable
-from emberboost.data.table import ArrayTable, ColumnTable, ResizedTable, Table
+from emberboost.data.table import ColumnTable, ResizedTable, SparseTable, Table
 from emberboost.errors import InputError
 
 _MEMO_SIZE = 64
@@ -49,8 +49,8 @@ def conform(source: Table | Frame, schema: Schema, check_shape: bool) -> Table:
     positions = match_columns(source.names, source.n_columns, schema, check_shape)
     if not positions:
         raise InputError("The data is empty: it has no columns.")
-    if source.numbers is not None and set(schema.kinds) == {NUMBER} and positions == tuple(range(source.n_columns)):
-        return _fit_width(ArrayTable(source.numbers()), schema, check_shape)
+    if set(schema.kinds) == {NUMBER} and (table := source.numbers(positions)) is not None:
+        return _fit_width(table, schema, check_shape)
     columns = [source.outline(position, kind) for position, kind in zip(positions, schema.kinds, strict=False)]
     schema = place_labels(schema, tuple(feature for feature, column in enumerate(columns) if column.declared))
     if source.passes is not None:
@@ -166,4 +166,6 @@ def _fit_width(table: Table, schema: Schema, check_shape: bool) -> Table:
         return table
     if check_shape:
         raise WidthError.of(table.n_features, schema)
-    return ResizedTable(table, schema.n_features)
+    return (
+        table.resized(schema.n_features) if isinstance(table, SparseTable) else ResizedTable(table, schema.n_features)
+    )

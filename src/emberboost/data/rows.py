@@ -15,6 +15,7 @@ from emberboost.data.labels import plain_label
 from emberboost.data.matching import match_columns, place_labels
 from emberboost.data.schema import CATEGORY, NUMBER, Schema
 from emberboost.data.sources import is_cell, is_pandas_frame, pandas_names
+from emberboost.data.sparse_frames import column_arrays
 from emberboost.data.table import ArrayTable, Table
 
 _PLAIN_CELLS = {float, int, str, bool, type(None)}
@@ -52,10 +53,8 @@ def _read_list(row: Sequence[Any], schema: Schema) -> Table:
 
 
 def _read_pandas(frame: Any, schema: Schema) -> Table:
-    # The public ways cost ten times as much: they build a Series per column, or copy every category's label.
-    arrays = frame._iter_column_arrays() if hasattr(frame, "_iter_column_arrays") else _public_arrays(frame)
     names, values, declared = pandas_names(frame), [], set()
-    for position, array in enumerate(arrays):
+    for position, array in enumerate(column_arrays(frame)):
         if type(array) is np.ndarray and array.dtype.kind in "biuf":
             values.append(float(array[0]) if array.dtype.kind == "f" else array.item(0))
         else:
@@ -66,10 +65,6 @@ def _read_pandas(frame: Any, schema: Schema) -> Table:
         positions = match_columns(names, len(names), schema)
         schema = place_labels(schema, tuple(feature for feature, at in enumerate(positions) if at in declared))
     return _read(names, values, schema)
-
-
-def _public_arrays(frame: Any) -> list[Any]:
-    return [series.array for _, series in frame.items()]
 
 
 def _read(names: tuple[str, ...] | None, values: Sequence[Any], schema: Schema) -> Table:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from emberboost.data.columns import Column, read_column
 from emberboost.data.device import import_array, is_foreign_array, library_of, to_host
 from emberboost.data.sequence import SequenceTable, is_sequence
+from emberboost.data.sparse_frames import is_sparse_type, sparse_table
 from emberboost.data.table import MAX_ROWS, ArrayTable, SparseTable, StackedTable, Table
 from emberboost.errors import InputError
 
@@ -38,6 +39,7 @@ class Passes:
     # (positions, rows) -> those rows in memory, as a frame of the same width in which those columns can be read.
     load: Callable[[Sequence[int], Rows], Frame]
     batch_rows: int
+    band_columns: int  # How many columns a pass should read, where the work can be split.
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ class Frame:
     n_columns: int
     # (position, the kind that a model expects there or None) -> column. Only text files need the kind.
     column: Callable[[int, str | None], Column]
-    numbers: Callable[[], Any] | None = None  # the whole frame as one array, if all columns have one numeric type
+    # positions -> those columns as they are stored, if they are plain numbers in one array or sparse; else None.
+    numbers: Callable[[Sequence[int]], Table | None] = lambda _: None
     place: Callable[[int], str] = "row {}".format  # where the user finds a row
     path: str | None = None
     passes: Passes | None = None  # If given, `column` makes a pass for one column, and holds only that.
@@ -68,7 +71,7 @@ class Frame:
             names=None if self.names is None else tuple(self.names[position] for position in kept),
             n_columns=len(kept),
             column=lambda i, kind: self.column(kept[i], kind),
-            numbers=None,
+            numbers=lambda wanted: self.numbers([kept[i] for i in wanted]),
             passes=self._through(lambda load, wanted, rows: load([kept[i] for i in wanted], rows).without(positions)),
         )
 
@@ -83,7 +86,7 @@ class Frame:
             self,
             n_rows=len(rows),
             column=column,
-            numbers=None,
+            numbers=lambda _: None,
             place=lambda i: self.place(int(rows[i])),
             passes=self._through(lambda load, wanted, chosen: load(wanted, rows[chosen])),
         )
@@ -102,7 +105,7 @@ class Frame:
         return replace(
             self,
             column=lambda i, kind: read(self, i) if i in positions else self.column(i, kind),
-            numbers=None,
+            numbers=lambda _: None,
             passes=self._through(load_changed),
         )
 
@@ -220,13 +223,13 @@ def _from_sparse(matrix: Any) -> Table:
 def _from_pandas(frame: Any) -> Frame:
     names, dtypes = pandas_names(frame), set(frame.dtypes.tolist())
     uniform = len(dtypes) == 1 and all(isinstance(x, np.dtype) and x.kind in "biuf" for x in dtypes)
-    return Frame(
-        names,
-        len(frame),
-        len(names),
-        lambda i, _: read_column(frame.iloc[:, i], names[i]),
-        frame.to_numpy if uniform else None,
-    )
+
+    def numbers(positions: Sequence[int]) -> Table | None:
+        if any(map(is_sparse_type, dtypes)):
+            return sparse_table(frame, positions)
+        return ArrayTable(frame.to_numpy()) if uniform and list(positions) == list(range(len(names))) else None
+
+    return Frame(names, len(frame), len(names), lambda i, _: read_column(frame.iloc[:, i], names[i]), numbers)
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> Frame:

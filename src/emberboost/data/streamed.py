@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from emberboost.data.conversion import code_type, convert_column
 from emberboost.data.schema import CATEGORY, Schema
 from emberboost.data.sources import Frame, Rows
-from emberboost.data.table import FLOAT64, exact_float_type
+from emberboost.data.table import FLOAT64, Table, exact_float_type
 
 
 class StreamedTable:
@@ -23,6 +24,7 @@ class StreamedTable:
     def __init__(self, frame: Frame, positions: Sequence[int], schema: Schema) -> None:
         assert frame.passes is not None
         self._passes, self._positions, self._schema = frame.passes, positions, schema
+        self._features = range(len(positions))  # Of the schema; a band has some of them.
         self.n_rows, self.n_features = frame.n_rows, len(positions)
         self.dtype = exact_float_type(self._type_of(frame, feature) for feature in range(self.n_features))
 
@@ -42,14 +44,28 @@ class StreamedTable:
             self._fill(out, places, rows[places].astype(np.int64))
         return out.T
 
+    def bands(self) -> list[tuple[int, StreamedTable]]:
+        """The table as narrower ones, each after the number of its first column. Together they take less memory."""
+        bands = []
+        for first in range(0, self.n_features, self._passes.band_columns):
+            band, chosen = copy(self), slice(first, first + self._passes.band_columns)
+            band._features, band._positions = self._features[chosen], self._positions[chosen]
+            band.n_features = len(band._features)
+            bands.append((first, band))
+        return bands
+
     def _fill(self, out: NDArray[Any], places: Rows, rows: Rows) -> None:
         piece = self._passes.load(self._positions, rows)
-        for feature, position in enumerate(self._positions):
+        for values, feature, position in zip(out, self._features, self._positions, strict=True):
             column = piece.column(position, self._schema.kinds[feature])
-            out[feature, places] = convert_column(column, self._schema, feature, piece.place)
+            values[places] = convert_column(column, self._schema, feature, piece.place)
 
     def _type_of(self, frame: Frame, feature: int) -> np.dtype[Any]:
         if (labels := self._schema.labels[feature]) is not None:
             return code_type(len(labels))
         column = frame.outline(self._positions[feature], self._schema.kinds[feature])
         return FLOAT64 if column.kind == CATEGORY else column.values.dtype
+
+
+def bands_of(table: Table) -> Sequence[tuple[int, Table]]:
+    return table.bands() if isinstance(table, StreamedTable) else [(0, table)]

@@ -16,6 +16,7 @@ from emberboost.data.inference import are_strays, infer
 from emberboost.data.labels import Label, number_in, sort_key
 from emberboost.data.schema import CATEGORY, NUMBER, default_names
 from emberboost.data.sources import Frame, open_source
+from emberboost.data.table import ArrayTable
 from emberboost.errors import InputError
 
 
@@ -55,7 +56,7 @@ def agree_on_schema(
         1,
         whole.n_columns,
         lambda position, kind: _stand_in(columns[position]),
-        None if columns else lambda: numbers,
+        lambda positions: None if columns else ArrayTable(numbers),
         lambda row: "a row",
     )
     return infer(stand_in, feature_name, categorical_feature)[1]
@@ -64,7 +65,8 @@ def agree_on_schema(
 def _summarise(source: Table | Frame) -> _Summary:
     if not isinstance(source, Frame):
         return _Summary(None, source.n_features, None)
-    if source.numbers is not None and not np.isnan(source.numbers()[0]).any():  # So no column is blank.
+    plain = source.numbers(range(source.n_columns))
+    if plain is not None and not np.isnan(plain.block(0, 1)).any():  # So no column is blank.
         return _Summary(source.names, source.n_columns, None)
     columns = []
     for position in range(source.n_columns):

@@ -23,7 +23,9 @@ from emberboost.memory import require_room
 
 BATCH_BYTES = 32 << 20
 MAX_BATCH_ROWS = 1 << 18
+BAND_COLUMNS = 128  # Arrow holds about 3 MB of pages for each Parquet column that it is reading.
 _WIDEST_CELL_BYTES = 8
+_BANDS_JOINED = 4  # Where a pass reads every column anyway, bands only keep the bin sample from being held twice.
 _JOINING_BYTES_A_ROW = 16
 
 Key = tuple[str, int]  # A column's name, and how many columns before it have that name too.
@@ -38,6 +40,7 @@ class Part:
     n_bytes: int  # About what its rows take in memory, if that is more than their types say.
     # (column names, row, rows a batch) -> consecutive batches with at least those columns, from that row or before.
     read: Callable[[list[str], int, int], Batches]
+    reads_columns_apart: bool = True
 
 
 def column_keys(names: Sequence[str]) -> dict[Key, int]:
@@ -67,7 +70,9 @@ def frame_of_parts(
         raise InputError(f"It has {source.n_rows:,} rows; the limit is {MAX_ROWS:,}.")
     if source.n_rows <= source.batch_rows:
         return source.frame(range(len(names)), slice(0, source.n_rows))
-    passes = Passes(source.load, source.batch_rows)
+    passes = Passes(
+        source.load, source.batch_rows, BAND_COLUMNS * (1 if parts[0].reads_columns_apart else _BANDS_JOINED)
+    )
     return Frame(names, source.n_rows, len(names), source.column, path=path, passes=passes)
 
 

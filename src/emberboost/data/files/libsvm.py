@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from emberboost.data.labels import NUMBER_PATTERN
-from emberboost.data.table import FLOAT64, MAX_FEATURES
+from emberboost.data.table import MAX_FEATURES, SparseTable
 from emberboost.errors import InputError
 
 _VALUE = rf"(?:{NUMBER_PATTERN}|(?i:[+-]?nan))"
@@ -21,45 +21,9 @@ _FIRST_PAIR = re.compile(rb"[ \t]*(?:[^\s,;:]+[ \t]+)?(?:qid:[0-9]+[ \t]+)?[0-9]
 _CLOCK_TIME = re.compile(rb"(?:\S*[0-9][-/][0-9]\S*[ \t]+|[ \t]*)[0-9]{1,2}:[0-5][0-9]\s*")
 
 
-class CsrTable:
-    """Compressed rows, made dense a block at a time; SciPy is optional."""
-
-    on_device = False
-    dtype = FLOAT64
-
-    def __init__(self, starts: NDArray[Any], features: NDArray[Any], values: NDArray[Any], n_features: int) -> None:
-        self.starts, self.features, self.values = starts, features, values
-        self.n_rows = len(starts) - 1
-        self.n_features = n_features
-
-    def block(self, start: int, stop: int) -> Any:
-        return self.take(np.arange(start, min(stop, self.n_rows)))
-
-    def take(self, rows: NDArray[np.integer[Any]]) -> Any:
-        part, out = self.select(rows), np.zeros((len(rows), self.n_features))
-        out[np.repeat(np.arange(len(rows)), np.diff(part.starts)), part.features] = part.values
-        return out
-
-    def select(self, rows: NDArray[np.integer[Any]]) -> CsrTable:
-        """These rows, still compressed."""
-        counts = self.starts[rows + 1] - self.starts[rows]
-        starts = np.concatenate([[0], np.cumsum(counts)])
-        cells = np.repeat(self.starts[rows] - starts[:-1], counts) + np.arange(starts[-1])
-        return CsrTable(starts, self.features[cells], self.values[cells], self.n_features)
-
-    def keeping(self, kept: NDArray[np.bool_], n_features: int) -> CsrTable:
-        """The table of this width with only the `kept` cells."""
-        starts = np.concatenate([[0], np.cumsum(kept)])[self.starts]
-        return CsrTable(starts, self.features[kept], self.values[kept], n_features)
-
-    def resized(self, n_features: int) -> CsrTable:
-        """A file does not state its width, and features that training never saw cannot matter."""
-        return self.keeping(self.features < n_features, n_features)
-
-
 @dataclass(frozen=True)
 class LibsvmFile:
-    table: CsrTable
+    table: SparseTable
     label: NDArray[np.float64] | None
     query: NDArray[np.float64] | None  # an id for each row
 
@@ -113,7 +77,7 @@ def read_libsvm(text: bytes) -> LibsvmFile:
         row, feature = divmod(int(cells[repeats[0]]), n_features)
         raise InputError(f"Line {line_numbers[row]} has index {feature} twice.")
     starts = np.searchsorted(rows, np.arange(n_rows + 1))
-    return LibsvmFile(CsrTable(starts, features, values, n_features), label, query)
+    return LibsvmFile(SparseTable(starts, features, values, n_features), label, query)
 
 
 def _numpy(array: Any) -> NDArray[Any]:

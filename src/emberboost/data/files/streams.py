@@ -125,7 +125,14 @@ class _Spool:
                 yield first, batch
                 first += batch.num_rows
 
-        return Part(name, schema, sum(batch.num_rows for batch in run), sum(batch.nbytes for batch in run), read)
+        return Part(
+            name,
+            schema,
+            sum(batch.num_rows for batch in run),
+            sum(batch.nbytes for batch in run),
+            read,
+            reads_columns_apart=False,
+        )
 
 
 @contextlib.contextmanager
