@@ -8,8 +8,23 @@ from emberboost.selftest import CASES, run_selftest
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_each_device_agrees_with_the_cpu(gpu_device, case):
-    (outcome,) = run_selftest(gpu_device, cases=[case])
-    assert (outcome.name, outcome.problem) == (case.name, "")
+    outcomes = [(outcome.name, outcome.problem) for outcome in run_selftest(gpu_device, cases=[case])]
+    if not outcomes and "device_memory_limit" in case.params:
+        pytest.skip("This driver cannot page.")
+    assert outcomes == [(case.name, "")]
+
+
+def test_the_paged_case_pages_where_the_driver_can(gpu_device, gpu_backend, monkeypatch):
+    def refuse(n_bytes):
+        raise MemoryError
+
+    paged, sizes = [case for case in CASES if "device_memory_limit" in case.params], []
+    allocate = gpu_backend.runtime.allocate_on_host
+    monkeypatch.setattr(gpu_backend.runtime, "allocate_on_host", lambda size: sizes.append(size) or allocate(size))
+    assert not list(run_selftest(gpu_device, cases=paged)) or max(sizes) > 4800 * 6  # The bins.
+
+    monkeypatch.setattr(gpu_backend.runtime, "allocate_on_host", refuse)
+    assert not list(run_selftest(gpu_device, cases=paged))
 
 
 def test_a_device_that_corrupts_its_input_is_caught(gpu_device, monkeypatch):

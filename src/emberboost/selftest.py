@@ -9,9 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from emberboost.backends.select import choose_device
+from emberboost.backends.base import Backend
+from emberboost.backends.gpu.backend import GpuBackend
+from emberboost.backends.select import choose_device, device_backend
 from emberboost.basic import Dataset
 from emberboost.callback import record_evaluation
+from emberboost.data.table import SparseTable
 from emberboost.engine import train
 from emberboost.errors import InputError
 from emberboost.params import resolve_params
@@ -31,6 +34,7 @@ class Case:
     dtype: type = np.float32
     explained: bool = False
     n_features: int = 6
+    sparse: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,19 +63,35 @@ CASES = (
     Case("quantised", "flag", {"objective": "binary", "use_quantized_grad": True}),
     Case("linear leaves", "real", {"linear_tree": True}),
     Case("split by split", "real", {"monotone_constraints": MONOTONE, "monotone_constraints_method": "advanced"}),
+    Case("sparse", "real", n_features=80, sparse=True),
+    Case("paged from the host", "real", {"objective": "quantile", "alpha": 0.8, "device_memory_limit": 0.02}),
 )
 
 
 def run_selftest(
     device_type: str = "gpu", gpu_device_id: int = -1, cases: Iterable[Case] = CASES, n_rows: int = 6000
 ) -> Iterator[Outcome]:
-    """Return each case's outcome as it is reached. Raises at once if there is no such device."""
+    """Return each case's outcome as it is reached. Raises at once if there is no such device.
+
+    Paging is left out where the driver does not offer it.
+    """
     params = resolve_params({"device_type": device_type, "gpu_device_id": gpu_device_id})
     if params.device_type == "cpu":
         raise InputError("The self-test compares a device with the CPU. Name another device_type, such as 'gpu'.")
     device = choose_device(params)
     on_device = {"device_type": device.device_type, "gpu_device_id": device.index}
-    return (_check(case, on_device, n_rows) for case in cases)
+    backend = device_backend(device.device_type, device.index)
+    offered = (case for case in cases if "device_memory_limit" not in case.params or _can_page(backend))
+    return (_check(case, on_device, n_rows) for case in offered)
+
+
+def _can_page(backend: Backend) -> bool:
+    assert isinstance(backend, GpuBackend)
+    try:
+        backend.runtime.allocate_on_host(256)
+    except MemoryError:
+        return False
+    return True
 
 
 def _check(case: Case, on_device: Mapping[str, Any], n_rows: int) -> Outcome:
@@ -90,15 +110,20 @@ def _check(case: Case, on_device: Mapping[str, Any], n_rows: int) -> Outcome:
 def _results(case: Case, device: Mapping[str, Any], n_rows: int) -> dict[str, object]:
     rng = np.random.default_rng(0)
     x: np.ndarray = _features(rng, n_rows, case.n_features).astype(case.dtype)
-    label = _labels(rng, x)[case.label]
+    if case.sparse:
+        x[:, 6:] *= rng.random(x[:, 6:].shape) < 0.03
+    label = _labels(rng, x)[case.label] + (x[:, 6:].sum(axis=1) if case.sparse else 0)
     weight = rng.uniform(0.2, 2, n_rows) if case.weighted else None
+
+    def features(rows: slice) -> Any:
+        return SparseTable.from_dense(x[rows]) if case.sparse else x[rows]
 
     def dataset(rows: slice, reference: Dataset | None = None) -> Dataset:
         group = None
         if "rank" in case.params.get("objective", ""):
             group = np.bincount(np.arange(len(x[rows])) // QUERY_ROWS)
         weights = None if weight is None else weight[rows]
-        return Dataset(x[rows], label[rows], reference, weights, group, categorical_feature=CATEGORICAL)
+        return Dataset(features(rows), label[rows], reference, weights, group, categorical_feature=CATEGORICAL)
 
     held_out = slice(0, n_rows // 5)
     training = dataset(slice(held_out.stop, None))
@@ -108,7 +133,7 @@ def _results(case: Case, device: Mapping[str, Any], n_rows: int) -> dict[str, ob
     booster = train({**small, **case.params, **device}, training, 3, validation, callbacks=[record_evaluation(metrics)])
 
     def predict(rows: slice, **kind: Any) -> bytes:
-        return np.asarray(booster.predict(x[rows], **kind, **device)).tobytes()
+        return np.asarray(booster.predict(features(rows), **kind, **device)).tobytes()
 
     results: dict[str, object] = {
         "trees": booster.model_to_string().partition("end of trees")[0],
