@@ -13,7 +13,7 @@ from emberboost.api.dataset import Dataset
 from emberboost.api.dataset_params import only
 from emberboost.data import Schema, Table, names_files, read_table
 from emberboost.data.matching import AbsentColumnError, find_columns, fold_name
-from emberboost.data.sources import Frame, open_source
+from emberboost.data.sources import Frame, is_stream, open_source
 from emberboost.errors import InputError
 from emberboost.params import MAIN_NAME, Params, lookup, overlay, resolve_params, table
 from emberboost.params.resolve import apply_verbosity
@@ -68,7 +68,11 @@ def prediction_table(data: Any, schema: Schema, params: Params, has_header: bool
         from emberboost.data.files import read_prediction_file
 
         return read_prediction_file(data, schema, params, has_header)
-    if validate_features and hasattr(data, "columns"):
+    if validate_features and is_stream(data):
+        data = open_source(data)
+    if validate_features and isinstance(data, Frame) and data.names is not None:
+        _check_names(list(data.names), schema.feature_names)
+    elif validate_features and hasattr(data, "columns"):
         _check_names([str(name) for name in getattr(data, "column_names", data.columns)], schema.feature_names)
     try:
         return read_table(data, schema, not params.predict_disable_shape_check)

@@ -124,6 +124,11 @@ def text_column(indices: NDArray[Any], values: Iterable[Any]) -> Column:
     )
 
 
+def blank_column(n_rows: int) -> Column:
+    """Missing in every row, and not split as a category."""
+    return Column(CATEGORY, np.full(n_rows, -1, np.int8), declared=True, ordered=True)
+
+
 def join_columns(pieces: Sequence[Column]) -> Column:
     """Consecutive rows of one column, as if they had been read together."""
     first = pieces[0]

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberboost import log
-from emberboost.data.columns import Column
+from emberboost.data.columns import Column, blank_column
 from emberboost.data.conversion import convert_column
 from emberboost.data.inference import are_positions, suggest
 from emberboost.data.labels import MISSING_IN_TEXT, fold_label, tidy_label
@@ -51,6 +51,9 @@ def conform(source: Table | Frame, schema: Schema, check_shape: bool) -> Table:
         raise InputError("The data is empty: it has no columns.")
     if set(schema.kinds) == {NUMBER} and (table := source.numbers(positions)) is not None:
         return _fit_width(table, schema, check_shape)
+    if () in schema.labels and not schema.unplaced_labels:  # Ignored or empty in training, so never worth reading.
+        unused = {position for position, labels in zip(positions, schema.labels, strict=False) if labels == ()}
+        source = source.with_columns(unused, lambda rows, _: blank_column(rows.n_rows), uses_values=False)
     columns = [source.outline(position, kind) for position, kind in zip(positions, schema.kinds, strict=False)]
     schema = place_labels(schema, tuple(feature for feature, column in enumerate(columns) if column.declared))
     if source.passes is not None:

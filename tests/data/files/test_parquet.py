@@ -120,6 +120,15 @@ def test_a_named_label_survives_pickling_binning_again_and_training_on(tmp_path)
     assert_same_model(*models)
 
 
+def test_an_ignored_column_is_never_read_and_estimators_predict_files(tmp_path):
+    table = mixed_table().select(["y", "size", "city"])
+    write_parts(table.append_column("tags", [[[1, 2]] * 2000]), tmp_path, [800])
+    model = fit(lgb.Dataset(tmp_path), ignore_column="name:tags")
+    assert_array_equal(model.predict(tmp_path), fit_in_memory(table).predict(table))
+    estimator = lgb.LGBMRegressor(n_estimators=3, verbose=-1).fit(table.drop_columns("y"), table["y"])
+    assert_array_equal(estimator.predict(tmp_path), estimator.predict(table))
+
+
 def test_text_that_could_be_one_row_is_not_taken_for_files(tmp_path):
     paths = list(map(str, write_parts(mixed_table(), tmp_path, [800])))
     table = mixed_table().select(["y", "city", "wood"])

@@ -66,7 +66,14 @@ def test_each_batch_may_have_its_own_dictionary():
     parts = [table.slice(start, 40) for start in range(0, 2000, 40)]
     parts = [part.set_column(2, "city", part["city"].dictionary_encode()) for part in parts]
     assert_same_model(fit(lgb.Dataset(iter(parts), "y")), fit_in_memory(pa.concat_tables(parts)))
-    assert_same_model(fit(lgb.Dataset(map(pl.from_arrow, table.to_batches(300)), "y")), fit_in_memory(table))
+    frame = pl.from_arrow(table).cast({"city": pl.Categorical})
+    assert_same_model(fit(lgb.Dataset(frame.iter_slices(300), "y")), fit(lgb.Dataset(frame, "y")))
+
+
+def test_validate_features_applies_to_a_stream():
+    table = mixed_table().select(["y", "size", "city"])
+    with pytest.raises(lgb.InputError, match="'size' at position 0"):
+        fit_in_memory(table).predict(table.select([2, 1]).to_reader(), validate_features=True)
 
 
 def test_one_reading_serves_cv_new_bins_training_on_and_the_estimators():

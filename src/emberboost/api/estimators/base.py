@@ -19,6 +19,7 @@ from emberboost.api.files import FilePath
 from emberboost.api.pickling import Stored
 from emberboost.api.predicting import BY_NAME, default_device
 from emberboost.api.training import train
+from emberboost.data import names_files
 from emberboost.data.schema import default_names
 from emberboost.errors import InputError, LightGBMError
 from emberboost.params import lookup, overlay, table, without
@@ -197,7 +198,8 @@ class LGBMModel(Stored, BaseEstimator):
         **kwargs: Any,
     ) -> Any:
         """Predict for each row of X. The other arguments are those of `Booster.predict`."""
-        booster, X = self.booster_, inputs.read_features(X)
+        booster = self.booster_
+        X = X if names_files(X, booster.schema) else inputs.read_features(X)
         shape: Any = getattr(X, "shape", ())
         if len(shape) == 2 and shape[1] != booster.num_feature() and not hasattr(X, "columns"):
             raise InputError(

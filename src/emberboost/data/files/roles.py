@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberboost import log
-from emberboost.data.columns import Column
+from emberboost.data.columns import Column, blank_column
 from emberboost.data.files.cells import Conventions
 from emberboost.data.files.libsvm import LibsvmFile
 from emberboost.data.files.opening import read_bytes, to_utf8
@@ -207,7 +207,7 @@ def _ignoring(frame: Frame, ignored: Collection[int]) -> Frame:
                 return Column(NUMBER, np.zeros(rows.n_rows, np.int8))
         except InputError:
             pass
-        return Column(CATEGORY, np.full(rows.n_rows, -1, np.int8), declared=True, ordered=True)
+        return blank_column(rows.n_rows)
 
     return frame.with_columns(ignored, constant, uses_values=False)
 

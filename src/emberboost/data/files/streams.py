@@ -11,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from emberboost.data.device import library_of
 from emberboost.data.files import batches
 from emberboost.data.files.batches import Batches, Part, frame_of_parts
 from emberboost.data.files.parquet import dataset_parts, open_file_part, without_index
@@ -84,6 +85,9 @@ def _batches_of(item: Any, number: int) -> Iterable[Any]:
             return list(pa.Table.from_pandas(item, preserve_index=False).to_batches())
         except (pa.ArrowException, ValueError) as error:
             raise InputError(f"Batch {number} cannot be made an Arrow table ({error}).") from None
+    if library_of(item) == "polars" and hasattr(item, "get_columns"):
+        # The order of a Categorical's labels depends on what else the process has seen.
+        item = item.cast({name: str for name, kind in item.schema.items() if type(kind).__name__ == "Categorical"})
     if hasattr(item, "__arrow_c_stream__") and hasattr(item, "columns"):
         return list((item.to_arrow() if hasattr(item, "to_arrow") else pa.table(item)).to_batches())
     raise UnknownDataError(
