@@ -192,3 +192,13 @@ def test_data_that_cannot_be_used_is_refused(client, workers):
         lgb.dask.train(PARAMS, lgb.Dataset(data[:0], fields["label"][:0]))
     with pytest.raises(KeyError, match="absent"):
         lgb.dask.train(PARAMS, lgb.Dataset(data.map_blocks(lambda _: {}["absent"], meta=x[:0]), fields["label"]))
+
+
+@pytest.mark.parametrize("n_columns", [2, 5])  # With two, one worker finds no column's edges.
+def test_settings_by_column_reach_the_worker_that_bins_it(client, workers, tmp_path, n_columns):
+    (path := tmp_path / "forced.json").write_text(f'[{{"feature": {n_columns - 1}, "bin_upper_bound": [0.25, 1.5]}}]')
+    params = PARAMS | {"forcedbins_filename": str(path), "max_bin_by_feature": [9, 5, 30, 4, 6][:n_columns]}
+    x, fields = problem("l2")
+    x = x[:, :n_columns]
+    spread = lgb.dask.train(params, on_cluster(client, x, fields, CUTS, workers), 3)
+    assert spread.model_to_string() == lgb.train(params, lgb.Dataset(x, **fields), 3).model_to_string()

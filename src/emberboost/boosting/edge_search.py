@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import json
+import operator
+from functools import reduce
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +19,7 @@ from emberboost.data.bins import Bins, Mappers, categorical_mapper
 from emberboost.data.device import to_host
 from emberboost.data.schema import Schema
 from emberboost.data.streamed import bands_of
-from emberboost.data.table import SparseTable, Table
+from emberboost.data.table import ArrayTable, SparseTable, Table
 from emberboost.errors import InputError
 from emberboost.formulas.bin_edges import EdgeSearch, find_edges
 from emberboost.formulas.binning import FEATURES_PER_ITEM, gather_sample, sample_row
@@ -32,15 +35,51 @@ def find_bins(
     """`whole` is the table on the back end, if it is there in one piece."""
     max_bins = _max_bins(params, table.n_features)
     forced = _forced_edges(params.forcedbins_filename, schema)
+    if collective.n_shards == 1:
+        return Bins(_search(backend, table, whole, schema, params, max_bins, forced))
+    # Each shard takes the sample of some columns, so that none holds another's rows.
+    limits = [table.n_features * rank // collective.n_shards for rank in range(collective.n_shards + 1)]
+    (start, stop), band = limits[collective.rank : collective.rank + 2], _own_band(table, limits, params, collective)
+    categorical = tuple(column - start for column in schema.categorical if start <= column < stop)
+    own_schema = Schema(schema.feature_names[start:stop], categorical)
+    forced = {column - start: edges for column, edges in forced.items() if start <= column < stop}
+    own = [_search(backend, band, None, own_schema, params, max_bins[start:stop], forced)] if start < stop else []
+    return Bins(reduce(operator.add, [mappers for found in collective.gather(own) for mappers in found]))
+
+
+def _own_band(table: Table, limits: list[int], params: Params, collective: Collective) -> Table:
+    """Return all shards' sampled rows, in the columns from this shard's limit to the next."""
+    ids = _sampled_rows(CpuBackend(params.num_threads), collective.total_rows(table.n_rows), params)
+    rows = collective.own_rows(ids, table.n_rows)
+    if not any(collective.gather(isinstance(table, SparseTable))):
+        bands = np.split(to_host(table.take(rows)), limits[1:-1], axis=1)
+        return ArrayTable(np.concatenate(collective.exchange(bands)))
+    own = table.select(rows) if isinstance(table, SparseTable) else SparseTable.from_dense(to_host(table.take(rows)))
+    parts = [own.keeping((own.features >= a) & (own.features < b), b - a) for a, b in pairwise(limits)]
+    for part, first in zip(parts, limits, strict=False):
+        part.features -= first
+    return SparseTable.stack(collective.exchange(parts))
+
+
+def _search(
+    backend: Backend,
+    table: Table,
+    whole: Matrix | None,
+    schema: Schema,
+    params: Params,
+    max_bins: np.ndarray,
+    forced: dict[int, list[float]],
+) -> Mappers:
     searches = np.zeros(table.n_features, EdgeSearch.dtype)
     searches["n_forced"][list(forced)] = [len(edges) for edges in forced.values()]
     searches["first_forced"] = searches["n_forced"].cumsum() - searches["n_forced"]
-    if any(collective.gather(isinstance(table, SparseTable))):
+    if isinstance(table, SparseTable):
         backend = CpuBackend(params.num_threads)
-        sample, starts, n_sampled = _sorted_sparse_sample(backend, table, searches["n_forced"] > 0, params, collective)
+        n_sampled = (rows := _sampled_rows(backend, table.n_rows, params)).size
+        sample, starts = sort_by_column(backend, [table.select(rows)], searches["n_forced"] > 0)
         searches["first_value"], searches["n_values"] = starts[:-1], np.diff(starts)
     else:
-        sample, n_sampled, column_size = _sorted_sample(backend, table, whole, params, collective)
+        sample, n_sampled, column_size = _sorted_sample(backend, table, whole, params)
         searches["first_value"], searches["n_values"] = np.arange(table.n_features) * column_size, n_sampled
     # The sample cannot fill more bins than this, so a huge max_bin costs no memory.
     searches["room"] = np.minimum(max_bins, searches["n_values"] + 2 * searches["n_forced"] + 4)
@@ -62,42 +101,28 @@ def find_bins(
         limits = (int(max_bins[column]), params.min_data_in_bin, params.use_missing, n_sampled - n_values)
         values = backend.download(sample, first, first + n_values)
         categorical[column] = categorical_mapper(schema.feature_names[column], values, *limits)
-    return Bins(Mappers.found(backend.download(results), backend.download(edges), categorical))
+    return Mappers.found(backend.download(results), backend.download(edges), categorical)
 
 
-def _sampled_rows(backend: Backend, table: Table, params: Params, collective: Collective) -> Buffer:
+def _sampled_rows(backend: Backend, n_rows: int, params: Params) -> Buffer:
     """Return the sample's global row ids."""
-    n_rows = collective.total_rows(table.n_rows)
     rows = backend.empty(min(n_rows, params.bin_construct_sample_cnt), np.int64)
     backend.map(sample_row, rows.size, rows.size, n_rows, params.data_random_seed, rows, cost=5)
     return rows
 
 
-def _sorted_sparse_sample(
-    host: CpuBackend, table: Table, is_forced: np.ndarray, params: Params, collective: Collective
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """Return the columns' values, where each column's start, and the rows sampled. Some shards may be dense."""
-    ids = _sampled_rows(host, table, params, collective)
-    rows = collective.own_rows(ids, table.n_rows)
-    own = table.select(rows) if isinstance(table, SparseTable) else SparseTable.from_dense(to_host(table.take(rows)))
-    return *sort_by_column(host, collective.gather(own), is_forced), ids.size
-
-
-def _sorted_sample(
-    backend: Backend, table: Table, whole: Matrix | None, params: Params, collective: Collective
-) -> tuple[Buffer, int, int]:
+def _sorted_sample(backend: Backend, table: Table, whole: Matrix | None, params: Params) -> tuple[Buffer, int, int]:
     """Return sample[column, place], the rows sampled, and the places that each column takes."""
-    rows = _sampled_rows(backend, table, params, collective)
+    rows = _sampled_rows(backend, table.n_rows, params)
     n_sampled, column_size = rows.size, backend.sorted_column_size(rows.size)
-    if whole is None and collective.n_shards == 1 and len(bands := bands_of(table)) > 1:
+    if whole is None and len(bands := bands_of(table)) > 1:
         sample = backend.empty(table.n_features * column_size, table.dtype)
         for first, band in bands:
-            part = backend.download(_sorted_sample(backend, band, None, params, collective)[0])
+            part = backend.download(_sorted_sample(backend, band, None, params)[0])
             backend.write(sample, part, first * column_size)
         return sample, n_sampled, column_size
-    if whole is None or collective.n_shards > 1:
-        blocks = collective.gather(table.take(collective.own_rows(backend.download(rows), table.n_rows)))
-        whole = backend.place_matrix(blocks[0] if len(blocks) == 1 else np.concatenate(blocks))
+    if whole is None:
+        whole = backend.place_matrix(table.take(backend.download(rows)))
         rows = backend.upload(np.arange(n_sampled, dtype=np.int64))
     sample = backend.empty(table.n_features * column_size, whole.values.dtype)
     source = (whole.values, whole.row_stride, whole.column_stride, table.n_features, rows, n_sampled)

@@ -12,6 +12,7 @@ import numpy as np
 from emberboost import log
 from emberboost.backends import Buffer
 from emberboost.backends.grower import GrowthTask
+from emberboost.backends.sparse.grower import create_grower
 from emberboost.backends.stepwise.grower import StepwiseGrower
 from emberboost.backends.stepwise.options import stepwise_options
 from emberboost.backends.tree_transfer import TreeReader
@@ -71,7 +72,7 @@ class Learner:
             by_columns=params.force_col_wise or (False if params.force_row_wise else None),
         )
         options = stepwise_options(params, bins, schema, n_outputs)
-        self.grower = StepwiseGrower(backend, task, options, train.ledger) if options else backend.create_grower(task)
+        self.grower = StepwiseGrower(backend, task, options, train.ledger) if options else create_grower(backend, task)
         self.reader = TreeReader(bins, self.grower.rules, needs_numbering=not self.grower.numbers_splits)
         self._replay_gradients: Callable[[], None] | None = None
         self._replay_renewals: dict[int, Callable[[], None]] = {}

@@ -432,7 +432,7 @@ def _require_room_to_train(params: Params, binned: BinnedSet, n_outputs: int) ->
     """Every fit holds the bins twice, and for each row and output a score, a gradient pair and a node."""
     n_nodes = 2 * min(params.num_leaves, binned.n_rows)
     require_room(
-        binned.n_rows * (2 * binned.bins.n_planes + 20 * n_outputs) + n_outputs * n_nodes * Node.dtype.itemsize,
+        2 * binned.n_bytes + 20 * binned.n_rows * n_outputs + n_outputs * n_nodes * Node.dtype.itemsize,
         f"Training {n_outputs:,} outputs on {binned.n_rows:,} rows of {binned.n_features:,} columns",
         "Use fewer rows or columns, or lower num_class or num_leaves.",
     )
@@ -451,5 +451,5 @@ def _match_averaging(forest: Forest, params: Params) -> None:
 def _backend_for(params: Params, binned: BinnedSet) -> Backend:
     if params.device_type == "auto" and params.gpu_device_id < 0 and binned.backend.device_type != "cpu":
         return binned.backend.within(params.device_memory_limit)
-    work = binned.n_rows * binned.n_features * params.num_iterations * params.num_class
+    work = binned.n_cells * params.num_iterations * params.num_class
     return select_backend(params, work, home=binned.backend)

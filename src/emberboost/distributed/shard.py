@@ -15,6 +15,7 @@ from emberboost.api.dataset_params import DATASET_PARAMS, only, resolve_for_binn
 from emberboost.api.evaluation import EvalResult
 from emberboost.api.functions import Function, read_results
 from emberboost.api.session import Session
+from emberboost.data.table import SparseTable, Table
 from emberboost.distributed.butterfly import Butterfly
 from emberboost.distributed.devices import GpuChoice, choose_devices
 from emberboost.distributed.links import Patience
@@ -50,6 +51,13 @@ class Round:
     results: dict[int, tuple[list[EvalResult], list[EvalResult]]]  # By set: the built-in metrics', and the user's.
 
 
+def _count_cells(table: Table) -> float:
+    """Rows that are on a GPU already should stay there, however few."""
+    if table.on_device:
+        return np.inf
+    return len(table.values) if isinstance(table, SparseTable) else table.n_rows * table.n_features
+
+
 class Shard:
     def __init__(self, pieces: list[list[Piece]], collective: Butterfly, n_threads: int, patience: Patience) -> None:
         self._pieces, self._collective, self._n_threads, self._patience = pieces, collective, n_threads, patience
@@ -67,9 +75,7 @@ class Shard:
         tables = [share.table(schema) for share in shares]
 
         params = resolve_for_binning(job.params, schema.feature_names)
-        work = train.total_rows * schema.n_features * params.num_iterations / self._collective.n_shards
-        if any(self._collective.gather(tables[0].on_device)):
-            work = np.inf
+        work = float(np.mean(self._collective.gather(_count_cells(tables[0])))) * params.num_iterations
         given = overlay(job.params, choose_devices(params, job.gpus, work, self._n_threads, self._collective))
         params = resolve_for_binning(given, schema.feature_names)
 
