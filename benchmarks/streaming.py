@@ -18,7 +18,7 @@ import numpy as np
 
 from children import report, run_child
 
-ROUNDS = 20
+ROUNDS = 5
 TIMEOUT_SECONDS = 3000
 
 

@@ -104,7 +104,7 @@ def kept_columns(source: Frame | LibsvmFile, lists: list[str]) -> Kept:
         raise InputError("A LibSVM file has no columns to keep. Leave --keep out.")
     positions, passes = find_listed(source, lists, "--keep"), source.passes
     names = list(map(source.name, positions))
-    outlines = [_kept_values(source.outline(position, CATEGORY)) for position in positions]
+    outlines = [_kept_values(source.outline().column(position, CATEGORY)) for position in positions]
     if passes is None:
         return lambda rows: [(name, values[rows]) for name, values in zip(names, outlines, strict=True)]
 

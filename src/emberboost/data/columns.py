@@ -214,6 +214,8 @@ def _from_arrow(array: Any, name: str) -> Column:
     import pyarrow as pa
 
     types, kind = pa.types, array.type
+    if types.is_floating(kind) or types.is_integer(kind):
+        return Column(NUMBER, array.to_numpy(zero_copy_only=False))
     if isinstance(kind, pa.BaseExtensionType):
         return _from_arrow(array.cast(kind.storage_type), name)
     if types.is_dictionary(kind) or is_text_type(kind) or _is_bytes(kind):

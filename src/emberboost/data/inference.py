@@ -6,17 +6,16 @@ import difflib
 import numbers
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from emberboost.data.columns import Column, join_columns
+from emberboost.data.columns import Column
 from emberboost.data.conversion import code_type
 from emberboost.data.labels import number_in
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
-from emberboost.data.sources import CODES, Frame, Passes
-from emberboost.data.streamed import StreamedTable
+from emberboost.data.sources import CODES, Frame
+from emberboost.data.streamed import StreamedTable, with_all_labels
 from emberboost.data.table import MAX_FEATURES, MAX_ROWS, ColumnTable, Table
 from emberboost.errors import InputError
 
@@ -43,12 +42,11 @@ def infer(source: Table | Frame, feature_name: Any, categorical_feature: Any) ->
 
     read, categorical = [], []
     wanted = set(chosen or ())
-    outlines: Iterable[Column] = (
-        source.outline(feature, CODES if feature in wanted else None) for feature in range(n_features)
-    )
+    outline = source.outline()
+    found: Iterable[Column] = (outline.column(i, CODES if i in wanted else None) for i in range(n_features))
     if source.passes is not None:
-        outlines = _with_all_labels(list(outlines), source.passes, source.n_rows)
-    for feature, column in enumerate(outlines):
+        found = with_all_labels(source, dict(enumerate(found))).values()
+    for feature, column in enumerate(found):
         if column.kind == CATEGORY and not column.declared and feature not in wanted:
             column = _numbers_in_text(column, source, feature)
         if feature in wanted and column.kind not in (NUMBER, CATEGORY):
@@ -134,19 +132,6 @@ def _check_size(n_rows: int, n_features: int) -> None:
 
 def _codes(column: Column) -> Any:
     return column.lookup(range(len(column.labels)), code_type(len(column.labels)))
-
-
-def _with_all_labels(outlines: list[Column], passes: Passes, n_rows: int) -> list[Column]:
-    """One pass finds the labels of every category column. The columns still have no rows."""
-    seen = {position: [column] for position, column in enumerate(outlines) if column.kind == CATEGORY}
-    for start in range(0, n_rows if seen else 0, passes.batch_rows):
-        piece = passes.load(list(seen), slice(start, start + passes.batch_rows))
-        for position, found in seen.items():
-            found.append(replace(piece.column(position, None), values=outlines[position].values))
-            # Joining only when the new labels outnumber the old keeps the work in proportion to them.
-            if sum(len(column.labels) for column in found[1:]) >= len(found[0].labels):
-                found[:] = [join_columns(found)]
-    return [join_columns(seen[position]) if position in seen else column for position, column in enumerate(outlines)]
 
 
 def _numbers_in_text(column: Column, frame: Frame, position: int) -> Column:

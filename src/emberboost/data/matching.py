@@ -17,7 +17,7 @@ from emberboost.data.inference import are_positions, suggest
 from emberboost.data.labels import MISSING_IN_TEXT, fold_label, tidy_label
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
 from emberboost.data.sources import Frame
-from emberboost.data.streamed import StreamedTable
+from emberboost.data.streamed import StreamedTable, with_all_labels
 from emberboost.data.table import ColumnTable, ResizedTable, SparseTable, Table
 from emberboost.errors import InputError
 
@@ -54,13 +54,12 @@ def conform(source: Table | Frame, schema: Schema, check_shape: bool) -> Table:
     if () in schema.labels and not schema.unplaced_labels:  # Ignored or empty in training, so never worth reading.
         unused = {position for position, labels in zip(positions, schema.labels, strict=False) if labels == ()}
         source = source.with_columns(unused, lambda rows, _: blank_column(rows.n_rows), uses_values=False)
-    columns = [source.outline(position, kind) for position, kind in zip(positions, schema.kinds, strict=False)]
+    outline = source.outline()
+    columns = [outline.column(position, kind) for position, kind in zip(positions, schema.kinds, strict=False)]
     schema = place_labels(schema, tuple(feature for feature, column in enumerate(columns) if column.declared))
     if source.passes is not None:
-        for feature, position in enumerate(positions):
-            if source.path is not None and columns[feature].kind == CATEGORY and schema.labels[feature]:
-                column = source.column(position, CATEGORY)
-                _tell_unseen(source, column, convert_column(column, schema, feature, source.place), schema, feature)
+        if source.path is not None:
+            _look_for_unseen(source, positions, columns, schema)
         return _fit_width(StreamedTable(source, positions, schema), schema, check_shape)
     vectors = [convert_column(column, schema, feature, source.place) for feature, column in enumerate(columns)]
     if source.path is not None:
@@ -147,6 +146,16 @@ def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int | None
             raise InputError(f"The data has more than one column named {name!r}. Drop or rename all but one.")
         positions.append(similar[0] if similar else None)
     return positions
+
+
+def _look_for_unseen(frame: Frame, positions: Sequence[int], outlines: Sequence[Column], schema: Schema) -> None:
+    """Of a frame that is read in passes, a column is read whole only to count and place the unseen labels it has."""
+    labelled = {position: feature for feature, position in enumerate(positions) if schema.labels[feature]}
+    for position, outline in with_all_labels(frame, {at: outlines[i] for at, i in labelled.items()}).items():
+        codes = schema.codes[feature := labelled[position]]
+        if codes is not None and np.isnan(list(map(codes.find, outline.labels))).any():
+            column = frame.column(position, CATEGORY)
+            _tell_unseen(frame, column, convert_column(column, schema, feature, frame.place), schema, feature)
 
 
 def _tell_unseen(frame: Frame, column: Column, codes: NDArray[Any], schema: Schema, feature: int) -> None:

@@ -38,8 +38,9 @@ class Passes:
 
     # (positions, rows) -> those rows in memory, as a frame of the same width in which those columns can be read.
     load: Callable[[Sequence[int], Rows], Frame]
-    batch_rows: int
+    batch_rows: Callable[[int], int]  # How many rows to load at once, for this many columns.
     band_columns: int  # How many columns a pass should read, where the work can be split.
+    release: Callable[[], None]  # Ends the passes under way, which hold open files and their pages.
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,9 @@ class Frame:
     def name(self, position: int) -> str:
         return _column_name(self.names, position)
 
-    def outline(self, position: int, kind: str | None) -> Column:
-        """The column; or, if that would take a pass, its kind and type without any rows or labels."""
-        return (self if self.passes is None else self.passes.load([position], slice(0, 0))).column(position, kind)
+    def outline(self) -> Frame:
+        """This frame; or, if its columns would take a pass, their kinds and types without any rows or labels."""
+        return self if self.passes is None else self.passes.load(range(self.n_columns), slice(0, 0))
 
     def without(self, positions: Collection[int]) -> Frame:
         kept = [position for position in range(self.n_columns) if position not in positions]

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from emberboost.data.columns import Column, join_columns
 from emberboost.data.conversion import code_type, convert_column
 from emberboost.data.schema import CATEGORY, Schema
 from emberboost.data.sources import Frame, Rows
@@ -26,22 +29,25 @@ class StreamedTable:
         self._passes, self._positions, self._schema = frame.passes, positions, schema
         self._features = range(len(positions))  # Of the schema; a band has some of them.
         self.n_rows, self.n_features = frame.n_rows, len(positions)
-        self.dtype = exact_float_type(self._type_of(frame, feature) for feature in range(self.n_features))
+        self.dtype = exact_float_type(map(partial(self._type_of, frame.outline()), self._features))
 
     def block(self, start: int, stop: int) -> Any:
-        stop, step = min(stop, self.n_rows), self._passes.batch_rows
+        stop, step = min(stop, self.n_rows), self._passes.batch_rows(self.n_features)
         out = np.empty((self.n_features, max(stop - start, 0)), self.dtype)
         for first in range(start, stop, step):
             last = min(first + step, stop)
             self._fill(out, slice(first - start, last - start), slice(first, last))
+        if start < stop == self.n_rows:
+            self._passes.release()
         return out.T
 
     def take(self, rows: NDArray[np.integer[Any]]) -> Any:
         out = np.empty((self.n_features, len(rows)), self.dtype)
-        order, step = np.argsort(rows, kind="stable"), self._passes.batch_rows
+        order, step = np.argsort(rows, kind="stable"), self._passes.batch_rows(self.n_features)
         for first in range(0, len(rows), step):
             places = order[first : first + step]
             self._fill(out, places, rows[places].astype(np.int64))
+        self._passes.release()
         return out.T
 
     def bands(self) -> list[tuple[int, StreamedTable]]:
@@ -60,12 +66,28 @@ class StreamedTable:
             column = piece.column(position, self._schema.kinds[feature])
             values[places] = convert_column(column, self._schema, feature, piece.place)
 
-    def _type_of(self, frame: Frame, feature: int) -> np.dtype[Any]:
+    def _type_of(self, outline: Frame, feature: int) -> np.dtype[Any]:
         if (labels := self._schema.labels[feature]) is not None:
             return code_type(len(labels))
-        column = frame.outline(self._positions[feature], self._schema.kinds[feature])
+        column = outline.column(self._positions[feature], self._schema.kinds[feature])
         return FLOAT64 if column.kind == CATEGORY else column.values.dtype
 
 
 def bands_of(table: Table) -> Sequence[tuple[int, Table]]:
     return table.bands() if isinstance(table, StreamedTable) else [(0, table)]
+
+
+def with_all_labels(frame: Frame, outlines: Mapping[int, Column]) -> dict[int, Column]:
+    """These columns of the frame's outline, by position, with the labels that one pass finds. They have no rows."""
+    assert frame.passes is not None
+    seen = {position: [column] for position, column in outlines.items() if column.kind == CATEGORY}
+    step = frame.passes.batch_rows(len(seen))
+    for start in range(0, frame.n_rows if seen else 0, step):
+        piece = frame.passes.load(list(seen), slice(start, start + step))
+        for position, found in seen.items():
+            found.append(replace(piece.column(position, None), values=outlines[position].values))
+            # Joining only when the new labels outnumber the old keeps the work in proportion to them.
+            if sum(len(column.labels) for column in found[1:]) >= len(found[0].labels):
+                found[:] = [join_columns(found)]
+    frame.passes.release()
+    return {position: join_columns(seen.get(position, [column])) for position, column in outlines.items()}

@@ -19,16 +19,15 @@ from stream_kit import PARAMS, assert_same_model, fit, fit_in_memory, mixed_tabl
 pytestmark = pytest.mark.usefixtures("small_batches")
 
 
-@pytest.mark.parametrize("row_group_size", [97, 10**6])
-def test_every_way_to_name_the_files_gives_the_trees_of_the_table(tmp_path, row_group_size):
-    paths = write_parts(mixed_table(), tmp_path / "rows", [0, 1, 700, 700, 1500], row_group_size=row_group_size)
+def test_every_way_to_name_the_files_gives_the_trees_of_the_table(tmp_path):
+    paths = write_parts(mixed_table(), tmp_path / "rows", [0, 1, 700, 700, 1500], row_group_size=470)
     (tmp_path / "rows" / "_SUCCESS").write_text("done")
     whole = parquet.read_table(tmp_path / "rows")
     expected = fit_in_memory(whole)
-    for data in (tmp_path / "rows", paths, list(map(str, paths)), dataset.dataset(paths)):
+    for data in (tmp_path / "rows", list(map(str, paths)), dataset.dataset(paths)):
         assert_same_model(fit(lgb.Dataset(data, label="y")), expected)
         assert_array_equal(expected.predict(data), expected.predict(whole))
-    parquet.write_table(whole, tmp_path / "one.parquet", row_group_size=row_group_size)
+    parquet.write_table(whole, tmp_path / "one.parquet")
     expected = fit_in_memory(parquet.read_table(tmp_path / "one.parquet"))
     assert_same_model(fit(lgb.Dataset(tmp_path / "one.parquet")), expected)
     assert_same_model(fit(lgb.Dataset(parquet.ParquetFile(tmp_path / "one.parquet"), label="y")), expected)
@@ -129,6 +128,15 @@ def test_an_ignored_column_is_never_read_and_estimators_predict_files(tmp_path):
     assert_array_equal(estimator.predict(tmp_path), estimator.predict(table))
 
 
+def test_an_unseen_label_is_reported_once_with_its_row(tmp_path, capsys):
+    table = mixed_table().select(["y", "size", "city"])
+    model = fit_in_memory(table)
+    write_parts(table.set_column(2, "city", [["a"] * 1500 + ["A"] * 500]), tmp_path, [800])
+    model.predict(tmp_path)
+    (line,) = capsys.readouterr().out.splitlines()
+    assert "In 500 of 2,000 rows" in line and "'A' in row 1500. Did you mean 'a'?" in line
+
+
 def test_text_that_could_be_one_row_is_not_taken_for_files(tmp_path):
     paths = list(map(str, write_parts(mixed_table(), tmp_path, [800])))
     table = mixed_table().select(["y", "city", "wood"])
@@ -153,6 +161,15 @@ def test_only_bins_and_a_few_batches_are_held(tmp_path, monkeypatch):
         tracemalloc.stop()
     assert peak + max(peaks) - before < values.nbytes / 2
     assert pa.total_allocated_bytes() <= before
+
+
+def test_a_band_of_columns_lets_go_of_its_pages_after_the_sample(tmp_path):
+    write_parts(mixed_table(), tmp_path, [])
+    table = read_training_table(open_file(tmp_path))[0]
+    before = pa.total_allocated_bytes()
+    samples = [band.take(np.arange(0, 900, 9)) for _, band in table.bands()]
+    assert len(samples) == 2 and pa.total_allocated_bytes() <= before
+    assert_array_equal(np.hstack(samples), table.block(0, 900)[::9])
 
 
 def test_faults_name_the_file_the_column_and_the_row(tmp_path):

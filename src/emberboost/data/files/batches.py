@@ -68,11 +68,12 @@ def frame_of_parts(
         raise InputError(f"It is empty: it has {source.n_rows} rows and 0 columns.")
     if source.n_rows > MAX_ROWS:
         raise InputError(f"It has {source.n_rows:,} rows; the limit is {MAX_ROWS:,}.")
-    if source.n_rows <= source.batch_rows:
-        return source.frame(range(len(names)), slice(0, source.n_rows))
-    passes = Passes(
-        source.load, source.batch_rows, BAND_COLUMNS * (1 if parts[0].reads_columns_apart else _BANDS_JOINED)
-    )
+    if source.n_rows <= source.batch_rows(len(names)):
+        whole = source.frame(range(len(names)), slice(0, source.n_rows))
+        source.release()
+        return whole
+    band_columns = BAND_COLUMNS * (1 if parts[0].reads_columns_apart else _BANDS_JOINED)
+    passes = Passes(source.load, source.batch_rows, band_columns, source.release)
     return Frame(names, source.n_rows, len(names), source.column, path=path, passes=passes)
 
 
@@ -117,19 +118,32 @@ class _Source:
         self.schema, self.path, self.guard = schema, path, guard
         self.names = tuple(schema.names)
         self.n_rows = sum(part.n_rows for part in parts)
-        row_bytes = max(sum(map(_cell_bytes, schema.types)), *(part.n_bytes // part.n_rows for part in parts), 1)
-        self.batch_rows = min(max(BATCH_BYTES // row_bytes, 1), MAX_BATCH_ROWS)
+        self._row_bytes = max(sum(map(_cell_bytes, schema.types)), *(part.n_bytes // part.n_rows for part in parts), 1)
         self._parts = parts
         self._cursors: dict[tuple[int, ...], _Cursor] = {}  # Passes under way, by their columns.
         self._lock = threading.Lock()
 
+    def batch_rows(self, n_columns: int) -> int:
+        """Fewer columns get more rows, but only down to a band: a few columns may hold most of the bytes."""
+        n_bands = max(len(self.names) // max(n_columns, BAND_COLUMNS), 1)
+        return min(max(n_bands * BATCH_BYTES // self._row_bytes, 1), MAX_BATCH_ROWS)
+
+    def release(self) -> None:
+        with self._lock:
+            self._cursors.clear()
+        if (
+            self.n_rows * self._row_bytes > BATCH_BYTES
+        ):  # Arrow's allocator would keep the pages, where NumPy cannot use them.
+            pa.default_memory_pool().release_unused()
+
     def column(self, position: int, _: str | None) -> Column:
         work = f"Column {self.names[position]!r}, of {self.n_rows:,} rows,"
         require_room(_JOINING_BYTES_A_ROW * self.n_rows, work, "Use fewer rows.")
-        pieces = []
-        for start in range(0, self.n_rows, self.batch_rows):
-            piece = self.load([position], slice(start, start + self.batch_rows)).column(position, None)
+        pieces, step = [], self.batch_rows(1)
+        for start in range(0, self.n_rows, step):
+            piece = self.load([position], slice(start, start + step)).column(position, None)
             pieces.append(replace(piece, values=piece.values.copy()))  # A view would keep its whole batch.
+        self.release()
         return join_columns(pieces)
 
     def load(self, positions: Sequence[int], rows: Rows) -> Frame:
@@ -152,7 +166,7 @@ class _Source:
     def _read(self, positions: tuple[int, ...], rows: range | NDArray[Any]) -> list[list[Any]]:
         with self._lock:  # A cursor has one user at a time, and is dropped if that fails.
             cursor = self._cursors.pop(positions, None)
-        cursor = cursor or _Cursor(self._parts, self.schema, positions, self.batch_rows)
+        cursor = cursor or _Cursor(self._parts, self.schema, positions, self.batch_rows(len(positions)))
         chunks, done = [], 0
         while done < len(rows):
             first, stop, arrays = cursor.batch_with(int(rows[done]))
@@ -164,12 +178,8 @@ class _Source:
                 indices = pa.array(rows[done : done + count] - first)
                 chunks.append([array.take(indices) for array in arrays])
             done += count
-        if rows[-1] + 1 < self.n_rows:
-            with self._lock:
-                self._cursors[positions] = cursor
-        elif self.n_rows > self.batch_rows:
-            del cursor, arrays
-            pa.default_memory_pool().release_unused()
+        with self._lock:
+            self._cursors[positions] = cursor
         return chunks
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -201,13 +202,17 @@ def numbers_of(column: Column, frame: Frame, position: int) -> NDArray[Any]:
 def _ignoring(frame: Frame, ignored: Collection[int]) -> Frame:
     """As in LightGBM, such columns keep their place among the features. Being constant, they are never split."""
 
-    def constant(rows: Frame, position: int) -> Column:
+    outline = frame.outline()
+
+    @cache
+    def is_number(position: int) -> bool:
         try:
-            if frame.outline(position, NUMBER).kind == NUMBER:
-                return Column(NUMBER, np.zeros(rows.n_rows, np.int8))
+            return outline.column(position, NUMBER).kind == NUMBER
         except InputError:
-            pass
-        return blank_column(rows.n_rows)
+            return False
+
+    def constant(rows: Frame, position: int) -> Column:
+        return Column(NUMBER, np.zeros(rows.n_rows, np.int8)) if is_number(position) else blank_column(rows.n_rows)
 
     return frame.with_columns(ignored, constant, uses_values=False)
 
