@@ -76,7 +76,7 @@ def _search(
     if isinstance(table, SparseTable):
         backend = CpuBackend(params.num_threads)
         n_sampled = (rows := _sampled_rows(backend, table.n_rows, params)).size
-        sample, starts = sort_by_column(backend, [table.select(rows)], searches["n_forced"] > 0)
+        sample, starts = sort_by_column(backend, table.select(rows), searches["n_forced"] > 0)
         searches["first_value"], searches["n_values"] = starts[:-1], np.diff(starts)
     else:
         sample, n_sampled, column_size = _sorted_sample(backend, table, whole, params)

@@ -9,27 +9,26 @@ import numpy as np
 from emberboost.backends.cpu.backend import CpuBackend
 from emberboost.backends.cpu.jit import jit
 from emberboost.backends.cpu.spans import span
-from emberboost.data.table import SparseTable, exact_float_type
+from emberboost.data.table import SparseTable
 from emberboost.formulas.language import Array, Real, f64, formula, i64
 
 SHORT_COLUMN = 96  # Values. Longer columns repay a call to NumPy's sort.
 
 
-def sort_by_column(host: CpuBackend, parts: list[SparseTable], in_full: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def sort_by_column(host: CpuBackend, table: SparseTable, in_full: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's sorted values, NaNs last, and where they start and end.
 
     Zero has a bin of its own, so one absent zero stands for all. Only the columns `in_full` get every one.
     """
-    n_rows, counts = sum(part.n_rows for part in parts), np.zeros(parts[0].n_features, np.int64)
-    dtype = exact_float_type(part.dtype for part in parts)
-    pieces = [piece for part in parts for _, piece in part.pieces(0, part.n_rows)]
+    n_rows, counts = table.n_rows, np.zeros(table.n_features, np.int64)
+    pieces = [piece for _, piece in table.pieces(0, n_rows)]
     for piece in pieces:
         counts += np.bincount(piece.features, minlength=len(counts))
     sizes = np.where(in_full, n_rows, np.minimum(counts + 1, n_rows))
     starts = np.concatenate([[0], np.cumsum(sizes)])
-    values, places = np.zeros(starts[-1], dtype), starts[:-1].copy()
+    values, places = np.zeros(starts[-1], table.dtype), starts[:-1].copy()
     for piece in pieces:
-        _deal(piece.features, piece.values.astype(dtype, copy=False), places, values)
+        _deal(piece.features, piece.values, places, values)
     host.map(sort_short_column, len(sizes), starts, values, cost=4 * len(values) // len(sizes))
     for column in np.flatnonzero(sizes > SHORT_COLUMN).tolist():
         values[starts[column] : starts[column + 1]].sort()

@@ -1,8 +1,8 @@
-"""The decisions of a tree that grows on sparse rows, one split at a time: searching, choosing and expanding."""
+"""The decisions of a tree that grows on sparse rows, one split at a time: which node is next, and where its sums go."""
 
 from __future__ import annotations
 
-from emberboost.formulas.feature_choice import choose_features, is_searched
+from emberboost.formulas.feature_choice import choose_features
 from emberboost.formulas.growth import (
     adopt_split,
     begin_tree,
@@ -13,13 +13,12 @@ from emberboost.formulas.growth import (
     open_root,
     pick_splits,
 )
-from emberboost.formulas.language import Array, atomic_max, bits_of, f64, formula, i32, i64, u8, u32, u64
+from emberboost.formulas.language import Array, formula, i32, i64, u8, u32, u64
 from emberboost.formulas.records import NO_SLOT, Candidate, Child, Feature, Growth, Node, Rules
 from emberboost.formulas.sparse_routing import zero_side
-from emberboost.formulas.sparse_sums import BEST_GAIN, CELL_WORDS, N_COUNTERS, ROOT_SUMS, WINNER
-from emberboost.formulas.split_search import propose_threshold, scan_categories, scan_thresholds
+from emberboost.formulas.sparse_sums import N_COUNTERS, ROOT_SUMS, WINNER
 from emberboost.formulas.step_choice import choose_scales
-from emberboost.formulas.step_search import order_categories, orders_start
+from emberboost.formulas.step_search import orders_start
 
 NOBODY = -1  # Holds a free slot.
 
@@ -73,104 +72,6 @@ def allow_features(
 
 
 @formula
-def complete_cells(
-    node: Node, n_bins: i64, zero_bin: i64, own: Array[i64], sibling: Array[i64], subtracts: bool
-) -> i64:
-    """Take off the sibling's sums, and give zero's bin what the others leave of the node's. Return their rows."""
-    gradient, hessian, count = 0, 0, 0
-    for other in range(n_bins - 1):
-        at = u64(CELL_WORDS * (other + i64(other >= zero_bin)))
-        bin_gradient, bin_hessian, bin_count = own[at], own[at + u64(1)], own[at + u64(2)]
-        if subtracts:
-            bin_gradient -= sibling[at]
-            bin_hessian -= sibling[at + u64(1)]
-            bin_count -= sibling[at + u64(2)]
-            own[at], own[at + u64(1)], own[at + u64(2)] = bin_gradient, bin_hessian, bin_count
-        gradient, hessian, count = gradient + bin_gradient, hessian + bin_hessian, count + bin_count
-    zero = own[CELL_WORDS * zero_bin :]
-    zero[0], zero[1], zero[2] = node.gradient - gradient, node.hessian - hessian, node.count - count
-    return count
-
-
-@formula
-def search_sparse(
-    i: i64,
-    lane_starts: Array[i32],
-    all_rules: Array[Rules],
-    features: Array[Feature],
-    tree: i64,
-    growths: Array[Growth],
-    all_nodes: Array[Node],
-    children: Array[Child],
-    tree_features: Array[u8],
-    splittable: Array[u8],
-    pool: Array[i64],
-    slot_words: i64,
-    zero_bins: Array[i32],
-    node_features: Array[u8],
-    limits_nodes: bool,
-    candidates: Array[Candidate],
-    orders: Array[i32],
-    keys: Array[f64],
-    n_keys: i64,
-    lane_gains: Array[i64],
-    lane_features: Array[i32],
-    counters: Array[i64],
-) -> None:
-    """Find one child's best candidate among one lane's features. Positive floats are ordered as their bits are."""
-    rules, growth, side, lane, zero = all_rules[0], growths[tree], i & 1, i >> 1, i64(0)
-    index, child, best, best_gain = growth.first_child + side, children[side], 0, 0.0
-    if side >= growth.n_children:
-        return
-    node = all_nodes[tree * rules.node_capacity + index]
-    if child.slot != NO_SLOT and can_split(rules, growth, node):
-        histogram, sibling = pool[child.slot * slot_words :], pool[max(child.sibling_slot, 0) * slot_words :]
-        for f in range(lane_starts[lane], lane_starts[lane + 1]):
-            found = False
-            if is_searched(rules, node, f, tree_features, splittable):
-                feature, candidate = features[f], candidates[side * rules.n_features + f]
-                first, n_bins, subtracts = feature.first_cell, i64(feature.n_bins), child.sibling_slot != NO_SLOT
-                # Zero's bin goes one way whole, so the other side has only rows with entries.
-                n_entries = complete_cells(
-                    node, n_bins, i64(zero_bins[f]), histogram[first:], sibling[first:], subtracts
-                )
-                if n_entries >= rules.min_rows and feature.categorical_index >= 0:
-                    order = orders[orders_start(rules, side) + 2 * feature.categorical_index * rules.max_categories :]
-                    own_keys = keys[side * n_keys + first // CELL_WORDS :]
-                    n_ordered = order_categories(rules, growth, feature, histogram, own_keys, order)
-                    found = scan_categories(rules, growth, node, feature, histogram, order, n_ordered, candidate)
-                elif n_entries >= rules.min_rows:
-                    gain, rank, gradient, hessian, count = scan_thresholds(
-                        rules, growth, node, feature, histogram, zero, n_bins, zero, zero, zero
-                    )
-                    found = rank > 0
-                    if found:
-                        propose_threshold(rules, node, feature, candidate, gain, rank, gradient, hessian, count)
-                if found and candidate.gain > best_gain:
-                    if not limits_nodes or node_features[side * rules.n_features + f] != 0:
-                        best, best_gain = f, candidate.gain
-            splittable[index * rules.n_features + f] = found
-    lane_gains[i], lane_features[i] = i64(bits_of(best_gain)), best
-    if best_gain > 0:
-        atomic_max(counters, BEST_GAIN + side, lane_gains[i])
-
-
-@formula
-def nominate(
-    i: i64,
-    n_features: i64,
-    tree: i64,
-    growths: Array[Growth],
-    lane_gains: Array[i64],
-    lane_features: Array[i32],
-    counters: Array[i64],
-) -> None:
-    """Among equal gains the lowest feature wins."""
-    if i & 1 < growths[tree].n_children and 0 < lane_gains[i] == counters[BEST_GAIN + (i & 1)]:
-        atomic_max(counters, WINNER + (i & 1), n_features - lane_features[i])
-
-
-@formula
 def take_slot(rules: Rules, nodes: Array[Node], holders: Array[i32], index: i64, spared: i64) -> i64:
     """Give a node a free slot, or else the one whose leaf has the fewest rows to be summed again."""
     best, least = 0, nodes[0].count + 1
@@ -217,6 +118,8 @@ def expand_next(
     children: Array[Child],
     all_bitsets: Array[u32],
     zero_bins: Array[i32],
+    n_lanes: i64,
+    lane_features: Array[i32],
     candidates: Array[Candidate],
     orders: Array[i32],
     heap: Array[i32],
@@ -232,9 +135,9 @@ def expand_next(
     nodes, bitsets = all_nodes[root:], all_bitsets[root * rules.n_bitset_words :]
     for side in range(growth.n_children):
         if counters[WINNER + side] > 0:
-            f, own_orders = rules.n_features - counters[WINNER + side], orders[orders_start(rules, side) :]
-            candidate = candidates[side * rules.n_features + f]
-            adopt_split(rules, nodes, growth.first_child + side, features, f, candidate, own_orders, bitsets)
+            best, own_orders = 2 * (n_lanes - counters[WINNER + side]) + side, orders[orders_start(rules, side) :]
+            f, index = i64(lane_features[best]), growth.first_child + side
+            adopt_split(rules, nodes, index, features, f, candidates[best], own_orders, bitsets)
     for counter in range(N_COUNTERS):
         counters[counter] = 0
     if growth.first_child == 0:

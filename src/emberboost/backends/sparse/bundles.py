@@ -42,7 +42,7 @@ def first_cells(bins: Bins) -> np.ndarray:
     firsts = np.concatenate([[0], np.cumsum(bins.features["n_bins"], dtype=np.int64)])
     if firsts[-1] > MAX_CELLS:
         raise InputError(f"The columns have {firsts[-1]:,} bins in all; the limit is {MAX_CELLS:,}. Lower max_bin.")
-    return firsts
+    return firsts.astype(np.int32)
 
 
 def find_bundles(entries: Entries, bins: Bins, may_share: bool) -> np.ndarray:

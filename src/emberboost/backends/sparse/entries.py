@@ -88,7 +88,7 @@ def _row_parts(host: CpuBackend, table: SparseTable) -> list[int]:
     return [0, *table.starts.searchsorted(np.arange(1, n_parts) * n_entries // n_parts).tolist(), table.n_rows]
 
 
-def _first_places(counts: np.ndarray) -> np.ndarray:
+def first_places(counts: np.ndarray) -> np.ndarray:
     """Turn counts[part, column] into where each part's entries go. Return where each column's start, and the end."""
     starts = np.concatenate([[0], np.cumsum(counts.sum(axis=0))])
     places = starts[:-1].copy()
@@ -114,7 +114,7 @@ def bin_entries(host: CpuBackend, table: SparseTable, bins: Bins) -> Entries:
         host.run_ranges(len(counts), ENTRY_COST * len(table.values) // len(counts), run)
 
     pass_over(lambda row, piece, own: _count(piece.features, feature_of_column, own))
-    starts = _first_places(counts)
+    starts = first_places(counts)
     rows, values = np.empty(starts[-1], np.int32), np.empty(starts[-1], table.dtype)
     pass_over(
         lambda row, piece, own: _deal(

@@ -17,12 +17,12 @@ from emberboost.backends.cpu.backend import CpuBackend
 from emberboost.backends.gpu.backend import SOLITARY_COST, GpuBackend
 from emberboost.backends.grower import Grower, GrowthTask
 from emberboost.backends.lanes import lanes_for
-from emberboost.backends.sparse import host_sums
 from emberboost.backends.sparse.bundles import first_cells
 from emberboost.backends.sparse.entries import cut_evenly
+from emberboost.backends.sparse.host_sums import HostSums
 from emberboost.backends.sparse.rows import SparseRows
 from emberboost.backends.stepwise.grower import DEVICE_CENSUS_COPIES, MAX_QUEUED_STEPS
-from emberboost.formulas import sparse_growth, sparse_sums
+from emberboost.formulas import sparse_growth, sparse_search, sparse_sums
 from emberboost.formulas.fixed_point import CENSUS_SIZE
 from emberboost.formulas.records import NO_SLOT, Candidate, Child
 from emberboost.formulas.sparse_sums import CELL_WORDS, N_CODES, N_COUNTERS, N_LISTED, ROOT_SUMS
@@ -33,11 +33,13 @@ MIN_POOL_BYTES = 128 << 20
 POOL_BYTES_PER_ENTRY = 6
 DEVICE_POOL_FACTOR = 4
 MAX_SLOTS = 64  # The leaves that go without are then so small that summing them again costs little.
-HOST_LANE_CELLS = 4096  # Both children's stay in the cache from one's search to the other's.
-N_HOST_RANGES = 1024
+HOST_LANE_CELLS = 4096
+LANES_PER_GROUP = 32  # They share one atomic operation on the best gain.
 TEAM_SIZE = 16
 MAX_TEAMS = 1 << 14
 DEVICE_BUNDLE_COPIES = 512  # Of all bundles together.
+MAX_COPIES = 32  # Of one.
+ROWS_PER_HOST_COPY = 4096
 
 
 def create_grower(backend: Backend, task: GrowthTask) -> Grower:
@@ -56,7 +58,10 @@ class SparseGrower(Grower):
         firsts = first_cells(rows.bins)
         self._n_cells = int(firsts[-1])
         # A cell's words are adjacent: to the formulas that read histograms, its planes lie one word apart.
-        self.features["first_cell"], self.features["cell_stride"] = CELL_WORDS * firsts[:-1], CELL_WORDS
+        self.features["first_cell"], self.features["cell_stride"] = (
+            CELL_WORDS * firsts[:-1].astype(np.int64),
+            CELL_WORDS,
+        )
         self.rules["n_cells"], self.rules["n_slots"] = 1, self._count_slots()
         self._limits_nodes = bool(self.rules["node_fraction"][0] < 1 or self.size("n_group_words"))
         self._by_rows = rows.by_rows()
@@ -80,22 +85,18 @@ class SparseGrower(Grower):
         return max(min(budget // (8 * self.slot_words), self.size("max_leaves"), MAX_SLOTS), 2)
 
     def _share_out(self, firsts: np.ndarray) -> None:
-        """Cut the features into lanes and the rows into teams."""
-        n_rows, n_bundles, n_bins = self._rows.n_rows, self._by_rows.n_bundles, self.features["n_bins"]
+        """Cut the features into lanes, and choose how many copies the sums of bundles have."""
         if self._host:
-            counts = np.diff(self._rows.entries.starts)
-            lane_starts = np.unique(cut_evenly(n_bins, self._n_cells // HOST_LANE_CELLS + 1))
-            self._root_lanes = np.unique(cut_evenly(counts, N_HOST_RANGES))
-            bundled = firsts.searchsorted(self._by_rows.cell_of_code[self._by_rows.cell_of_code >= 0], "right") - 1
-            counts[bundled] = 0
-            self._cell_cuts = firsts[cut_evenly(counts, N_HOST_RANGES)]
-            self._n_copies = lanes_for(self._host, n_rows).n_lanes
-            self._teams = (1, self._n_copies)
+            lane_starts = np.unique(cut_evenly(self.features["n_bins"], self._n_cells // HOST_LANE_CELLS + 1))
+            self._n_copies = min(self._host.n_threads, self._rows.n_rows // ROWS_PER_HOST_COPY + 1)
         else:
-            lane_starts = np.arange(len(n_bins) + 1, dtype=np.int32)
-            self._teams = (TEAM_SIZE, min(n_rows // 4 + 2, MAX_TEAMS))
-            self._n_copies = min(max(DEVICE_BUNDLE_COPIES // max(n_bundles, 1), 1), 32, self._teams[1] - 1)
-        self._n_lanes, self._lane_starts = len(lane_starts) - 1, self._backend.upload(lane_starts)
+            lane_starts = np.arange(len(self.features) + 1, dtype=np.int32)
+            self._n_copies = min(max(DEVICE_BUNDLE_COPIES // max(self._by_rows.n_bundles, 1), 1), MAX_COPIES)
+        features, self._n_lanes = self.features, len(lane_starts) - 1
+        is_plain = (features["categorical_index"] < 0) & (features["missing_bin"] < 0) & (features["gain_factor"] == 1)
+        is_plain &= bool(self.size("is_plain") and not self.size("extra_trees"))
+        # Compact, because the search reads them for every feature of every node.
+        self._lanes = tuple(map(self._backend.upload, (lane_starts, firsts, is_plain.view(np.uint8))))
 
     def _allocate(self) -> None:
         backend, empty, zeros = self._backend, self._backend.empty, self._backend.zeros
@@ -123,12 +124,13 @@ class SparseGrower(Grower):
         self._pool = zeros(self.size("n_slots") * self.slot_words, np.int64)
         self._copies = zeros(2 * self._n_copies * self._by_rows.n_bundles * N_CODES * CELL_WORDS, np.int64)
         self._tree_features = empty(n_features, np.uint8)
+        backend.write(self._tree_features, np.ones(n_features, np.uint8))
         self._node_features = empty(2 * n_features, np.uint8)
         self._splittable = empty(n_nodes * n_features, np.uint8)
-        self._candidates = empty(2 * n_features, Candidate.dtype)
         self._orders = empty(4 * self.size("n_categorical") * self.size("max_categories"), np.int32)
         self._keys = empty(2 * self._n_cells * (self.size("n_categorical") > 0), np.float64)
-        self._lane_bests = (empty(2 * self._n_lanes, np.int64), empty(2 * self._n_lanes, np.int32))
+        self._lane_bests = tuple(zeros(2 * self._n_lanes, kind) for kind in (np.float64, np.int32, Candidate.dtype))
+        self._host_sums = HostSums(self._host, self._rows, self._pairs) if self._host else None
 
     # Steering
 
@@ -191,27 +193,23 @@ class SparseGrower(Grower):
             head = (self._tables[0], tree, self.growths, self.trees.nodes, self._groups)
             flags, cost = (self._tree_features, self._node_features), max(len(self.features), SOLITARY_COST)
             launch(sparse_growth.allow_features, 2, *head, *flags, cost=cost)
-        cells = (self._lane_starts, *state, self._tree_features, self._splittable, self._pool, self.slot_words)
-        lane_cost = self._n_cells // self._n_lanes if self._host else 1
-        launch(sparse_sums.clear_children, self._n_lanes, *cells, cost=lane_cost // 4)
-        if is_root and self._host:
-            self._sum_root_on_host()
+        slots = (self._pool, self.slot_words)
+        if is_root and self._host_sums:
+            self._host_sums.sum_root(self._tree_features, self._pool)
         else:
             self._sum_children(tree)
         if self.task.collective.n_shards > 1:
             self._add_up_histograms(tree)
-        found = (self._candidates, self._orders)
-        choice = (zero_bins, self._node_features, self._limits_nodes, *found, self._keys, self._n_cells)
-        bests, n_searches = (*self._lane_bests, self._counters), 2 * self._n_lanes
-        launch(sparse_growth.search_sparse, n_searches, *cells, *choice, *bests, cost=2 * lane_cost)
-        launch(sparse_growth.nominate, n_searches, len(self.features), tree, self.growths, *bests)
+        search = (*state, *slots, zero_bins, self._orders, self._keys, *self._lane_bests)
+        allowed = (self._tree_features, self._splittable, self._node_features, self._limits_nodes)
+        cost = 2 * self._n_cells // self._n_lanes if self._host else 1
+        launch(sparse_search.search_lane, self._n_lanes, *search, *self._lanes, *allowed, cost=cost)
+        n_groups = self._n_lanes // LANES_PER_GROUP + 1
+        launch(sparse_search.find_best_gain, 2 * n_groups, n_groups, self._n_lanes, self._lane_bests[0], self._counters)
+        launch(sparse_search.nominate, 2 * self._n_lanes, *search, self._n_lanes, self._counters)
+        found = (self._n_lanes, *self._lane_bests[1:], self._orders)
         plan = (self._heap, self._label_of_node, self._holders, self._counters)
         launch(sparse_growth.expand_next, 1, *state, self.trees.bitsets, zero_bins, *found, *plan)
-
-    def _sum_root_on_host(self) -> None:
-        n_lanes, columns = len(self._root_lanes) - 1, self._rows.columns[:3]
-        arguments = (self._root_lanes, *columns, *self._tables, self._tree_features, self._pairs, self._pool)
-        self._backend.map(sparse_sums.sum_root_columns, n_lanes, *arguments, cost=columns[1].size // n_lanes)
 
     def _sum_children(self, tree: int) -> None:
         launch, rows, by_rows, slots = self._backend.map, self._rows, self._by_rows, (self._pool, self.slot_words)
@@ -220,20 +218,19 @@ class SparseGrower(Grower):
         launch(
             sparse_sums.list_children, rows.n_blocks, *blocks, *self._state(tree), *labels, cost=rows.block_rows // 2
         )
-        head, n_threads, n_listed = (tree, self.growths, self._children), self._teams[0] * self._teams[1], 0
-        listed = (*self._teams, *head, self._counters, rows.n_rows, self._lists, self._pairs)
-        if self._host:
+        head, copies = (tree, self.growths, self._children), (self._copies, self._n_copies)
+        if self._host_sums:
             for side, start in self._built_children(tree):
                 own = self._lists[side * rows.n_rows :][: self._counters[N_LISTED + side]]
-                host_sums.sum_rows(self._host, by_rows, self._cell_cuts, own, self._pairs, self._pool[start:])
-                n_listed += len(own)
+                self._host_sums.sum_rows(own, self._pool[start:], self._copies.reshape(2, -1)[side], self._n_copies)
         else:
-            launch(sparse_sums.sum_listed_cells, n_threads, *listed, by_rows.starts, by_rows.cells, *slots)
-        if n_bundles := by_rows.n_bundles:
-            copies, cost = (self._copies, self._n_copies), n_listed * (4 + n_bundles // 2) // n_threads
-            launch(sparse_sums.sum_bundles, n_threads, *listed, n_bundles, by_rows.codes, *copies, cost=cost)
-            n_words = n_bundles * N_CODES * CELL_WORDS
-            launch(sparse_sums.unbundle, n_words, *head, n_bundles, by_rows.cell_of_code, *copies, *slots)
+            teams = (TEAM_SIZE, min(rows.n_rows // 4 + 1, MAX_TEAMS))
+            listed = (self._counters, rows.n_rows, self._lists, self._pairs, *by_rows[:4])
+            launch(sparse_sums.clear_children, self.slot_words, *head, *slots)
+            launch(sparse_sums.sum_children, teams[0] * teams[1], *teams, *head, *listed, *copies, *slots)
+        if n_words := by_rows.n_bundles * N_CODES * CELL_WORDS:
+            bundles = (by_rows.n_bundles, by_rows.cell_of_code)
+            launch(sparse_sums.unbundle, n_words, *head, *bundles, *copies, *slots, cost=self._n_copies)
 
     # What the host must see
 
