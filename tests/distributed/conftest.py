@@ -9,7 +9,12 @@ distributed = pytest.importorskip("distributed")
 
 @pytest.fixture(scope="package")
 def cluster():
-    with distributed.LocalCluster(n_workers=3, silence_logs=60, **LOOPBACK) as started:
+    import dask
+
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "600s"}),  # A busy machine replaces one slowly.
+        distributed.LocalCluster(n_workers=3, silence_logs=60, **LOOPBACK) as started,
+    ):
         yield started
 
 

@@ -33,6 +33,9 @@ def test_every_rank_gets_numpys_answer(count):
 
     def work(shard):
         sums = [shard.sum(array[shard.rank]).tolist() for array in arrays]
+        own = [arrays[1][shard.rank].copy(), arrays[3][shard.rank].copy()]
+        shard.add_up(own)
+        assert [array.tolist() for array in own] == sums[1::2]
         return sums, shard.gather(str(shard.rank)), shard.exchange([(shard.rank, to) for to in range(count)])
 
     for rank, (sums, gathered, received) in enumerate(on_ranks(count, work)):

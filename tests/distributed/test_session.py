@@ -30,11 +30,11 @@ def killer(client, address, iteration):
     return lambda env: env.iteration == iteration and os.kill(pid, signal.SIGKILL)
 
 
-def test_a_worker_killed_between_rounds_changes_nothing(client, workers, capsys):
+def test_a_worker_killed_between_rounds_changes_nothing(client, workers, device, capsys):
     params = {"objective": "binary", "bagging_fraction": 0.6, "bagging_freq": 2, "metric": "auc", "verbosity": 0}
     seen = []
-    callbacks = [killer(client, workers[2], 2), lambda env: seen.append(env.iteration)]
-    alone, spread = alone_and_on_cluster(client, workers, params, callbacks=callbacks)
+    callbacks = [killer(client, workers[1], 2), lambda env: seen.append(env.iteration)]
+    alone, spread = alone_and_on_cluster(client, workers[:2], params, device=device, callbacks=callbacks)
     assert spread == alone
     assert seen == list(range(6))
     assert "Going on after round 3." in capsys.readouterr().out

@@ -1,6 +1,7 @@
 import linecache
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import distributed
@@ -202,3 +203,18 @@ def test_settings_by_column_reach_the_worker_that_bins_it(client, workers, tmp_p
     x = x[:, :n_columns]
     spread = lgb.dask.train(params, on_cluster(client, x, fields, CUTS, workers), 3)
     assert spread.model_to_string() == lgb.train(params, lgb.Dataset(x, **fields), 3).model_to_string()
+
+
+def test_fields_may_name_columns(client, workers):
+    x, fields = problem("lambdarank")
+    frame = pd.DataFrame(x, columns=list("abcde"))
+    frame = frame.assign(y=fields["label"], w=fields["weight"], query=[f"q{row // 12}" for row in range(N_ROWS)])
+    named, params = {"label": "y", "weight": "w", "group": "query"}, JOBS["lambdarank"]
+    sets = lgb.Dataset(dealt(client, frame, CUTS, workers), **named), lgb.Dataset(frame[:240])
+    alone = outcome(lgb.train, params, lgb.Dataset(frame, **named), lgb.Dataset(frame[:240]))
+    assert outcome(lgb.dask.train, params, *sets) == alone
+    frame.loc[700, "query"] = "q1"
+    with pytest.raises(lgb.InputError, match="row 700 returns"):
+        lgb.dask.train(params, lgb.Dataset(dealt(client, frame, CUTS, workers), **named))
+    with pytest.raises(lgb.InputError, match="Did you mean 'query'"):
+        lgb.dask.train(params, lgb.Dataset(sets[0].data, "y", group="querry"))

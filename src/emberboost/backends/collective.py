@@ -29,6 +29,15 @@ class Collective:
         total: np.ndarray = np.sum(self.gather(integers), axis=0, dtype=integers.dtype)
         return total
 
+    def add_up(self, arrays: Sequence[np.ndarray]) -> None:
+        """Replace flat int64 arrays by their sums over all shards, in one exchange."""
+        total, start = self._sum_of_all(arrays), 0
+        for array in arrays:
+            array[:] = total[start : (start := start + array.size)]
+
+    def _sum_of_all(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        return self.sum(np.concatenate(arrays))
+
     def exchange(self, items: Sequence[Item]) -> list[Item]:
         """Send each shard the item at its rank, and return what each sent to this one."""
         return [sent[self.rank] for sent in self.gather(items)]

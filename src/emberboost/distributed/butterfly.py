@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from emberboost.backends.collective import Collective, Item
-from emberboost.distributed.links import Link
+from emberboost.distributed.links import Link, Scratch
 from emberboost.errors import LightGBMError
 
 # Larger arrays are halved at each step and put together again: twice the steps, but only twice their size in all.
@@ -36,6 +36,7 @@ class Butterfly(Collective):
     def __init__(self, rank: int, n_shards: int, links: Mapping[int, Link]) -> None:
         self.rank, self.n_shards, self._links = rank, n_shards, links
         self._size = _core_size(n_shards)
+        self._scratch = Scratch()
         self._is_spare = rank >= self._size
         self._twin = links.get(rank ^ self._size)  # A spare shard's partner, or that partner's spare.
         self._bits = [1 << bit for bit in range(self._size.bit_length() - 1)]
@@ -52,11 +53,20 @@ class Butterfly(Collective):
 
     def sum(self, integers: np.ndarray) -> np.ndarray:
         total = np.array(integers, order="C")
-        flat, bits = total.reshape(-1), self._bits
+        self._sum_in_place(total.reshape(-1))
+        return total
+
+    def _sum_of_all(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        flat = np.concatenate(arrays, out=self._scratch.take(sum(array.nbytes for array in arrays)).view(np.int64))
+        self._sum_in_place(flat)
+        return flat
+
+    def _sum_in_place(self, flat: np.ndarray) -> None:
+        bits = self._bits
         if self._twin and self._is_spare:
             self._twin.swap(flat.view(np.uint8))
             flat[:] = _swap_numbers(self._twin, flat[:0], flat.size)
-            return total
+            return
         if self._twin:
             flat += _swap_numbers(self._twin, flat[:0], flat.size)
         if flat.nbytes > MOST_BYTES_SENT_WHOLE and len(bits) > 1:
@@ -66,7 +76,6 @@ class Butterfly(Collective):
                 flat += _swap_numbers(self._links[self.rank ^ bit], flat, flat.size)
         if self._twin:
             self._twin.swap(flat.view(np.uint8))
-        return total
 
     def _sum_by_halves(self, flat: np.ndarray, bits: list[int]) -> None:
         link = self._links[self.rank ^ bits[0]]

@@ -315,24 +315,16 @@ def _count_labels(part: Any) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
         raise InputError("The labels in y cannot be sorted: some are missing, or their types differ.") from None
 
 
-def _counts_by_part(cluster: Cluster, labels: Partitions) -> list[tuple[np.ndarray, np.ndarray, tuple[int, ...]]]:
-    if isinstance(labels.parts[0], np.ndarray):
-        return [_count_labels(labels.parts[0])]
-    return [
-        part for part in cluster.gather(cluster.client.map(_count_labels, labels.parts, pure=False)) if len(part[0])
-    ]
-
-
 def _example_labels(cluster: Cluster, labels: Partitions) -> np.ndarray:
     """A short y with every label. Each comes thrice, or scikit-learn would suspect a regression."""
-    parts = _counts_by_part(cluster, labels)
+    parts = labels.map(_count_labels, cluster)
     values = np.repeat(np.concatenate([distinct for distinct, _, _ in parts]), 3)
     return np.tile(values[:, None], parts[0][2]) if parts[0][2] else values
 
 
 def _balanced_weights(cluster: Cluster, labels: Partitions) -> dict[Any, float]:
     counts = Counter[Any]()
-    for distinct, own, _ in _counts_by_part(cluster, labels):
+    for distinct, own, _ in labels.map(_count_labels, cluster):
         counts.update(dict(zip(distinct.tolist(), own.tolist(), strict=True)))
     return {label: counts.total() / (len(counts) * count) for label, count in counts.items()}
 

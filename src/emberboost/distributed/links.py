@@ -18,7 +18,7 @@ from emberboost.errors import LightGBMError
 
 SECONDS_BETWEEN_CHECKS = 0.2
 HEADER_BYTES = 8  # The length of what follows.
-MOST_BYTES_JOINED = 1 << 18  # Copying this much behind the header is cheaper than a second packet.
+MOST_BYTES_JOINED = 1 << 19  # Copying this much behind the header is cheaper than a second packet.
 MOST_BYTES_AT_ONCE = 1 << 24  # OpenSSL takes an int.
 
 
@@ -40,6 +40,16 @@ class Patience:
             )
 
 
+class Scratch:
+    """Memory to use again: fresh pages for a histogram cost more than sending it."""
+
+    def __init__(self) -> None:
+        self._kept = np.empty(HEADER_BYTES + MOST_BYTES_JOINED, np.uint8)
+
+    def take(self, n_bytes: int) -> np.ndarray:
+        return self._kept[:n_bytes] if n_bytes <= self._kept.size else np.empty(n_bytes, np.uint8)
+
+
 class Link(ABC):
     def __init__(self, comm: Any, peer: str, patience: Patience) -> None:
         """Call this on the worker's event loop."""
@@ -47,7 +57,10 @@ class Link(ABC):
         self.n_bytes_sent = 0
 
     def swap(self, payload: np.ndarray) -> np.ndarray:
-        """Send bytes and receive the peer's, at once: with full buffers, two senders would wait for each other."""
+        """Send bytes and return the peer's, which last until the next swap.
+
+        Both happen at once: with full buffers, two senders would wait for each other.
+        """
         self.n_bytes_sent += HEADER_BYTES + payload.size
         try:
             return self._swap(payload)
@@ -78,7 +91,7 @@ class CommLink(Link):
         since, reply = monotonic(), asyncio.run_coroutine_threadsafe(both_ways(), self._loop)
         while not concurrent.futures.wait([reply], SECONDS_BETWEEN_CHECKS).done:
             self._patience.check(self._peer, since)
-        return np.frombuffer(reply.result(), np.uint8).copy()
+        return np.frombuffer(reply.result(), np.uint8)
 
 
 class SocketLink(Link):
@@ -91,15 +104,18 @@ class SocketLink(Link):
     def __init__(self, comm: Any, peer: str, patience: Patience) -> None:
         super().__init__(comm, peer, patience)
         self._socket = comm.stream.socket
+        self._outbox, self._inbox = Scratch(), Scratch()
         comm.stream.io_loop.remove_handler(self._socket)
         self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
         self._key = self._selector.register(self._socket, selectors.EVENT_READ)
 
     def _swap(self, payload: np.ndarray) -> np.ndarray:
         header = payload.size.to_bytes(HEADER_BYTES, "little")
-        is_small = payload.size <= MOST_BYTES_JOINED
-        unsent = [memoryview(header + payload.data)] if is_small else [payload.data, memoryview(header)]
-        received, has_header = np.empty(HEADER_BYTES, np.uint8), False
+        unsent = [payload.data, memoryview(header)]  # The last goes first.
+        if payload.size <= MOST_BYTES_JOINED:
+            unsent = [joined := self._outbox.take(HEADER_BYTES + payload.size).data]
+            joined[:HEADER_BYTES], joined[HEADER_BYTES:] = header, payload.data
+        received, has_header = self._inbox.take(HEADER_BYTES), False
         room = received.data
         while unsent or room:
             awaited, has_moved = 0, False
@@ -121,7 +137,7 @@ class SocketLink(Link):
                 except ssl.SSLWantWriteError:
                     awaited |= selectors.EVENT_WRITE
                 if not (room or has_header):
-                    received, has_header = np.empty(int.from_bytes(received.data, "little"), np.uint8), True
+                    received, has_header = self._inbox.take(int.from_bytes(received.data, "little")), True
                     room = received.data
             if not has_moved:
                 self._wait(awaited)

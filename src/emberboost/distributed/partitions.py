@@ -12,6 +12,7 @@ import numpy as np
 from emberboost.api.dataset import Dataset
 from emberboost.api.fields import FIELDS
 from emberboost.data.device import import_array, is_foreign_array, to_host
+from emberboost.data.inference import suggest
 from emberboost.data.table import MAX_ROWS
 from emberboost.data.targets import read_group
 from emberboost.distributed.cluster import Cluster
@@ -47,6 +48,13 @@ class Partitions:
     parts: list[Any]  # Futures, or one array that the client holds.
     starts: np.ndarray  # [part + 1]
 
+    def map(self, function: Callable[[Any], Any], cluster: Cluster) -> list[Any]:
+        """Return the function of each part that has rows, worked out where it lies."""
+        parts = [part for part, length in zip(self.parts, np.diff(self.starts), strict=True) if length]
+        if isinstance(self.parts[0], np.ndarray):
+            return list(map(function, parts))
+        return cluster.gather(cluster.client.map(function, parts, pure=False))
+
     def between(self, start: int, stop: int, client: Any) -> list[Any]:
         """Return the parts that hold these rows, cut to them where they are."""
         found = []
@@ -81,45 +89,79 @@ def load(cluster: Cluster, datasets: Sequence[Dataset]) -> list[Rows]:
             f"The training data must be a Dask Array or DataFrame, not {type(data).__name__}. "
             "Wrap it with dask.array.from_array or dask.dataframe.from_pandas, or train without Dask."
         )
-    lazy: dict[int, list[Any]] = {}
-    for dataset in datasets:
-        if dataset.data is None or dataset.used_indices is not None:
-            raise InputError("On Dask, a Dataset must hold its raw data: it cannot be constructed, or a subset.")
-        if not is_collection(dataset.data):
-            lazy[id(dataset.data)] = [delayed(dataset.data, traverse=False)]
-        for value in (dataset.data, *(getattr(dataset, name) for name in FIELDS)):
-            if is_collection(value):
-                # Optimised apart, features and labels would be computed twice, and a shuffle would order them apart.
-                blocks = whole_rows(value).to_delayed(optimize_graph=False)
-                lazy[id(value)] = list(blocks.ravel() if isinstance(blocks, np.ndarray) else blocks)
+    sets, lazy = [_split_columns(dataset, datasets[0]) for dataset in datasets], {}
+    for role, value in (item for values in sets for item in values.items()):
+        if is_collection(value):
+            # Optimised apart, features and labels would be computed twice, and a shuffle would order them apart.
+            blocks = whole_rows(value).to_delayed(optimize_graph=False)
+            lazy[id(value)] = list(blocks.ravel() if isinstance(blocks, np.ndarray) else blocks)
+        elif role == "data":
+            lazy[id(value)] = [delayed(value, traverse=False)]
     futures = cluster.client.compute([part for parts in lazy.values() for part in parts], optimize_graph=False)
     lengths = cluster.gather(cluster.client.map(_length, futures, pure=False))
     loaded, first = {}, 0
     for identity, parts in lazy.items():
         own = slice(first, first := first + len(parts))
         loaded[identity] = Partitions(futures[own], np.cumsum([0, *lengths[own]]))
-    return [_rows_of(cluster, dataset, loaded) for dataset in datasets]
+    return [
+        _rows_of(cluster, {role: loaded.get(id(value)) or _held(value) for role, value in values.items()})
+        for values in sets
+    ]
 
 
-def _rows_of(cluster: Cluster, dataset: Dataset, loaded: dict[int, Partitions]) -> Rows:
-    data, fields = loaded[id(dataset.data)], {}
+def _split_columns(dataset: Dataset, train_set: Dataset) -> dict[str, Any]:
+    """Return the "data" and the fields. One that names a column takes it out of the data; `group` as "query_ids"."""
+    if dataset.data is None or dataset._is_subset:
+        raise InputError("On Dask, a Dataset must hold its raw data: it cannot be constructed, or a subset.")
+    values, columns, taken = {}, list(getattr(dataset.data, "columns", ())), []
+    for role in FIELDS:
+        value, inherited = getattr(dataset, role), getattr(train_set, role)
+        if value is None and isinstance(inherited, str) and inherited in columns:
+            value = inherited
+        if isinstance(value, str):
+            if value not in columns:
+                raise InputError(
+                    f"{role}={value!r} names no column of the data.{suggest(value, list(map(str, columns)))}"
+                )
+            taken.append(value)
+            values["query_ids" if role == "group" else role] = dataset.data[value]
+        elif value is not None:
+            values[role] = value
+    return {"data": dataset.data[[x for x in columns if x not in taken]] if taken else dataset.data} | values
+
+
+def _held(field: Any) -> Partitions:
+    return Partitions([array := as_array(field)], np.array([0, len(array)]))
+
+
+def _rows_of(cluster: Cluster, fields: dict[str, Partitions]) -> Rows:
+    data, sizes = fields.pop("data"), None
     n_rows = int(data.starts[-1])
     if n_rows == 0:
         raise InputError("The data is empty: it has no rows.")
     if n_rows > MAX_ROWS:
         raise InputError(f"The data has {n_rows:,} rows; the limit is {MAX_ROWS:,}.")
-    for name in FIELDS:
-        if (value := getattr(dataset, name)) is not None and name != "group":
-            if is_collection(value):
-                fields[name] = loaded[id(value)]
-            else:
-                fields[name] = Partitions([array := as_array(value)], np.array([0, len(array)]))
-            if (length := fields[name].starts[-1]) != n_rows:
-                advice = " For several outputs, give it a column for each." * (name == "init_score")
-                raise InputError(f"Length of {name} ({length}) differs from the number of rows ({n_rows}).{advice}")
-    if is_collection(sizes := dataset.group):
-        sizes = np.concatenate([as_array(part).reshape(-1) for part in cluster.gather(loaded[id(sizes)].parts)])
+    if "group" in fields:
+        sizes = np.concatenate([[0], *(part.reshape(-1) for part in fields.pop("group").map(as_array, cluster))])
+    if "query_ids" in fields:
+        ids, counts = map(np.concatenate, zip(*fields.pop("query_ids").map(_runs_of, cluster), strict=True))
+        ids, n_runs = _runs_of(ids)  # A query that spans partitions has a run in each.
+        sizes = np.add.reduceat(counts, n_runs.cumsum() - n_runs)
+        if (is_again := ~np.isin(np.arange(len(ids)), np.unique(ids, return_index=True)[1])).any():
+            row = sizes[: np.argmax(is_again)].sum()
+            raise InputError(f"The rows of each query must be together, but row {row} returns to an earlier query id.")
+    for name, field in fields.items():
+        if (length := field.starts[-1]) != n_rows:
+            advice = " For several outputs, give it a column for each." * (name == "init_score")
+            raise InputError(f"Length of {name} ({length}) differs from the number of rows ({n_rows}).{advice}")
     return Rows(data, fields, None if sizes is None else read_group(sizes, n_rows))
+
+
+def _runs_of(part: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return each run of equal values as its value and its length."""
+    values = as_array(part)
+    firsts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))
+    return values[firsts], np.diff(firsts, append=len(values))
 
 
 def place(cluster: Cluster, sets: Sequence[Rows]) -> dict[str, list[list[Any]]]:

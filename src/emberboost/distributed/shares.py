@@ -47,11 +47,10 @@ class Share:
         for piece in pieces:
             with _naming(piece.first_row):
                 parts.append(_read_fields(piece.n_rows, prepare(piece.fields) if prepare else piece.fields))
-        is_sparse = [hasattr(part, "tocsr") for piece in pieces for part in piece.parts]
         has_label = any("label" in piece.fields for piece in pieces)
-        facts = collective.gather((int(starts[-1]), any(is_sparse), has_label, list(map(_emptied, parts))))
-        counts, are_sparse, have_labels, shapes = zip(*facts, strict=True)
-        self.total_rows, self._is_sparse, self.has_label = sum(counts), any(are_sparse), any(have_labels)
+        facts = collective.gather((int(starts[-1]), has_label, list(map(_emptied, parts))))
+        counts, have_labels, shapes = zip(*facts, strict=True)
+        self.total_rows, self.has_label = sum(counts), any(have_labels)
         self.targets = _joined(parts, [shape for own in shapes for shape in own])
         for piece in pieces:
             self._first_rows += [piece.first_row] * len(piece.parts)
@@ -63,7 +62,7 @@ class Share:
         for first_row, source in zip(self._first_rows, self.sources, strict=True):
             with _naming(first_row):
                 tables.append(conform(source, schema, check_shape=True))
-        if self._is_sparse:
+        if any(self.collective.gather(any(isinstance(table, SparseTable) for table in tables))):
             return _sparse_table(tables, schema.n_features)
         if len(tables) < 2:
             return tables[0] if tables else ArrayTable(np.empty((0, schema.n_features), np.float32))

@@ -155,15 +155,13 @@ class CpuGrower(Grower):
         return growths
 
     def _reduce(self, work: Work) -> None:
-        add_up = self.task.collective.sum
+        add_up = self.task.collective.add_up
         if work.control[PHASE] == CENSUS:
-            work.census[:] = add_up(work.census.copy())
+            add_up([work.census])
         elif work.control[PHASE] == BUILD:
             children = work.children[: work.growths["n_children"][work.control[OUTPUT]]]
             slots = children["slot"][children["sibling_slot"] == NO_SLOT]
-            for pool in (work.pool, work.hessian_pool):
-                if pool.size:
-                    pool[slots] = add_up(pool[slots])
+            add_up([pool[slot] for slot in slots.tolist() for pool in (work.pool, work.hessian_pool)])
 
 
 @jit
