@@ -218,3 +218,10 @@ def test_fields_may_name_columns(client, workers):
         lgb.dask.train(params, lgb.Dataset(dealt(client, frame, CUTS, workers), **named))
     with pytest.raises(lgb.InputError, match="Did you mean 'query'"):
         lgb.dask.train(params, lgb.Dataset(sets[0].data, "y", group="querry"))
+
+
+def test_large_partitions_are_binned_one_by_one(client, workers):
+    x, fields = problem("l2", n_rows=60_000)
+    data = on_cluster(client, x, fields, [0, 14_000, 30_000, 45_001, 60_000], workers[:2])
+    alone = lgb.train(PARAMS, lgb.Dataset(x, **fields), 2)
+    assert lgb.dask.train(PARAMS, data, 2).model_to_string() == alone.model_to_string()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from emberboost.boosting.raw_values import (
 from emberboost.data.bins import Bins, Mappers
 from emberboost.data.schema import Schema
 from emberboost.data.streamed import bands_of
-from emberboost.data.table import MAX_ROWS, ArrayTable, SparseTable, Table
+from emberboost.data.table import MAX_ROWS, ArrayTable, SparseTable, StackedTable, Table
 from emberboost.errors import InputError
 from emberboost.memory import require_room
 from emberboost.params import Params
@@ -43,6 +43,7 @@ BINNING_PARAMS = frozenset(
         "linear_tree",
     }
 )
+MIN_PART_CELLS = 1 << 16
 COPIED_BLOCK_BYTES = 128 << 20  # For tables whose blocks have to be assembled first.
 STREAMED_BLOCKS_PER_COPIED = 4  # Smaller ones where memory is the point.
 COLUMN_BYTES = 500  # About what one column's records, name and range take.
@@ -122,11 +123,13 @@ class BinnedSet:
         def block_rows(band: Table) -> int:
             return max(block_bytes // (band.n_features * band.dtype.itemsize), 1)
 
-        whole = backend.place_matrix(table.block(0, table.n_rows)) if table.n_rows <= block_rows(table) else None
+        is_whole = table.n_rows <= block_rows(table) and len(_large_parts(table)) == 1
+        whole = backend.place_matrix(table.block(0, table.n_rows)) if is_whole else None
 
         def blocks(band: Table) -> Iterator[Matrix]:
-            for start in range(0, band.n_rows, block_rows(band)):
-                yield whole or backend.place_matrix(band.block(start, start + block_rows(band)))
+            for part in _large_parts(band):
+                for start in range(0, part.n_rows, block_rows(band)):
+                    yield whole or backend.place_matrix(part.block(start, start + block_rows(band)))
 
         bins = (
             reference.bins
@@ -245,6 +248,13 @@ def _require_room_to_sample(backend: Backend, table: Table, params: Params) -> N
         f"Finding bins from {n_rows:,} rows of {table.n_features:,} columns",
         "Drop empty and rare columns, or lower bin_construct_sample_cnt.",
     )
+
+
+def _large_parts(table: Table) -> Sequence[Table]:
+    """A block across two parts would be a copy, which only small parts repay."""
+    if isinstance(table, StackedTable) and table.n_rows * table.n_features >= MIN_PART_CELLS * len(table.parts):
+        return table.parts
+    return [table]
 
 
 def _is_flat(table: ArrayTable) -> bool:

@@ -17,7 +17,7 @@ from emberboost.distributed.links import Link, Scratch
 from emberboost.errors import LightGBMError
 
 # Larger arrays are halved at each step and put together again: twice the steps, but only twice their size in all.
-MOST_BYTES_SENT_WHOLE = 1 << 18
+MOST_BYTES_SENT_WHOLE = 1 << 16
 _NOTHING = np.empty(0, np.uint8)
 
 

@@ -95,6 +95,7 @@ class ClusterSession:
         self._results: dict[int, tuple[list[EvalResult], list[EvalResult]]] = {}
         self.digest = ""
         self.n_bytes_sent = self.n_rounds_run = 0  # By all workers, in rounds.
+        self.seconds_in_rounds = 0.0
 
     def open(self) -> None:
         self._persist(lambda: None)
@@ -180,8 +181,9 @@ class ClusterSession:
         self._unseen += replies[0][0]
         self.n_bytes_sent += sum(n_bytes for _, n_bytes in replies)
         self.n_rounds_run += n_rounds
+        self.seconds_in_rounds += (seconds := monotonic() - started)
         if self._runs_ahead:
-            self._n_ahead = max(min(int(n_rounds * SECONDS_AHEAD / (monotonic() - started)), 4 * n_rounds), 1)
+            self._n_ahead = max(min(int(n_rounds * SECONDS_AHEAD / max(seconds, 1e-3)), 4 * n_rounds), 1)
 
     def _call(self, step: str, *arguments: Any) -> list[Any]:
         replies = self._cluster.call(self._token, step, dict.fromkeys(self._pieces, dumps(arguments)))

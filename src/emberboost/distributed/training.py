@@ -119,5 +119,9 @@ class ClusterFit:
             session.close()
             if booster is not None:
                 booster.free_dataset()
-        log.debug(f"The workers sent {session.n_bytes_sent // max(session.n_rounds_run, 1)} bytes a round in all.")
+        if n_rounds := session.n_rounds_run:
+            log.debug(
+                f"A round took {1000 * session.seconds_in_rounds / n_rounds:.2f} ms. "
+                f"The workers sent {session.n_bytes_sent // n_rounds} bytes a round in all."
+            )
         return booster

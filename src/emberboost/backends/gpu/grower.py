@@ -15,6 +15,7 @@ from emberboost.backends.grower import HISTOGRAM_WORDS, Grower, GrowthTask
 from emberboost.errors import DeviceError
 from emberboost.formulas import feature_choice, fixed_point, gains, growth, routing, split_search
 from emberboost.formulas.records import NO_SLOT, Candidate, Child, Tile
+from emberboost.formulas.shard_waves import move_histograms, place_own_rows
 from emberboost.formulas.signatures import scalar_name
 
 MAX_EXPANSIONS = 512  # In one wave of one tree: the route kernel counts each child's rows in local memory.
@@ -100,6 +101,7 @@ class GpuGrower(Grower):
         self.rules["deferral"] = DEFERRAL if self._tiles.size >= MIN_TILES_TO_DEFER else 0
         self._allocate(*self._plan_memory())
         self._round = backend.zeros(1, np.int64)
+        self._parcel: Any = None  # The histograms that shards add up in one wave.
         self._is_random = bool(self.size("limits_features") or self.size("extra_trees"))
         # A guess at the next tree's.
         self._n_waves = min(self.size("max_depth"), self.size("max_leaves").bit_length()) - 1
@@ -227,12 +229,15 @@ class GpuGrower(Grower):
             census = self._arrays["census"]
             self._backend.write(census, self.task.collective.sum(self._backend.download(census)))
         self._launch("begin_trees", 1, trees, self._round)
+        if self.task.collective.n_shards > 1:
+            self._find_built_slots(trees)
         self._build(trees)
         self._launch("open_roots", 1, trees)
         self._search(trees, n_children=1)
 
     def _wave(self, trees: range) -> None:
         if self.task.collective.n_shards > 1:
+            self._find_built_slots(trees)
             self._launch("route_rows", self._n_groups, trees, True)
             self._place_own_rows(trees)
         self._launch("route_rows", self._n_groups, trees, False)
@@ -253,7 +258,7 @@ class GpuGrower(Grower):
         kernel = self._backend.kernel(self._program, "build_histograms")
         kernel(self._n_builders, self._backend.limits.max_group, *arguments, local_bytes=tile_bytes(self._width))
         if self.task.collective.n_shards > 1:
-            self._reduce_histograms(trees)
+            self._reduce_histograms()
 
     def _search(self, trees: range, n_children: int) -> None:
         if self.size("limits_features"):
@@ -269,33 +274,30 @@ class GpuGrower(Grower):
             self._launch("adopt_splits", min(self._n_groups, -(-n_children // 2)), trees)
         self._launch("plan_best_first" if self._is_ordered else "plan_all", 1, trees, plan_adopts)
 
-    # Shards
+    # Shards. A wave waits for the device twice: to learn what it builds, and for those histograms.
 
-    def _built_children(self, trees: range) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the batch's growths, its children[tree, child], and which of those are built from rows."""
+    def _find_built_slots(self, trees: range) -> None:
+        """Note where in the pool this wave's histograms from rows will start."""
         growths = self._backend.download(self.growths, trees.start, trees.stop)
         children = self._backend.download(self._arrays["children"]).reshape(self._batch, -1)[: len(trees)]
         is_current = np.arange(children.shape[1]) < (growths["n_children"] * (growths["is_done"] == 0))[:, None]
-        return growths, children, is_current & (children["list_end"] > children["list_start"])
+        tree, child = np.nonzero(is_current & (children["list_end"] > children["list_start"]))
+        starts = (tree * self.size("n_slots") + children["slot"][tree, child]) * self.slot_words
+        self._n_built_words = len(starts) * self.slot_words
+        if self._parcel is None or self._parcel.size < self._n_built_words:
+            self._parcel = self._backend.empty(2 * self._n_built_words, np.int64)
+            self._built_starts = self._backend.empty(2 * len(starts), np.int64)
+        self._backend.write(self._built_starts, starts.astype(np.int64))
 
     def _place_own_rows(self, trees: range) -> None:
-        """The plan laid the lists out for the rows of all shards; lay them out for the counted rows of this one."""
-        growths, children, is_built = self._built_children(trees)
-        counts = self._backend.download(self._arrays["cursors"]).reshape(self._batch, -1)[: len(trees)]
-        spans = np.where(is_built, counts.astype(np.int64) + FLUSH_COST, 0)
-        children["list_end"] = spans.cumsum(axis=1)
-        children["list_start"] = children["list_end"] - spans
-        growths["n_listed"] = spans.sum(axis=1)
-        self._backend.write(self._arrays["children"], children)
-        self._backend.write(self.growths, growths, trees.start)
-        self._backend.clear(self._arrays["cursors"])
+        lists = (self.growths, self._arrays["children"], self._arrays["cursors"])
+        capacity = 2 * self.size("max_expansions")
+        self._backend.map(place_own_rows, len(trees), trees.start, capacity, FLUSH_COST, *lists)
 
-    def _reduce_histograms(self, trees: range) -> None:
-        _, children, is_built = self._built_children(trees)
-        pool, size = self._arrays["pool"], self.slot_words
-        starts = [
-            (int(t) * self.size("n_slots") + int(children["slot"][t, c])) * size for t, c in np.argwhere(is_built)
-        ]
-        own = np.array([self._backend.download(pool, start, start + size) for start in starts], np.int64)
-        for start, histogram in zip(starts, self.task.collective.sum(own), strict=True):
-            self._backend.write(pool, histogram, start)
+    def _reduce_histograms(self) -> None:
+        backend, n_words = self._backend, self._n_built_words
+        places = (self._built_starts, self.slot_words, self._arrays["pool"], self._parcel)
+        backend.map(move_histograms, n_words, *places, False)
+        self.task.collective.add_up([own := backend.download(self._parcel, 0, n_words)])
+        backend.write(self._parcel, own)
+        backend.map(move_histograms, n_words, *places, True)
