@@ -17,6 +17,7 @@ import re
 import resource
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -39,6 +40,7 @@ ENTRANTS: dict[str, tuple[str, str | None, dict[str, Any]]] = {
     "lightgbm": ("lightgbm", "cpu", {}),
     "lightgbm-rows": ("lightgbm", "cpu", {"force_row_wise": True}),  # Spares it from building and trying two layouts.
 }
+SPARE_SECONDS = 600  # For what a child does off the clock.
 PARTS = ("data", "indices", "label")
 
 
@@ -75,6 +77,11 @@ def peak_megabytes() -> int:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024
 
 
+def give_up(seconds: float) -> None:
+    children.report({"unfinished_after": seconds, "peak_mb": peak_megabytes()})
+    os._exit(0)
+
+
 def print_profile(fit: Any, on_cuda: bool) -> None:
     """List a short fit's time by host function, and by kernel. It goes to stderr, past the rows of results."""
     sys.stdout = sys.stderr
@@ -101,12 +108,17 @@ def run_entrant(args: argparse.Namespace) -> None:
     values, columns, y = (np.load(Path(args.data, f"train-{part}.npy")) for part in PARTS)
     x, before = as_matrix(values, columns, args.columns), peak_megabytes()
 
+    limit = threading.Timer(args.limit, give_up, [args.limit])
+    limit.daemon = True
+    limit.start()
     start, start_cpu = time.perf_counter(), time.process_time()
     data = build(x, y, p)
     built = time.perf_counter()
+    children.report({"bin": round(built - start, 2), "peak_mb": peak_megabytes()})
     model = train(data, p, args.rounds)
     predict(model, x[:10])
     end, end_cpu, peak = time.perf_counter(), time.process_time(), peak_megabytes()
+    limit.cancel()
 
     values, columns, test_y = (np.load(Path(args.data, f"test-{part}.npy")) for part in PARTS)
     test_x, predicting = as_matrix(values, columns, args.columns), time.perf_counter()
@@ -132,7 +144,7 @@ def main() -> None:
     parser.add_argument("--leaves", type=int, default=31)
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--profile", action="store_true", help="also profile ten rounds of the emberboost entrant")
-    parser.add_argument("--timeout", type=float, default=1800, help="seconds per entrant and kind of values")
+    parser.add_argument("--limit", type=float, default=3600, help="seconds on the clock after which a run is cut off")
     parser.add_argument("--data", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.data:
@@ -145,7 +157,7 @@ def main() -> None:
                     np.save(Path(folder, f"{name}-{part}.npy"), array)
             for entrant in args.entrants.split(","):
                 own = ["--values", kind, "--entrants", entrant, "--data", folder]
-                for row in children.run_child([__file__, *sys.argv[1:], *own], args.timeout):
+                for row in children.run_child([__file__, *sys.argv[1:], *own], args.limit + SPARE_SECONDS):
                     children.report({"values": kind, "entrant": entrant} | row)
 
 

@@ -13,6 +13,18 @@ from emberboost.formulas.step_search import order_categories, orders_start
 
 
 @formula
+def cell_sums(cells: Array[i64], cell: i64) -> tuple[i64, i64, i64]:
+    at = u64(CELL_WORDS * cell)  # Visibly not negative: Numba drops its wrap-around.
+    return cells[at], cells[at + u64(1)], cells[at + u64(2)]
+
+
+@formula
+def set_cell(cells: Array[i64], cell: i64, gradient: i64, hessian: i64, count: i64) -> None:
+    at = u64(CELL_WORDS * cell)
+    cells[at], cells[at + u64(1)], cells[at + u64(2)] = gradient, hessian, count
+
+
+@formula
 def plain_gains(
     rules: Rules,
     node: Node,
@@ -34,17 +46,16 @@ def plain_gains(
         gradient, hessian, count, other_gradient, other_hessian, other_count = 0, 0, 0, 0, 0, 0
         b, step = from_top * (n_bins - 1), 1 - 2 * from_top
         while b != zero_bin:
-            first = u64(CELL_WORDS * b)  # Visibly not negative: Numba drops its wrap-around.
-            second, third, b = first + u64(1), first + u64(2), b + step
-            bin_gradient, bin_hessian, bin_count = cells[first], cells[second], cells[third]
-            gradient, hessian, count = gradient + bin_gradient, hessian + bin_hessian, count + bin_count
+            # All words are read before any is stored, or a device would wait for memory at each.
+            bin_gradient, bin_hessian, bin_count = cell_sums(cells, b)
+            rest_gradient, rest_hessian, rest_count = cell_sums(other_cells, b)
             if subtracts:
-                other_cells[first] -= bin_gradient
-                other_cells[second] -= bin_hessian
-                other_cells[third] -= bin_count
-            other_gradient += other_cells[first]
-            other_hessian += other_cells[second]
-            other_count += other_cells[third]
+                rest_gradient, rest_hessian = rest_gradient - bin_gradient, rest_hessian - bin_hessian
+                rest_count -= bin_count
+                set_cell(other_cells, b, rest_gradient, rest_hessian, rest_count)
+            gradient, hessian, count, b = gradient + bin_gradient, hessian + bin_hessian, count + bin_count, b + step
+            other_gradient, other_hessian = other_gradient + rest_gradient, other_hessian + rest_hessian
+            other_count += rest_count
             best = larger(best, gain_from_terms(terms, True, rules, node, zero, 0.0, gradient, hessian, count))
             gain = gain_from_terms(
                 other_terms, True, rules, node, zero, 0.0, other_gradient, other_hessian, other_count
@@ -60,16 +71,15 @@ def complete_cells(
     """Take off the sibling's sums, and give zero's bin what the others leave of the node's. Return their rows."""
     gradient, hessian, count = 0, 0, 0
     for other in range(n_bins - 1):
-        at = u64(CELL_WORDS * (other + i64(other >= zero_bin)))
-        bin_gradient, bin_hessian, bin_count = own[at], own[at + u64(1)], own[at + u64(2)]
+        b = other + i64(other >= zero_bin)
+        bin_gradient, bin_hessian, bin_count = cell_sums(own, b)
         if subtracts:
-            bin_gradient -= sibling[at]
-            bin_hessian -= sibling[at + u64(1)]
-            bin_count -= sibling[at + u64(2)]
-            own[at], own[at + u64(1)], own[at + u64(2)] = bin_gradient, bin_hessian, bin_count
+            less_gradient, less_hessian, less_count = cell_sums(sibling, b)
+            bin_gradient, bin_hessian = bin_gradient - less_gradient, bin_hessian - less_hessian
+            bin_count -= less_count
+            set_cell(own, b, bin_gradient, bin_hessian, bin_count)
         gradient, hessian, count = gradient + bin_gradient, hessian + bin_hessian, count + bin_count
-    zero = own[CELL_WORDS * zero_bin :]
-    zero[0], zero[1], zero[2] = node.gradient - gradient, node.hessian - hessian, node.count - count
+    set_cell(own, zero_bin, node.gradient - gradient, node.hessian - hessian, node.count - count)
     return count
 
 

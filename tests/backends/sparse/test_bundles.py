@@ -4,6 +4,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import emberboost as lgb
+from emberboost.backends.select import cpu_backend
 from emberboost.backends.sparse.bundles import find_bundles, first_cells
 from sparse_cases import compressed, sparse_table
 
@@ -20,12 +21,12 @@ def one_hot(n_groups, n_levels, n_rows=3000):
 
 @pytest.mark.parametrize(("n_groups", "n_levels", "n_bundles"), [(3, 30, 3), (70, 10, 70), (1, 400, 2)])
 def test_one_hot_columns_take_a_byte_for_each_group(n_groups, n_levels, n_bundles):
-    by_rows = rows_of(one_hot(n_groups, n_levels, 30_000)).by_rows()
+    by_rows = rows_of(one_hot(n_groups, n_levels, 30_000)).by_rows(cpu_backend())
     assert (by_rows.n_bundles, by_rows.cells.size) == (n_bundles, 0)
 
 
 def test_bundling_can_be_turned_off():
-    by_rows = rows_of(one_hot(3, 30), enable_bundle=False).by_rows()
+    by_rows = rows_of(one_hot(3, 30), enable_bundle=False).by_rows(cpu_backend())
     assert (by_rows.n_bundles, by_rows.cells.size) == (0, 9000)
 
 
@@ -41,7 +42,7 @@ def test_one_shared_row_keeps_two_columns_apart():
 def test_rows_hold_exactly_the_cells_of_the_columns(seed):
     x = scipy.sparse.hstack([compressed(sparse_table(seed, 3000)[0]), one_hot(70, 12)], "csc")
     rows = rows_of(x[:, np.random.default_rng(seed).permutation(x.shape[1])], max_bin=(15, 400)[seed % 2])
-    entries, by_rows = rows.entries, rows.by_rows()
+    entries, by_rows = rows.entries, rows.by_rows(cpu_backend())
     expected = np.repeat(first_cells(rows.bins)[:-1], np.diff(entries.starts)) + entries.bins
     bundled = by_rows.cell_of_code.reshape(-1, 256)[np.arange(by_rows.n_bundles), by_rows.codes.reshape(3000, -1)]
     assert by_rows.n_bundles and by_rows.cells.size

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+import emberboost
+from emberboost.backends.sparse import host_sums
 from emberboost.boosting import BinnedSet, Trainer
 from emberboost.data import read_table, read_targets, read_training_table
 from emberboost.model import write_text
@@ -60,12 +62,13 @@ def train(job, forms, cuts=(0, N_ROWS), **device):
 
     def work(rows, collective):
         data = forms[collective.rank](x[rows])
-        table, schema = read_training_table(data, categorical_feature=SPARSE_CATEGORICAL)
-        targets = read_targets(table.n_rows, y[rows], None, None, None, None)
+        schema = read_training_table(x, categorical_feature=SPARSE_CATEGORICAL)[1]
+        table = read_table(data, schema)
+        targets = read_targets(N_ROWS, y, None, None, None, None).take(np.arange(N_ROWS)[rows])
         binned = BinnedSet.build(table, schema, params, collective=collective)
-        assert binned.is_sparse == scipy.sparse.issparse(data)
+        assert binned.is_sparse == (scipy.sparse.issparse(data) and table.n_rows > 0)
         trainer = Trainer(params, binned, targets, schema, collective=collective)
-        trainer.add_validation(BinnedSet.build(read_table(data, schema), schema, params, binned), targets)
+        trainer.add_validation(BinnedSet.build(table, schema, params, binned), targets)
         metrics = []
         for _ in range(4):
             trainer.update()
@@ -85,8 +88,8 @@ def test_sparse_input_gives_the_trees_and_metrics_of_dense_input(device, case):
 @pytest.mark.parametrize("case", [0, 4, 5, 6, 13, 17])
 def test_shards_agree_whatever_holds_their_rows(device, case):
     job = make_job(100 + case, OPTIONS[case])
-    forms = [scipy.sparse.csc_matrix, np.asarray, compressed]
-    assert train(job, forms, (0, 500, 600, N_ROWS), device_type=device) == 3 * train(job, [np.asarray])
+    forms = [scipy.sparse.csc_matrix, np.asarray, compressed, compressed]
+    assert train(job, forms, (0, 500, 600, 600, N_ROWS), device_type=device) == 4 * train(job, [np.asarray])
 
 
 def test_forced_splits_and_bins(device, tmp_path):
@@ -102,6 +105,26 @@ def test_rows_enough_for_many_blocks_and_threads(device):
     params = {"num_leaves": 20, "bagging_fraction": 0.8, "bagging_freq": 1}
     sparse = fit(compressed(x), y, 2, device_type=device, num_threads=3, **params)
     assert trees_text(sparse) == trees_text(fit(x, y, 2, **params))
+
+
+def test_sums_in_batches_and_trees_of_many_leaves(device, monkeypatch):
+    monkeypatch.setattr(host_sums, "BATCH_ENTRIES", 500)
+    x, y = sparse_table(1)
+    params = {"num_leaves": 300, "min_data_in_leaf": 2}
+    assert trees_text(fit(compressed(x), y, 1, device_type=device, **params)) == trees_text(fit(x, y, 1, **params))
+
+
+@pytest.mark.parametrize("linear_tree", [False, True])
+def test_continuing_rolling_back_and_refitting(device, linear_tree):
+    x, y = sparse_table(2)
+    x, texts = np.clip(x, -9, 50), []
+    for data, device_type in ((compressed(x), device), (x, "cpu")):
+        params = {"verbosity": -1, "device_type": device_type, "num_leaves": 8, "linear_tree": linear_tree}
+        first = fit(data, y, 2, **params)
+        model = emberboost.train(params, emberboost.Dataset(data, y), 2, init_model=first, keep_training_booster=True)
+        model.rollback_one_iter().update()
+        texts.append((trees_text(model), trees_text(model.refit(data, -y))))
+    assert texts[0] == texts[1]
 
 
 def test_splits_match_lightgbm():

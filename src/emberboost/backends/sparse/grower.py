@@ -64,7 +64,7 @@ class SparseGrower(Grower):
         )
         self.rules["n_cells"], self.rules["n_slots"] = 1, self._count_slots()
         self._limits_nodes = bool(self.rules["node_fraction"][0] < 1 or self.size("n_group_words"))
-        self._by_rows = rows.by_rows()
+        self._by_rows = rows.by_rows(backend)
         self._share_out(firsts)
         self._allocate()
         backend.clear(self.node_of_row)  # Rows are routed from the root again when scores are updated.

@@ -35,7 +35,7 @@ class HostSums:
     """Overwrites a histogram with the sums of some rows. Those of bundles go to copies[part, bundle, code] instead."""
 
     def __init__(self, host: CpuBackend, rows: SparseRows, pairs: np.ndarray) -> None:
-        self._host, self._rows, self._pairs, self._by_rows = host, rows, pairs, rows.by_rows()
+        self._host, self._rows, self._pairs, self._by_rows = host, rows, pairs, rows.by_rows(host)
         self._firsts = first_cells(rows.bins)
         self._root_runs = np.unique(cut_evenly(np.diff(rows.entries.starts), N_ROOT_RUNS))
         self._n_cells = n_cells = int(self._firsts[-1])

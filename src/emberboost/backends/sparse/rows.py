@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -52,10 +52,12 @@ class SparseRows(BinnedRows):
     def take(self, rows: np.ndarray) -> SparseRows:
         return SparseRows(self.backend, self.host, self.bins, self.entries.take(rows.astype(np.int64)), self.may_bundle)
 
-    def by_rows(self) -> RowCells:
+    def by_rows(self, backend: Backend) -> RowCells:
+        """`backend` reads the result, and lends its threads if it is the CPU."""
         if self._by_rows is None:
+            host = cast("CpuBackend", backend) if backend.device_type == "cpu" else self.host
             bundles = find_bundles(self.entries, self.bins, self.may_bundle)
-            starts, cells, n_bundles, codes, cell_of_code = lay_out_rows(self.host, self.entries, self.bins, bundles)
+            starts, cells, n_bundles, codes, cell_of_code = lay_out_rows(host, self.entries, self.bins, bundles)
             log.debug(f"{np.count_nonzero(bundles >= 0)} of {len(bundles)} sparse features lie in {n_bundles} bundles")
             upload = self.backend.upload
             self._by_rows = RowCells(upload(starts), upload(cells), n_bundles, upload(codes), upload(cell_of_code))

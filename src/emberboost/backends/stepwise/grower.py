@@ -67,7 +67,7 @@ class StepwiseGrower(Grower):
         if isinstance(task.rows, SparseRows):
             self.features["first_plane"] = 0
             self._planes = backend.empty(int(self.features["n_planes"].max()) * task.rows.n_rows, np.uint8)
-            self._by_rows, self._totals = task.rows.by_rows(), backend.empty(3 * task.n_trees, np.int64)
+            self._by_rows, self._totals = task.rows.by_rows(backend), backend.empty(3 * task.n_trees, np.int64)
         self._n_outputs = task.n_trees if options.shares_splits else 1  # That grow together.
         self.rules["n_cells"] = self._n_outputs * n_bins.sum()
         self._min_gain = float(self.rules["min_gain"][0])
