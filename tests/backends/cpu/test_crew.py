@@ -35,6 +35,17 @@ def test_each_task_runs_once_on_a_thread_that_its_job_allows(seed):
     assert (highest < sizes[:, :1]).all()
 
 
+def test_a_crew_whose_waking_was_interrupted_is_not_hired_again(monkeypatch):
+    def interrupt(work):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("emberboost.backends.cpu.crew.start_on_thread", interrupt)
+    with pytest.raises(KeyboardInterrupt), Crew.hire() as broken:
+        broken.wake(100)
+    with Crew.hire() as crew:
+        assert crew is not broken
+
+
 @formula
 def count_call(i: i64, calls: Array[i64]) -> None:
     atomic_add(calls, i, 1)

@@ -52,9 +52,10 @@ class Crew:
     def __enter__(self) -> Crew:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: object, *_: object) -> None:
         self.board[N_WANTED] = 0
-        _idle.append(self)
+        if error_type is None:  # Ctrl-C may have come between marking a helper as present and starting it.
+            _idle.append(self)
 
     def count_awake(self, n_threads: int) -> int:
         """How many of the first threads would start at once. The caller's is one."""
