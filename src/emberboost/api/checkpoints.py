@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from emberboost.api.evaluation import EvalResult
 from emberboost.api.files import FilePath
 from emberboost.api.session import Session
 from emberboost.errors import InputError
+from emberboost.memory import host_bytes
 from emberboost.model import read_model
 from emberboost.params import INTERNAL_PARAMS, SPECS, table
 from emberboost.params.saved import format_value
@@ -59,6 +62,8 @@ class Checkpoint:
         facts, arrays = self.archive.read(self.path)
         try:
             differing = [name for name, value in facts["identity"].items() if self._identity.get(name) != value]
+            if differing == ["data"] and "sizes" not in facts and _fits_version_1(session, facts["identity"]["data"]):
+                differing = []
             self._history = _read_history(facts["history"])
             forest = read_model(arrays["model"].tobytes())
             self.sizes = _read_sizes(facts, self._history, booster.current_iteration(), forest.n_rounds)
@@ -73,18 +78,29 @@ class Checkpoint:
         return list(self._history), lambda: session.trainer.restore(forest.trees, under_prefix("trainer", arrays))
 
     def digest_data(self, session: Session) -> str:
-        digest = hashlib.sha256()
-        for dataset in session.datasets:
-            bins, targets = dataset._built("the bins")
-            for array in (*bins.binned.to_arrays().values(), *vars(targets).values()):
-                digest.update(b"" if array is None else np.ascontiguousarray(array).data)
-        return digest.hexdigest()
+        return _digest(session, lambda binned: binned.to_arrays().values())
 
     def _save(self, booster: Booster) -> None:
         history = [[(str(r[0]), str(r[1]), float(r[2]), bool(r[3])) for r in results] for results in self._history]
         arrays = with_prefix("trainer", booster._training().trainer.snapshot())
         arrays["model"] = np.frombuffer(booster.model_to_string(num_iteration=-1).encode(), np.uint8)
         self.archive.write(self.path, {"identity": self._identity, "history": history, "sizes": self.sizes}, arrays)
+
+
+def _digest(session: Session, arrays_of: Callable[[Any], Iterable[np.ndarray]]) -> str:
+    digest = hashlib.sha256()
+    for dataset in session.datasets:
+        bins, targets = dataset._built("the bins")
+        for array in chain(arrays_of(bins.binned), vars(targets).values()):
+            digest.update(b"" if array is None else np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def _fits_version_1(session: Session, digest: str) -> bool:
+    """Version 1 knew only dense bins. It cannot have held a table far beyond memory, which would take long to hash."""
+    sets = [dataset._built("the bins")[0].binned for dataset in session.datasets]
+    is_possible = all(binned.n_rows * binned.bins.n_planes <= 4 * host_bytes() for binned in sets)
+    return is_possible and _digest(session, lambda binned: binned.dense_pieces()) == digest
 
 
 def _read_history(stored: Any) -> list[list[EvalResult]]:

@@ -254,6 +254,8 @@ def is_cell(value: Any) -> bool:
 def _from_list(rows: list[Any] | tuple[Any, ...]) -> Table | Frame:
     if len(rows) == 0:
         raise InputError("The data is empty: it has no rows.")
+    if all(hasattr(part, "tocsr") for part in rows):
+        return _stack([_from_sparse(part) for part in rows])
     if all(is_sequence(part) or (isinstance(part, np.ndarray) and part.ndim == 2) for part in rows):
         return _stack([open_source(part) for part in rows])
     if all(isinstance(row, Mapping) for row in rows):
@@ -280,7 +282,7 @@ def _stack(parts: list[Any]) -> Table:
             raise InputError(f"A list of arrays must hold numbers only, but array {i} does not.")
         if part.n_features != parts[0].n_features:
             raise InputError(f"Part {i} has {part.n_features} features, but part 0 has {parts[0].n_features}.")
-    return StackedTable(parts)
+    return SparseTable.stack(parts) if all(isinstance(part, SparseTable) for part in parts) else StackedTable(parts)
 
 
 def _from_stream(data: Any) -> Frame:

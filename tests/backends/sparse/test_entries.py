@@ -1,6 +1,7 @@
 """Sparse bins are the dense ones, however they were made, cut, joined or stored."""
 
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from tree_cases import fit, trees_text
 
 PARAMS = {"verbosity": -1, "device_type": "cpu", "num_leaves": 10}
 SAMPLES = Path(__file__).parents[2] / "samples" / "api"
+STORED_X, STORED_Y = compressed(np.eye(20)[np.arange(120) % 20]), np.minimum(np.arange(120) % 20, 3)
 
 
 def binned(data, **params):
@@ -122,8 +124,25 @@ def test_only_sparse_storage_needs_the_second_format(tmp_path):
         assert b'{"version": %d,' % version in (tmp_path / f"{version}.bin").read_bytes()
 
 
+def test_a_list_of_matrices_is_one_table():
+    x = sparse_table(0)[0]
+    assert_same_bins(binned([compressed(x[:700]), scipy.sparse.csc_array(x[700:])]), binned(x))
+
+
+@pytest.mark.parametrize("linear_tree", [False, True])
+def test_a_checkpoint_from_when_sparse_input_was_stored_densely_resumes(tmp_path, linear_tree):
+    name = "checkpoint-csr-linear-v1.bin" if linear_tree else "checkpoint-csr-v1.bin"
+    params, seen = PARAMS | {"min_data_in_leaf": 5, "linear_tree": linear_tree}, []
+    callbacks = [lgb.checkpoint(shutil.copy(SAMPLES / name, tmp_path)), lambda env: seen.append(env.iteration)]
+    with pytest.raises(lgb.InputError, match="its data differed"):
+        lgb.train(params, lgb.Dataset(STORED_X[:, ::-1], STORED_Y), 3, callbacks=callbacks)
+    model = lgb.train(params, lgb.Dataset(STORED_X, STORED_Y), 3, callbacks=callbacks)
+    assert seen == [2]
+    assert trees_text(model) == trees_text(fit(STORED_X, STORED_Y, 3, **params))
+
+
 def test_stored_samples_of_the_second_format_train():
-    x, y = scipy.sparse.csr_matrix(np.eye(20)[np.arange(120) % 20]), np.minimum(np.arange(120) % 20, 3)
+    x, y = STORED_X, STORED_Y
     params = PARAMS | {"learning_rate": 1.0, "min_data_in_leaf": 5, "linear_tree": True}
     for data in (lgb.Dataset(SAMPLES / "dataset-v2.bin"), pickle.loads((SAMPLES / "dataset-v2.pickle").read_bytes())):
         assert_allclose(lgb.train(params, data, 1).predict(x), y, atol=1e-5)  # Gradients keep about 20 bits.
