@@ -27,6 +27,7 @@ from emberboost.formulas.records import MISSING_NAN, MISSING_NONE, MISSING_ZERO
 from emberboost.params import Params
 
 MAX_FORCED_BYTES = 64 << 20
+MIN_BAND_BYTES = 256 << 20  # Of the sample, sorted at once.
 
 
 def find_bins(
@@ -35,16 +36,30 @@ def find_bins(
     """`whole` is the table on the back end, if it is there in one piece."""
     max_bins = _max_bins(params, table.n_features)
     forced = _forced_edges(params.forcedbins_filename, schema)
+
+    def search(source: Table, placed: Matrix | None, within: range, columns: range) -> Mappers:
+        """Search some of the table's `columns`, which lie `within` the source."""
+        categorical = tuple(column - columns.start for column in schema.categorical if column in columns)
+        own_schema = Schema(schema.feature_names[columns.start : columns.stop], categorical)
+        own_forced = {column - columns.start: edges for column, edges in forced.items() if column in columns}
+        own_max_bins = max_bins[columns.start : columns.stop]
+        return _search(backend, source, placed, within, own_schema, params, own_max_bins, own_forced)
+
     if collective.n_shards == 1:
-        return Bins(_search(backend, table, whole, schema, params, max_bins, forced))
+        bands = _bands_to_sort(backend, table, params) if whole else [range(table.n_features)]
+        return Bins(reduce(operator.add, [search(table, whole, band, band) for band in bands]))
     # Each shard takes the sample of some columns, so that none holds another's rows.
     limits = [table.n_features * rank // collective.n_shards for rank in range(collective.n_shards + 1)]
-    (start, stop), band = limits[collective.rank : collective.rank + 2], _own_band(table, limits, params, collective)
-    categorical = tuple(column - start for column in schema.categorical if start <= column < stop)
-    own_schema = Schema(schema.feature_names[start:stop], categorical)
-    forced = {column - start: edges for column, edges in forced.items() if start <= column < stop}
-    own = [_search(backend, band, None, own_schema, params, max_bins[start:stop], forced)] if start < stop else []
+    columns, band = range(*limits[collective.rank : collective.rank + 2]), _own_band(table, limits, params, collective)
+    own = [search(band, None, range(len(columns)), columns)] if columns else []
     return Bins(reduce(operator.add, [mappers for found in collective.gather(own) for mappers in found]))
+
+
+def _bands_to_sort(backend: Backend, table: Table, params: Params) -> list[range]:
+    """A band's sample is about as large as the bins will be, so that they can take over its memory."""
+    column_size = backend.sorted_column_size(min(table.n_rows, params.bin_construct_sample_cnt))
+    width = 1 + max(MIN_BAND_BYTES, table.n_rows * table.n_features) // (column_size * table.dtype.itemsize)
+    return [range(first, min(first + width, table.n_features)) for first in range(0, table.n_features, width)]
 
 
 def _own_band(table: Table, limits: list[int], params: Params, collective: Collective) -> Table:
@@ -65,12 +80,14 @@ def _search(
     backend: Backend,
     table: Table,
     whole: Matrix | None,
+    columns: range,
     schema: Schema,
     params: Params,
     max_bins: np.ndarray,
     forced: dict[int, list[float]],
 ) -> Mappers:
-    searches = np.zeros(table.n_features, EdgeSearch.dtype)
+    """Unless the table is `whole` on the back end, `columns` are all of its own."""
+    searches = np.zeros(len(columns), EdgeSearch.dtype)
     searches["n_forced"][list(forced)] = [len(edges) for edges in forced.values()]
     searches["first_forced"] = searches["n_forced"].cumsum() - searches["n_forced"]
     if isinstance(table, SparseTable):
@@ -79,8 +96,8 @@ def _search(
         sample, starts = sort_by_column(backend, table.select(rows), searches["n_forced"] > 0)
         searches["first_value"], searches["n_values"] = starts[:-1], np.diff(starts)
     else:
-        sample, n_sampled, column_size = _sorted_sample(backend, table, whole, params)
-        searches["first_value"], searches["n_values"] = np.arange(table.n_features) * column_size, n_sampled
+        sample, n_sampled, column_size = _sorted_sample(backend, table, whole, columns, params)
+        searches["first_value"], searches["n_values"] = np.arange(len(columns)) * column_size, n_sampled
     # The sample cannot fill more bins than this, so a huge max_bin costs no memory.
     searches["room"] = np.minimum(max_bins, searches["n_values"] + 2 * searches["n_forced"] + 4)
     searches["room"][list(schema.categorical)] = 0
@@ -93,7 +110,7 @@ def _search(
     missing_rule = (MISSING_ZERO if params.zero_as_missing else MISSING_NAN) if params.use_missing else MISSING_NONE
     all_forced = backend.upload(np.array([edge for column in sorted(forced) for edge in forced[column]], np.float64))
     arguments = (results, sample, all_forced, params.min_data_in_bin, missing_rule, edges)
-    backend.map(find_edges, table.n_features, *arguments, cost=20_000)
+    backend.map(find_edges, len(columns), *arguments, cost=20_000)
 
     categorical = {}
     for column in schema.categorical:
@@ -111,22 +128,24 @@ def _sampled_rows(backend: Backend, n_rows: int, params: Params) -> Buffer:
     return rows
 
 
-def _sorted_sample(backend: Backend, table: Table, whole: Matrix | None, params: Params) -> tuple[Buffer, int, int]:
+def _sorted_sample(
+    backend: Backend, table: Table, whole: Matrix | None, columns: range, params: Params
+) -> tuple[Buffer, int, int]:
     """Return sample[column, place], the rows sampled, and the places that each column takes."""
     rows = _sampled_rows(backend, table.n_rows, params)
     n_sampled, column_size = rows.size, backend.sorted_column_size(rows.size)
     if whole is None and len(bands := bands_of(table)) > 1:
         sample = backend.empty(table.n_features * column_size, table.dtype)
         for first, band in bands:
-            part = backend.download(_sorted_sample(backend, band, None, params)[0])
+            part = backend.download(_sorted_sample(backend, band, None, range(band.n_features), params)[0])
             backend.write(sample, part, first * column_size)
         return sample, n_sampled, column_size
     if whole is None:
         whole = backend.place_matrix(table.take(backend.download(rows)))
         rows = backend.upload(np.arange(n_sampled, dtype=np.int64))
-    sample = backend.empty(table.n_features * column_size, whole.values.dtype)
-    source = (whole.values, whole.row_stride, whole.column_stride, table.n_features, rows, n_sampled)
-    n_items = -(-table.n_features // FEATURES_PER_ITEM) * column_size
+    sample = backend.empty(len(columns) * column_size, whole.values.dtype)
+    source = (whole.values, whole.row_stride, whole.column_stride, columns.start, len(columns), rows, n_sampled)
+    n_items = -(-len(columns) // FEATURES_PER_ITEM) * column_size
     backend.map(gather_sample, n_items, *source, sample, column_size, cost=FEATURES_PER_ITEM)
     backend.sort_columns(sample, column_size)
     return sample, n_sampled, column_size

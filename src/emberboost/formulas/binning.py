@@ -27,6 +27,7 @@ def gather_sample(
     values: Array[Real],
     row_stride: i64,
     column_stride: i64,
+    first_column: i64,
     n_columns: i64,
     rows: Array[i64],
     n_sampled: i64,
@@ -39,7 +40,7 @@ def gather_sample(
     for column in range(group * FEATURES_PER_ITEM, min((group + 1) * FEATURES_PER_ITEM, n_columns)):
         is_real = place < n_sampled
         sample[column * column_size + place] = (
-            f64(values[rows[place] * row_stride + column * column_stride]) if is_real else math.nan
+            f64(values[rows[place] * row_stride + (first_column + column) * column_stride]) if is_real else math.nan
         )
 
 
