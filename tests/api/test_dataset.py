@@ -111,3 +111,12 @@ def test_a_narrow_validation_set_is_not_told_how_to_predict(rows):
     X, y = rows
     with pytest.raises(lgb.InputError, match=r"data \(3\) .* \(4\)\. A validation set needs the columns"):
         lgb.train({}, lgb.Dataset(X, y), 1, [lgb.Dataset(X[:, :3], y)])
+
+
+def test_a_validation_file_constructed_by_itself_keeps_its_own_layout(rows, tmp_path):
+    X, y = rows
+    np.savetxt(tmp_path / "train.csv", np.column_stack([X[:, 0], y, X[:, 1:]]), delimiter=",")
+    np.savetxt(tmp_path / "valid.csv", np.column_stack([y, X]), delimiter=",")
+    train_set = lgb.Dataset(tmp_path / "train.csv", params={"label_column": "1"})
+    valid = lgb.Dataset(tmp_path / "valid.csv", reference=train_set).construct()
+    assert valid.get_label().tolist() == train_set.get_label().tolist()

@@ -183,6 +183,10 @@ class Booster(Stored):
         given = overlay(without(self.params, *_OF_THE_FIRST_RUN), dataset_params or {})
         given = overlay(given, {"categorical_column": list(schema.categorical), "refit_decay_rate": decay_rate})
         params = self._resolve(overlay(without(given, "device_type"), overlay(self._device, kwargs)))
+        fields = {"label": label, "weight": weight, "group": group, "init_score": init_score}
+        if any(isinstance(value, str) for value in fields.values()):
+            data, found = Dataset(data, **fields)._open({}, schema)
+            label, weight, group, init_score = (found[name] if isinstance(x, str) else x for name, x in fields.items())
         data = open_source(data) if is_stream(data) else data  # The refitted Booster's Dataset may read it again.
         rows = prediction_table(data, schema, params, False, validate_features)
         targets = read_targets(rows.n_rows, label, weight, init_score, group)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import os
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -19,7 +20,14 @@ from emberboost.api.dataset_params import DATASET_PARAMS, changed_setting, only,
 from emberboost.api.files import FilePath
 from emberboost.api.pickling import Stored
 from emberboost.api.raw_data import distinct_names, join_columns, take_rows
-from emberboost.api.raw_source import OpenedStream, holds_bins, open_path, open_table, warn_of_unused_label
+from emberboost.api.raw_source import (
+    OpenedStream,
+    holds_bins,
+    open_path,
+    open_table,
+    warn_of_unused_columns,
+    warn_of_unused_label,
+)
 from emberboost.data import Schema, Targets, read_targets, read_training_table
 from emberboost.data.inference import check_feature_names, find_features
 from emberboost.data.sources import is_path, is_stream
@@ -384,7 +392,9 @@ class Dataset(Stored):
         given = {field: name for field in fields.FIELDS if isinstance(name := getattr(self, field), str)}
         named = {**self._named, **given}
         inherited = {} if self.reference is None else self.reference._named
-        params = overlay(overlay(self._reference_params(), self.params or {}), params)
+        params = overlay(self.params or {}, params)
+        if not isinstance(self.data, str | os.PathLike):  # A file by itself may be laid out otherwise.
+            params = overlay(self._reference_params(), params)
         brings_labels = self.label is not None and "label" not in named and not self._has_label
         if is_path(self.data):
             opened = open_path(self.data, resolve_for_binning(params), schema, named, inherited)
@@ -395,6 +405,8 @@ class Dataset(Stored):
                 self._stream = OpenedStream(self.data)
             self._stream_has_fields |= self.label is None or "label" in named
             file_params = resolve_for_binning(params) if self._stream_has_fields else None
+            if file_params is None and schema is None:
+                warn_of_unused_columns(params)
             opened = open_table(self._stream.rows(), file_params, named, inherited)
         else:
             opened = open_table(self.data, None, named, inherited)

@@ -11,7 +11,7 @@ from emberboost.api.fields import FIELDS
 from emberboost.data import Schema, Table
 from emberboost.data.sources import Frame, is_path, open_source
 from emberboost.errors import InputError
-from emberboost.params import Params
+from emberboost.params import Params, lookup
 
 
 class OpenedStream:
@@ -68,6 +68,15 @@ def warn_of_unused_label(path: Any) -> None:
         f"The first column of {path} is its label, so it is no feature, although label= takes its place. If all "
         "columns are features, pass a frame, or pyarrow.dataset.dataset(path) for Parquet."
     )
+
+
+def warn_of_unused_columns(params: Mapping[str, Any]) -> None:
+    for name in ("label_column", "weight_column", "group_column", "ignore_column"):
+        if lookup(params, name) not in (None, ""):
+            log.caution(
+                f"{name} does not apply to a stream whose labels are passed as values. Pass the label's column name "
+                "instead, or leave the column out of the stream."
+            )
 
 
 def _parts(file: Any) -> tuple[Any, dict[str, Any]]:

@@ -257,7 +257,7 @@ def _from_list(rows: list[Any] | tuple[Any, ...]) -> Table | Frame:
     if all(hasattr(part, "tocsr") for part in rows):
         return _stack([_from_sparse(part) for part in rows])
     if all(is_sequence(part) or (isinstance(part, np.ndarray) and part.ndim == 2) for part in rows):
-        return _stack([open_source(part) for part in rows])
+        return _stack([open_source(part) for part in [x for x in rows if len(x) or not is_sequence(x)] or rows])
     if all(isinstance(row, Mapping) for row in rows):
         keys = list(dict.fromkeys(key for row in rows for key in row))
         return frame_of(tuple(map(str, keys)), [[row.get(key) for row in rows] for key in keys])

@@ -91,7 +91,6 @@ def test_fields_go_by_name_and_a_validation_set_inherits_them(tmp_path):
 
     def curves(train_set, valid, **params):
         history, train_set.params = {}, PARAMS | params
-        valid.set_reference(train_set).construct()
         lgb.train(
             PARAMS | {"objective": "lambdarank"}, train_set, 5, [valid], callbacks=[lgb.record_evaluation(history)]
         )
@@ -135,6 +134,26 @@ def test_an_unseen_label_is_reported_once_with_its_row(tmp_path, capsys):
     model.predict(tmp_path)
     (line,) = capsys.readouterr().out.splitlines()
     assert "In 500 of 2,000 rows" in line and "'A' in row 1500. Did you mean 'a'?" in line
+
+
+def test_a_list_takes_no_columns_from_the_folders_above_it_unless_the_model_has_them(tmp_path):
+    table, root = mixed_table().select(["y", "size", "city"]), tmp_path / "lr=0.1"
+    parquet.write_to_dataset(table.append_column("k", [np.digitize(table["y"], [2, 4])]), root, ["k"])
+    files = sorted(root.rglob("*.parquet"))
+    train_set = lgb.Dataset(files[:2])
+    model = lgb.train(PARAMS, train_set, 3, [train_set.create_valid(files[1:2])])
+    assert model.feature_name() == ["size", "city", "k"]
+    assert_array_equal(model.predict(files[:1]), model.predict(root)[: parquet.read_metadata(files[0]).num_rows])
+    assert set(lgb.Dataset(root, label="k").construct().get_label()) == {0, 1, 2}
+
+
+def test_an_empty_first_file_orders_the_columns_and_refit_takes_a_name(tmp_path):
+    table = mixed_table().select(["y", "size", "city"])
+    parquet.write_table(table[:0], tmp_path / "0.parquet")
+    parquet.write_table(table.select([1, 0, 2]), tmp_path / "1.parquet")
+    model = fit(lgb.Dataset(tmp_path))
+    assert_same_model(model, fit_in_memory(table))
+    assert_same_model(model.refit(tmp_path, "y"), model.refit(table, table["y"]))
 
 
 def test_text_that_could_be_one_row_is_not_taken_for_files(tmp_path):

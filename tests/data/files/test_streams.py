@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import emberboost as lgb
+from emberboost.data import read_training_table
 from stream_kit import PARAMS, assert_same_model, fit, fit_in_memory, mixed_table
 
 pytestmark = pytest.mark.usefixtures("small_batches")
@@ -131,3 +132,21 @@ def test_bad_streams_are_refused(monkeypatch, tmp_path):
     refused("'x' has the type .*string in Batch 1", (pd.DataFrame({"y": [1], "x": [x]}) for x in (1, "one")))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     refused("Set TMPDIR", mixed_table().to_reader())
+
+
+def test_csv_chunks_may_start_with_an_empty_text_column(tmp_path):
+    frame = mixed_table().select(["y", "size", "city"]).to_pandas()
+    frame.assign(city=frame["city"].where(frame.index > 600)).to_csv(path := tmp_path / "rows.csv", index=False)
+    assert_same_model(fit(lgb.Dataset(pd.read_csv(path, chunksize=500), "y")), fit(lgb.Dataset(pd.read_csv(path), "y")))
+
+
+def test_reading_leaves_the_position_that_forked_processes_share(spilled):
+    table = read_training_table(mixed_table().to_reader(99))[0]
+    spilled[0].seek(5)
+    table.block(0, 2000)
+    assert spilled[0].tell() == 5
+
+
+def test_column_parameters_beside_label_values_are_not_dropped_in_silence():
+    with pytest.warns(UserWarning, match="ignore_column does not apply"):
+        fit(lgb.Dataset(mixed_table().to_reader(), np.arange(2000)), ignore_column="name:y")

@@ -59,10 +59,14 @@ def frame_of_parts(
     guard: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> Frame:
     """Without a `schema`, the first part that has rows names the columns. `guard` surrounds all later reading."""
-    parts = [part for part in parts if part.n_rows]
+    leading, parts = parts[:1], [part for part in parts if part.n_rows]
     if not parts:
         raise InputError("It is empty: it has no rows.")
-    source = _Source(parts, _common_schema(parts) if schema is None else schema, path, guard)
+    if schema is None:
+        schema, order = _common_schema(parts), column_keys(leading[0].schema.names)
+        if order.keys() == (keys := column_keys(schema.names)).keys():  # Even an empty first part orders them.
+            schema = pa.schema([schema.field(keys[key]) for key in order])
+    source = _Source(parts, schema, path, guard)
     names = tuple(source.schema.names)
     if not names:
         raise InputError(f"It is empty: it has {source.n_rows} rows and 0 columns.")

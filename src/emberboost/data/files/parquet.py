@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -59,8 +60,8 @@ def bytes_part(content: bytes) -> Part:
     return _part("It", lambda: pa.BufferReader(content), {})
 
 
-def path_parts(paths: Sequence[str], base: str | None = None) -> list[Part]:
-    """Files, and the files in folders. A folder named like year=2024, below `base` if given, adds a column."""
+def path_parts(paths: Sequence[str], base: str) -> list[Part]:
+    """Files, and the files in folders. A folder named like year=2024, below `base`, adds a column."""
     from pyarrow import dataset
 
     files = [file for path in paths for file in (_files_in(path) if os.path.isdir(path) else [path])]
@@ -78,13 +79,21 @@ def path_parts(paths: Sequence[str], base: str | None = None) -> list[Part]:
     whole, hive = list(map(os.path.abspath, files)), dataset.HivePartitioning.discover(infer_dictionary=True)
     with _naming(files[0]):
         try:
-            found = dataset.dataset(whole, None, "parquet", None, hive, base and os.path.abspath(base))
-        except pa.ArrowTypeError:  # The files hold their partition columns themselves.
+            found = dataset.dataset(whole, None, "parquet", None, hive, os.path.abspath(base))
+        except (pa.ArrowTypeError, pa.ArrowInvalid):  # The files hold those columns too, or one has only nulls.
             return [file_part(file, file) for file in files]
     return [
         file_part(file, file, _partition_values(fragment, found))
         for file, fragment in zip(files, found.get_fragments(), strict=True)
     ]
+
+
+def partition_base(paths: Sequence[str], wanted: Collection[str]) -> str:
+    """The paths' common folder. A name like lr=0.1 above it is no column, unless it is `wanted`."""
+    folders = [os.path.abspath(path if os.path.isdir(path) else os.path.dirname(path)) for path in paths]
+    base = Path(os.path.commonpath(folders))
+    keyed = [folder for folder in (base, *base.parents) if "=" in folder.name and folder.name.split("=")[0] in wanted]
+    return str(keyed[-1].parent if keyed else base)
 
 
 def dataset_parts(data: Any) -> list[Part] | None:

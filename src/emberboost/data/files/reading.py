@@ -46,7 +46,7 @@ def open_file(
         paths = list(map(os.fsdecode, path))
         name = paths[0] + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
         with reading(name):
-            return _from_parquet(parquet.path_parts(paths), name)
+            return _from_parquet(parquet.path_parts(paths, parquet.partition_base(paths, known_names)), name)
     name = os.fsdecode(path)
     with reading(name):
         if os.path.isdir(name):

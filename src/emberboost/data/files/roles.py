@@ -53,6 +53,8 @@ def read_data_file(
     """Read a file to train on, or with the training `schema` one to validate on. See `split_roles` for the rest."""
     options = (params.label_column, params.weight_column, params.group_column, params.ignore_column)
     names = [name for option in options if option.startswith("name:") for name in option[5:].split(",")]
+    if schema is not None and isinstance(path, list | tuple):
+        names += schema.column_names or ()
     source = open_file(path, params.header, [*names, *named.values(), *inherited.values()])
     if isinstance(source, Frame):
         return with_side_files(split_roles(source, params, named, inherited, default_label="0"), path)
@@ -181,7 +183,10 @@ def split_roles(
 def _read_field(frame: Frame, position: int, field: str) -> NDArray[Any]:
     if field == "group":
         return query_sizes(frame.column(position, CATEGORY).values)
-    return numbers_of(frame.column(position, NUMBER), frame, position)
+    column = frame.column(position, NUMBER)
+    if column.kind == CATEGORY and not any(isinstance(label, str) for label in column.labels):  # A partition, say.
+        column = Column(NUMBER, column.lookup(map(float, column.labels)))
+    return numbers_of(column, frame, position)
 
 
 def numbers_of(column: Column, frame: Frame, position: int) -> NDArray[Any]:

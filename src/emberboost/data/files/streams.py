@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import tempfile
 import threading
 import weakref
@@ -102,6 +103,7 @@ class _Spool:
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(batches.BATCH_BYTES, buffering=0, prefix="emberboost-")
         self._lock = threading.Lock()
+        self._n_bytes, self._in_memory = 0, batches.BATCH_BYTES
         self.close = weakref.finalize(self, self._file.close)
 
     def add(self, name: str, run: list[Any]) -> Part:
@@ -117,13 +119,13 @@ class _Spool:
             while content:
                 content = content[self._file.write(content) :]
 
+        self._n_bytes += n_bytes
+
         def read(names: list[str], row: int, batch_rows: int) -> Batches:
             stored = pa.allocate_buffer(n_bytes)
-            with self._lock:
-                self._file.seek(offset)
-                rest = memoryview(stored).cast("B")
-                while rest and (count := self._file.readinto(rest)):
-                    rest = rest[count:]
+            rest = memoryview(stored).cast("B")
+            while rest and (count := self._read_into(rest, offset + n_bytes - len(rest))):
+                rest = rest[count:]
             first = 0
             for batch in pa.ipc.open_stream(stored):
                 yield first, batch
@@ -131,12 +133,28 @@ class _Spool:
 
         return Part(
             name,
-            schema,
+            _without_blank_types(run),
             sum(batch.num_rows for batch in run),
             sum(batch.nbytes for batch in run),
             read,
             reads_columns_apart=False,
         )
+
+    def _read_into(self, target: memoryview, offset: int) -> int:
+        if self._n_bytes > self._in_memory and hasattr(os, "preadv"):  # Forked processes share a file's position.
+            return os.preadv(self._file.fileno(), [target], offset)
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.readinto(target)
+
+
+def _without_blank_types(run: list[Any]) -> Any:
+    """pandas gives a column of nothing but gaps the type of floats, whatever other chunks hold."""
+    schema = run[0].schema
+    for i, field in enumerate(schema):
+        if pa.types.is_floating(field.type) and all(batch.column(i).null_count == batch.num_rows for batch in run):
+            schema = schema.set(i, field.with_type(pa.null()))
+    return schema
 
 
 @contextlib.contextmanager
