@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import dask
 import dask.array as da
@@ -160,3 +161,16 @@ def test_a_silent_worker_times_out(client, workers, tmp_path, monkeypatch):
     with pytest.raises(lgb.LightGBMError, match=r"sent nothing .* time_out"):
         lgb.dask.train(PARAMS | {"objective": objective, "time_out": 5}, data, callbacks=[before])
     (tmp_path / "over").touch()
+
+
+def test_a_worker_killed_before_the_first_round_changes_nothing(client, workers, monkeypatch):
+    call, kills = Cluster.call, [killer(client, workers[0], 0)]
+
+    def kill_then_call(self, token, step, arguments):
+        if step == "link" and kills:
+            kills.pop()(SimpleNamespace(iteration=0))
+        return call(self, token, step, arguments)
+
+    monkeypatch.setattr(Cluster, "call", kill_then_call)
+    alone, spread = alone_and_on_cluster(client, workers, {"objective": "l2"})
+    assert (spread, kills) == (alone, [])

@@ -25,6 +25,7 @@ OTHER_JOBS = {
     "rf": {"objective": "binary", "boosting": "rf", "feature_fraction": 0.6},
     "linear": {"objective": "l2", "linear_tree": True},
     "stopping": {"objective": "l2", "learning_rate": 2.5, "early_stopping_round": 2},
+    "stopping before an overflow": {"objective": "l2", "learning_rate": 1e12, "early_stopping_round": 1},
 }
 # With the second, the other two workers are idle; with the last, one of them has validation rows only.
 LAYOUTS = [(3, CUTS), (1, [0, 700, N_ROWS]), (2, list(range(0, N_ROWS + 1, 250))), (2, [0, N_ROWS])]
@@ -41,7 +42,7 @@ def test_workers_grow_the_trees_of_one_process(client, workers, job, n_workers, 
 def test_other_options_give_the_same_trees(client, workers, job):
     alone, spread = alone_and_on_cluster(client, workers, OTHER_JOBS[job])
     assert spread == alone
-    assert (0 < alone[1] < 4) == (job == "stopping")
+    assert (0 < alone[1] < 4) == ("stopping" in job)
 
 
 @pytest.mark.parametrize("job", JOBS)

@@ -100,3 +100,20 @@ def test_a_query_with_nothing_relevant_scores_one_at_its_own_weight():
 def test_what_cannot_be_measured_is_refused(params, message):
     with pytest.raises(InputError, match=message):
         evaluate(CPU, params, targets_of([0, 1]), np.zeros((4, 2)))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_areas_are_the_same_however_scores_are_dealt_out(seed):
+    rng = np.random.default_rng(seed)
+    params = CASES[seed % 3] if seed < 9 else {"objective": "binary", "metric": "auc"}
+    n_rows, n_labels = int(rng.integers(8, 400)), 1 if seed < 9 else 3
+    label = np.sort(rng.integers(params.get("num_class", 2), size=(n_labels, n_rows))).squeeze()  # Shards lack classes.
+    scores = rng.normal(size=(params.get("num_class", n_labels), n_rows)).round(rng.choice([-1, 0, 9]))
+    weight = rng.integers(3, size=n_rows) + np.eye(n_rows)[0] if seed % 2 else None
+
+    def work(rows, shard):
+        own = targets_of(label[..., rows], None if weight is None else weight[rows])
+        return evaluate(CPU, params, own, scores[:, rows], shard)
+
+    cuts = [0, *np.sort(rng.integers(n_rows, size=4)), n_rows]
+    assert on_shards(cuts, work) == [evaluate(CPU, params, targets_of(label, weight), scores)] * 5

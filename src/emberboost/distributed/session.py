@@ -114,7 +114,15 @@ class ClusterSession:
         if objective is not None:
             _unsupported("pass another objective")()
         if not self._unseen:
-            self._persist(self._advance)
+            try:
+                self._persist(self._advance)
+            except InputError:
+                if self._n_ahead == 1 or not self._job.measured:
+                    raise
+                # The fault may lie in a round that early stopping would not have reached.
+                self.close()
+                self._runs_ahead, self._n_ahead = False, 1
+                self._persist(self._advance)
         new = self._unseen.popleft()
         self.trainer.add(new)
         self._results = new.results
