@@ -89,7 +89,7 @@ def test_callbacks_run_in_the_client_and_steer_the_workers(client, workers):
         lgb.reset_parameter(learning_rate=lambda i: 0.5 / (i + 1), num_leaves=[3, 3, 9, 9, 4, 4]),
         lambda env: sizes.append((env.model.num_trees(), env.model.predict(x[:1])[0])),
     ]
-    valid = lgb.Dataset(x[:99], fields["label"][:99])  # It may be in the client's memory.
+    valid = lgb.Dataset(x[:99].tolist(), fields["label"][:99])  # It may be in the client's memory.
     spread = outcome(lgb.dask.train, {}, on_cluster(client, x, fields, CUTS, workers), valid, callbacks=callbacks)
     assert spread == outcome(lgb.train, {}, lgb.Dataset(x, **fields), valid, callbacks=callbacks)
     assert sizes[:6] == sizes[6:]
@@ -190,6 +190,8 @@ def test_data_that_cannot_be_used_is_refused(client, workers):
         lgb.dask.train(PARAMS, lgb.Dataset(x, fields["label"]))
     with pytest.raises(lgb.InputError, match=r"label \(1499\)"):
         lgb.dask.train(PARAMS, lgb.Dataset(data, fields["label"][1:]))
+    with pytest.raises(lgb.InputError, match="Remove its reference"):
+        lgb.dask.train(PARAMS, lgb.Dataset(data, fields["label"], reference=lgb.Dataset(x)))
     with pytest.raises(lgb.InputError, match="no rows"):
         lgb.dask.train(PARAMS, lgb.Dataset(data[:0], fields["label"][:0]))
     with pytest.raises(KeyError, match="absent"):

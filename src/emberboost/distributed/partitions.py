@@ -13,6 +13,7 @@ from emberboost.api.dataset import Dataset
 from emberboost.api.fields import FIELDS
 from emberboost.data.device import import_array, is_foreign_array, to_host
 from emberboost.data.inference import suggest
+from emberboost.data.sources import open_source
 from emberboost.data.table import MAX_ROWS
 from emberboost.data.targets import read_group
 from emberboost.distributed.cluster import Cluster
@@ -88,6 +89,10 @@ def load(cluster: Cluster, datasets: Sequence[Dataset]) -> list[Rows]:
         raise TypeError(
             f"The training data must be a Dask Array or DataFrame, not {type(data).__name__}. "
             "Wrap it with dask.array.from_array or dask.dataframe.from_pandas, or train without Dask."
+        )
+    if datasets[0].reference is not None:
+        raise InputError(
+            "On Dask, the training set finds its own bins. Remove its reference, or use forcedbins_filename."
         )
     sets, lazy = [_split_columns(dataset, datasets[0]) for dataset in datasets], {}
     for role, value in (item for values in sets for item in values.items()):
@@ -200,9 +205,7 @@ def as_array(field: Any) -> np.ndarray:
 
 
 def _length(part: Any) -> int:
-    if len(getattr(part, "shape", ())) == 0:
-        raise InputError(f"A partition must be an array, a sparse matrix or a data frame, not {type(part).__name__}.")
-    return int(part.shape[0])
+    return int(part.shape[0] if getattr(part, "shape", ()) else open_source(part).n_rows)
 
 
 def _cut(part: Any, start: int, stop: int) -> Any:

@@ -16,7 +16,7 @@ from emberboost.data.inference import are_strays, infer
 from emberboost.data.labels import Label, number_in, sort_key
 from emberboost.data.schema import CATEGORY, NUMBER, default_names
 from emberboost.data.sources import Frame, open_source
-from emberboost.data.table import ArrayTable
+from emberboost.data.table import ArrayTable, SparseTable
 from emberboost.errors import InputError
 
 
@@ -66,7 +66,8 @@ def _summarise(source: Table | Frame) -> _Summary:
     if not isinstance(source, Frame):
         return _Summary(None, source.n_features, None)
     plain = source.numbers(range(source.n_columns))
-    if plain is not None and not np.isnan(plain.block(0, 1)).any():  # So no column is blank.
+    # Without a NaN in the first row, no column is blank.
+    if isinstance(plain, SparseTable) or (plain is not None and not np.isnan(plain.block(0, 1)).any()):
         return _Summary(source.names, source.n_columns, None)
     columns = []
     for position in range(source.n_columns):

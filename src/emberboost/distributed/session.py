@@ -116,10 +116,10 @@ class ClusterSession:
         if not self._unseen:
             try:
                 self._persist(self._advance)
-            except InputError:
-                if self._n_ahead == 1 or not self._job.measured:
+            except Exception as error:
+                if self._n_ahead == 1 or type(error) is LightGBMError:  # That is the cluster's, and no round's.
                     raise
-                # The fault may lie in a round that early stopping would not have reached.
+                # Callbacks must see the rounds before the fault, and may stop the fit in one of them.
                 self.close()
                 self._runs_ahead, self._n_ahead = False, 1
                 self._persist(self._advance)
