@@ -38,6 +38,9 @@ class Column:
         return self.values < 0 if self.kind == CATEGORY else self.values != self.values
 
 
+UNREAD_NUMBERS = Column(NUMBER, np.zeros(0, np.float32))  # Stands for a column whose values stay in a SparseTable.
+
+
 def read_column(values: Any, name: str) -> Column:
     library = type(values).__module__.partition(".")[0]
     if isinstance(values, Column):

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from emberboost.data.columns import Column
+from emberboost.data.columns import UNREAD_NUMBERS, Column
 from emberboost.data.conversion import code_type
 from emberboost.data.labels import number_in
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
 from emberboost.data.sources import CODES, Frame
 from emberboost.data.streamed import StreamedTable, with_all_labels
-from emberboost.data.table import MAX_FEATURES, MAX_ROWS, ColumnTable, Table
+from emberboost.data.table import MAX_FEATURES, MAX_ROWS, Table
 from emberboost.errors import InputError
 
 
@@ -42,8 +42,11 @@ def infer(source: Table | Frame, feature_name: Any, categorical_feature: Any) ->
 
     read, categorical = [], []
     wanted = set(chosen or ())
-    outline = source.outline()
-    found: Iterable[Column] = (outline.column(i, CODES if i in wanted else None) for i in range(n_features))
+    outline, sparse = source.outline(), source.sparse_part({i: i for i in source.sparse})
+    found: Iterable[Column] = (
+        UNREAD_NUMBERS if i in sparse.features else outline.column(i, CODES if i in wanted else None)
+        for i in range(n_features)
+    )
     if source.passes is not None:
         found = with_all_labels(source, dict(enumerate(found))).values()
     for feature, column in enumerate(found):
@@ -60,7 +63,7 @@ def infer(source: Table | Frame, feature_name: Any, categorical_feature: Any) ->
     schema = Schema(names, tuple(categorical), tuple(column.kind for column in read), labels, columns)
     if source.passes is not None:
         return StreamedTable(source, range(n_features), schema), schema
-    return ColumnTable([_codes(column) if column.kind == CATEGORY else column.values for column in read]), schema
+    return sparse.completed([_codes(column) if column.kind == CATEGORY else column.values for column in read]), schema
 
 
 def are_positions(names: Sequence[str]) -> bool:

@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberboost import log
-from emberboost.data.columns import Column, blank_column
+from emberboost.data.columns import UNREAD_NUMBERS, Column, blank_column
 from emberboost.data.conversion import convert_column
 from emberboost.data.inference import are_positions, suggest
 from emberboost.data.labels import MISSING_IN_TEXT, fold_label, tidy_label
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
 from emberboost.data.sources import Frame
 from emberboost.data.streamed import StreamedTable, with_all_labels
-from emberboost.data.table import ColumnTable, ResizedTable, SparseTable, Table
+from emberboost.data.table import ResizedTable, SparseTable, Table
 from emberboost.errors import InputError
 
 _MEMO_SIZE = 64
@@ -55,7 +55,9 @@ def conform(source: Table | Frame, schema: Schema, check_shape: bool) -> Table:
         unused = {position for position, labels in zip(positions, schema.labels, strict=False) if labels == ()}
         source = source.with_columns(unused, lambda rows, _: blank_column(rows.n_rows), uses_values=False)
     outline = source.outline()
-    columns = [outline.column(position, kind) for position, kind in zip(positions, schema.kinds, strict=False)]
+    wanted = list(enumerate(zip(positions, schema.kinds, strict=False)))
+    sparse = source.sparse_part({feature: position for feature, (position, kind) in wanted if kind == NUMBER})
+    columns = [UNREAD_NUMBERS if feature in sparse.features else outline.column(*asked) for feature, asked in wanted]
     schema = place_labels(schema, tuple(feature for feature, column in enumerate(columns) if column.declared))
     if source.passes is not None:
         if source.path is not None:
@@ -66,7 +68,7 @@ def conform(source: Table | Frame, schema: Schema, check_shape: bool) -> Table:
         for feature, (column, vector) in enumerate(zip(columns, vectors, strict=True)):
             if column.kind == CATEGORY and schema.labels[feature]:
                 _tell_unseen(source, column, vector, schema, feature)
-    return _fit_width(ColumnTable(vectors), schema, check_shape)
+    return _fit_width(sparse.completed(vectors), schema, check_shape)
 
 
 def matches_by_name(names: tuple[str, ...] | None, schema: Schema) -> bool:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from emberboost.data.columns import Column, read_column
 from emberboost.data.device import import_array, is_foreign_array, library_of, to_host
 from emberboost.data.sequence import SequenceTable, is_sequence
-from emberboost.data.sparse_frames import is_sparse_type, sparse_table
+from emberboost.data.sparse_frames import SparsePart, is_sparse_type, sparse_positions, sparse_table
 from emberboost.data.table import MAX_ROWS, ArrayTable, SparseTable, StackedTable, Table
 from emberboost.errors import InputError
 
@@ -57,6 +57,7 @@ class Frame:
     place: Callable[[int], str] = "row {}".format  # where the user finds a row
     path: str | None = None
     passes: Passes | None = None  # If given, `column` makes a pass for one column, and holds only that.
+    sparse: frozenset[int] = frozenset()  # The positions that `numbers` may give as a SparseTable.
 
     def name(self, position: int) -> str:
         return _column_name(self.names, position)
@@ -64,6 +65,12 @@ class Frame:
     def outline(self) -> Frame:
         """This frame; or, if its columns would take a pass, their kinds and types without any rows or labels."""
         return self if self.passes is None else self.passes.load(range(self.n_columns), slice(0, 0))
+
+    def sparse_part(self, position_of_feature: Mapping[int, int]) -> SparsePart:
+        """Those of these features that need not be made dense."""
+        features = sorted(feature for feature, position in position_of_feature.items() if position in self.sparse)
+        table = self.numbers([position_of_feature[feature] for feature in features]) if features else None
+        return SparsePart() if table is None else SparsePart(frozenset(features), table)
 
     def without(self, positions: Collection[int]) -> Frame:
         kept = [position for position in range(self.n_columns) if position not in positions]
@@ -73,6 +80,7 @@ class Frame:
             n_columns=len(kept),
             column=lambda i, kind: self.column(kept[i], kind),
             numbers=lambda wanted: self.numbers([kept[i] for i in wanted]),
+            sparse=frozenset(i for i, position in enumerate(kept) if position in self.sparse),
             passes=self._through(lambda load, wanted, rows: load([kept[i] for i in wanted], rows).without(positions)),
         )
 
@@ -230,7 +238,10 @@ def _from_pandas(frame: Any) -> Frame:
             return sparse_table(frame, positions)
         return ArrayTable(frame.to_numpy()) if uniform and list(positions) == list(range(len(names))) else None
 
-    return Frame(names, len(frame), len(names), lambda i, _: read_column(frame.iloc[:, i], names[i]), numbers)
+    sparse = sparse_positions(frame.dtypes.tolist()) if any(map(is_sparse_type, dtypes)) else frozenset()
+    return Frame(
+        names, len(frame), len(names), lambda i, _: read_column(frame.iloc[:, i], names[i]), numbers, sparse=sparse
+    )
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> Frame:

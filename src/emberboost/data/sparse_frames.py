@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from emberboost.data.table import SparseTable, exact_float_type
+from emberboost.data.table import ColumnTable, SparseTable, Table, exact_float_type
 
 
 def column_arrays(frame: Any) -> list[Any]:
@@ -38,6 +38,31 @@ def sparse_table(frame: Any, positions: Sequence[int]) -> SparseTable | None:
     return SparseTable(
         starts, features[order], np.concatenate(values, dtype=exact_float_type(stored))[order], len(rows)
     )
+
+
+def sparse_positions(dtypes: Sequence[Any]) -> frozenset[int]:
+    """The columns of numbers that leave out their zeros, if they are most of the frame."""
+    kinds = {dtype for dtype in set(dtypes) if _omits_zeros(dtype) and dtype.subtype.kind in "biuf"}
+    found = frozenset(position for position, dtype in enumerate(dtypes if kinds else ()) if dtype in kinds)
+    return found if 2 * len(found) > len(dtypes) else frozenset()
+
+
+class SparsePart(NamedTuple):
+    """The features of a frame that stay sparse, beside others that are read one by one, such as categories."""
+
+    features: frozenset[int] = frozenset()
+    table: Any = None  # Of those features, in rising order.
+
+    def completed(self, vectors: Sequence[np.ndarray]) -> Table:
+        """`vectors` has every feature's values; those of the sparse ones are not read."""
+        if not self.features:
+            return ColumnTable(vectors)
+        table, others = self.table, [feature for feature in range(len(vectors)) if feature not in self.features]
+        if others:
+            dense = ColumnTable([vectors[feature] for feature in others])
+            table = table.beside(SparseTable.from_dense(dense.block(0, dense.n_rows)))
+        features = np.array([*sorted(self.features), *others], np.int32)[table.features]
+        return SparseTable(table.starts, features, table.values, len(vectors))
 
 
 def is_sparse_type(dtype: Any) -> bool:

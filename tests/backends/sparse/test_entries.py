@@ -5,13 +5,14 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import emberboost as lgb
 from emberboost.boosting import BinnedSet
-from emberboost.data import read_training_table, table
+from emberboost.data import read_table, read_training_table, table
 from emberboost.params import resolve_params
 from sparse_cases import SPARSE_CATEGORICAL, compressed, sparse_table
 from tree_cases import fit, trees_text
@@ -122,6 +123,22 @@ def test_only_sparse_storage_needs_the_second_format(tmp_path):
     for data, version in ((x, 1), (compressed(x), 2)):
         lgb.Dataset(data, params=PARAMS).save_binary(tmp_path / f"{version}.bin")
         assert b'{"version": %d,' % version in (tmp_path / f"{version}.bin").read_bytes()
+
+
+def test_a_sparse_frame_with_categories_and_dense_columns_stays_sparse():
+    x, y = sparse_table(4)
+    dense = pd.DataFrame(x).add_prefix("x")
+    frame = dense.astype({name: pd.SparseDtype(float, 0.0) for name in dense.columns[2:]})
+    for each in (dense, frame):
+        each.insert(9, "kind", pd.Categorical(np.where(y > 1, "high", np.where(y < -1, "low", None))))
+    source, schema = read_training_table(frame)
+    assert isinstance(source, table.SparseTable)
+    assert isinstance(read_table(frame.iloc[:, ::-1], schema), table.SparseTable)
+    model = fit(frame, y, **PARAMS)
+    assert model.model_to_string() == fit(dense, y, **PARAMS).model_to_string()
+    assert model.feature_importance()[9] > 0
+    assert_array_equal(model.predict(frame.iloc[:, ::-1]), model.predict(dense))
+    assert_array_equal(model.predict(frame, pred_contrib=True), model.predict(dense, pred_contrib=True))
 
 
 def test_a_list_of_matrices_is_one_table():
