@@ -20,6 +20,7 @@ import pytest
 
 import emberboost as lgb
 from emberboost.api.archive import Archive
+from emberboost.api.checkpoints import Checkpoint
 from emberboost.backends.stepwise.forced_splits import read_forced_splits
 from emberboost.params import from_saved, resolve_params, to_saved
 from emberboost.params.table import SPECS
@@ -70,7 +71,7 @@ def damage_array(array, rng):
 
 def damage_archive(kind, sound, path, rng):
     """The checksum is mostly made to fit, so that the damage reaches the readers behind it."""
-    archive = Archive(kind, 1)
+    archive = Checkpoint.archive if kind == "checkpoint" else Archive(kind, 1)
     facts, arrays = archive.read(sound)
     name, choice = rng.choice(list(arrays)), rng.random()
     if choice < 0.25:
@@ -177,7 +178,7 @@ def test_forced_bins_must_be_a_list_of_numbers(tmp_path, bounds):
     "history", [[[[[], "l2", 1.0, False]]], [[["a", "l2", "1", False]]], [[["a", "l2", 1.0, False]], []]]
 )
 def test_a_checkpoints_history_is_checked(tmp_path, history):
-    archive, path = Archive("checkpoint", 1), tmp_path / "fit"
+    archive, path = Checkpoint.archive, tmp_path / "fit"
     lgb.train(PARAMS, data(), 2, callbacks=[lgb.checkpoint(path)])
     facts, arrays = archive.read(path)
     archive.write(path, facts | {"history": history}, arrays)
