@@ -29,16 +29,12 @@ from emberboost.api.raw_source import (
     warn_of_unused_label,
 )
 from emberboost.data import Schema, Targets, read_targets, read_training_table
-from emberboost.data.inference import check_feature_names, find_features
+from emberboost.data.inference import check_feature_names, find_features, is_auto
 from emberboost.data.sources import is_path, is_stream
 from emberboost.errors import InputError, LightGBMError
 from emberboost.params import by_main_name, lookup, overlay
 
 _KEEP_RAW = "after freed raw data. Pass free_raw_data=False to Dataset to keep it."
-
-
-def _is_auto(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and value == "auto")
 
 
 def _categorical_in(params: Mapping[str, Any]) -> Any:
@@ -236,7 +232,7 @@ class Dataset(Stored):
         return list(self._built("feature_name")[0].schema.feature_names)
 
     def set_feature_name(self, feature_name: Any) -> Self:
-        if _is_auto(feature_name):
+        if is_auto(feature_name):
             return self
         if self._bins is not None:
             names = check_feature_names(feature_name, self.num_feature())
@@ -246,7 +242,7 @@ class Dataset(Stored):
 
     def set_categorical_feature(self, categorical_feature: Any) -> Self:
         """Choose the categorical columns, by number or name. A constructed Dataset is binned again."""
-        if _is_auto(categorical_feature):
+        if is_auto(categorical_feature):
             return self
         if self._bins is not None and not self._has_categorical(categorical_feature):
             self._discard_bins("set categorical feature")
@@ -342,15 +338,13 @@ class Dataset(Stored):
             return self._built("the bins")
 
     def _outdated_by(self, fit_params: Mapping[str, Any]) -> str | None:
-        if _is_auto(self.categorical_feature) and not self._has_categorical(_categorical_in(fit_params)):
+        if is_auto(self.categorical_feature) and not self._has_categorical(_categorical_in(fit_params)):
             return "categorical_feature"
         return changed_setting(self._built("the bins")[0].settings, fit_params)
 
     def _has_categorical(self, wanted: Any) -> bool:
         schema = self._built("the bins")[0].schema
-        return (
-            _is_auto(wanted) or find_features(wanted, schema.feature_names, schema.column_names) == schema.categorical
-        )
+        return is_auto(wanted) or find_features(wanted, schema.feature_names, schema.column_names) == schema.categorical
 
     def _discard_bins(self, action: str) -> None:
         if self._bins is not None and self._source()[0] is None:
@@ -383,7 +377,7 @@ class Dataset(Stored):
             data, found = self._open(params, model.schema)
             return model.apply_to(data, resolve_for_binning(params)), found
         data, found = self._open(params, None)
-        categorical = _categorical_in(params) if _is_auto(self.categorical_feature) else self.categorical_feature
+        categorical = _categorical_in(params) if is_auto(self.categorical_feature) else self.categorical_feature
         table, schema = read_training_table(data, self.feature_name, categorical)
         return Bins.build(table, schema, resolve_for_binning(params, schema.feature_names)), found
 
@@ -424,7 +418,7 @@ class Dataset(Stored):
         self._bins, self._targets, self._has_label = bins, targets, values["label"] is not None
         for name in fields.FIELDS:
             setattr(self, name, fields.get_attribute(targets, name))
-        if not _is_auto(self.feature_name) and tuple(self.feature_name) != bins.schema.feature_names:
+        if not is_auto(self.feature_name) and tuple(self.feature_name) != bins.schema.feature_names:
             self.set_feature_name(self.feature_name)
         self.feature_name = self.get_feature_name()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from emberboost import log
@@ -16,7 +17,7 @@ from emberboost.api.progress import Progress
 from emberboost.api.stopping import EarlyStopException, EarlyStopping, early_stopping
 from emberboost.errors import InputError
 from emberboost.model import Forest, load_model
-from emberboost.params import SPECS, by_main_name, lookup, spellings, without
+from emberboost.params import SPECS, by_main_name, lookup, setting, spellings, without
 from emberboost.params.values import read_value
 
 _SECONDS_BEFORE_PROGRESS = 2.0
@@ -76,9 +77,7 @@ def gather_callbacks(callbacks: Iterable[Callback] | None, params: Mapping[str, 
     """The user's callbacks and those that `params` ask for, in running order. Those without an `order` go first."""
     gathered = list({id(callback): callback for callback in callbacks or ()}.values())
 
-    def value(name: str) -> Any:
-        return read_value(SPECS[name], lookup(params, name, SPECS[name].default))
-
+    value = partial(setting, params)
     patience = params.get("early_stopping_round", 0)
     if isinstance(patience, str) and patience.strip().lstrip("-").isdecimal():
         patience = int(patience)

@@ -28,11 +28,11 @@ def infer(source: Table | Frame, feature_name: Any, categorical_feature: Any) ->
     n_features = source.n_columns if isinstance(source, Frame) else source.n_features
     _check_size(source.n_rows, n_features)
     columns = source.names if isinstance(source, Frame) else None
-    if _is_auto(feature_name):
+    if is_auto(feature_name):
         names = default_names(n_features) if columns is None else check_feature_names(columns, n_features)
     else:
         names = check_feature_names(feature_name, n_features)
-    chosen = None if _is_auto(categorical_feature) else find_features(categorical_feature, names, columns)
+    chosen = None if is_auto(categorical_feature) else find_features(categorical_feature, names, columns)
     if not isinstance(source, Frame):
         return source, Schema(names, chosen or ())
     if columns is not None and (are_positions(columns) or len(set(columns)) < n_features):
@@ -120,7 +120,7 @@ def are_strays(word_rows: int, distinct_words: int, number_rows: int, distinct_n
     return word_rows == 1 or word_rows * 20 <= number_rows or distinct_numbers > 50
 
 
-def _is_auto(value: Any) -> bool:
+def is_auto(value: Any) -> bool:
     return value is None or (isinstance(value, str) and value == "auto")
 
 

@@ -13,17 +13,12 @@ from emberboost import log
 from emberboost.backends.collective import Collective
 from emberboost.backends.select import COLD_GPU_WORK, choose_device, device_backend
 from emberboost.errors import DeviceError, InputError
-from emberboost.params import SPECS, Params, lookup
-from emberboost.params.values import read_value
+from emberboost.params import Params, lookup, setting
 
 CLUSTER_PARAMS = ("num_gpu", "gpu_device_id_list", "time_out", "pre_partition")  # One process refuses these.
 MOST_GPUS = 64
 # Workers that differ in these have been given their own GPUs already, as dask-cuda does.
 _VISIBILITY = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
-
-
-def setting(params: Mapping[str, Any], name: str) -> Any:
-    return read_value(SPECS[name], lookup(params, name, SPECS[name].default))
 
 
 @dataclass(frozen=True)

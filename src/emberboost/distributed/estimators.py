@@ -122,10 +122,8 @@ class _OnDask(LGBMModel):
         init_model: Any = None,
     ) -> Self:
         pairs = inputs.evaluation_pairs(eval_set, eval_X, eval_y)
-        if eval_group is not None and len(eval_group) != len(pairs):
-            raise InputError(f"Length of eval_group ({len(eval_group)}) not equal to length of eval_set ({len(pairs)})")
-        if y is None:
-            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        inputs.check_group_count(eval_group, pairs)
+        inputs.require_target(y, type(self).__name__)
         weights = []  # For each distinct set: one for all its rows, if that was given, and those of its classes.
 
         def dataset(data: Any, label: Any, weight: Any, class_weight: Any, queries: Any, start: Any) -> Dataset:
@@ -281,10 +279,7 @@ class DaskLGBMRanker(_OnDask, LGBMRanker):
         **kwargs: Any,
     ) -> Self:
         """As `LGBMRanker.fit`, where X is a Dask Array or DataFrame. A query may span partitions."""
-        if group is None:
-            raise InputError("Should set group for ranking task: the size of each query, in the order of the rows.")
-        if eval_group is None and not (eval_set is None and eval_X is None and eval_y is None):
-            raise InputError("eval_group cannot be None if any of eval_set, eval_X, or eval_y are provided")
+        inputs.require_groups(group, eval_group, eval_set, eval_X, eval_y)
         self._eval_at = eval_at
         return self._fit(**_given(locals(), "eval_at"))
 

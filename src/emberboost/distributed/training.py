@@ -20,11 +20,11 @@ from emberboost.api.session import Session
 from emberboost.api.stopping import EarlyStopping
 from emberboost.api.training import name_sets, run_rounds
 from emberboost.distributed.cluster import Cluster
-from emberboost.distributed.devices import CLUSTER_PARAMS, GpuChoice, setting
+from emberboost.distributed.devices import CLUSTER_PARAMS, GpuChoice
 from emberboost.distributed.partitions import Rows, load
 from emberboost.distributed.session import ClusterSession
 from emberboost.distributed.shard import Job
-from emberboost.params import lookup, overlay, without
+from emberboost.params import lookup, overlay, setting, without
 from emberboost.params.resolve import apply_verbosity
 
 

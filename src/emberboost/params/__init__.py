@@ -1,7 +1,7 @@
 """Parameters: one table, and the way from what a user writes to checked values."""
 
 from emberboost.params.names import by_main_name, did_you_mean, lookup, overlay, spellings, without
-from emberboost.params.resolve import resolve_params
+from emberboost.params.resolve import resolve_params, setting
 from emberboost.params.saved import from_saved, to_saved
 from emberboost.params.table import INTERNAL_PARAMS, MAIN_NAME, SPECS, Params
 
@@ -16,6 +16,7 @@ __all__ = [
     "lookup",
     "overlay",
     "resolve_params",
+    "setting",
     "spellings",
     "to_saved",
     "without",

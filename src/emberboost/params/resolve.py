@@ -58,3 +58,8 @@ def resolve_params(
                     "Give one for each feature."
                 )
     return params
+
+
+def setting(params: Mapping[str, Any], name: str) -> Any:
+    """One parameter's checked value or its default, without resolving the others."""
+    return read_value(SPECS[name], lookup(params, name, SPECS[name].default))

@@ -148,8 +148,7 @@ class LGBMModel(Stored, BaseEstimator):
         init_model: an estimator, a Booster or a model file's path to add rounds to.
         """
         pairs = inputs.evaluation_pairs(eval_set, eval_X, eval_y)
-        if eval_group is not None and len(eval_group) != len(pairs):
-            raise InputError(f"Length of eval_group ({len(eval_group)}) not equal to length of eval_set ({len(pairs)})")
+        inputs.check_group_count(eval_group, pairs)
         features, target = inputs.read_features(X), inputs.read_target(y, type(self).__name__)
         self._Booster = None  # A failed fit must not leave the old trees under new class labels.
         label = self._learn_target(target, init_model)

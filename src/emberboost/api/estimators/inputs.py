@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import numbers
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -45,9 +45,25 @@ def _holds_text(X: Any) -> bool:
     return array.dtype.kind in "US" or (array.dtype == object and any(isinstance(cell, str) for cell in array.flat))
 
 
-def read_target(y: Any, estimator: str) -> NDArray[Any]:
+def require_groups(group: Any, eval_group: Any, eval_set: Any, eval_X: Any, eval_y: Any) -> None:
+    if group is None:
+        raise InputError("Should set group for ranking task: the size of each query, in the order of the rows.")
+    if eval_group is None and not (eval_set is None and eval_X is None and eval_y is None):
+        raise InputError("eval_group cannot be None if any of eval_set, eval_X, or eval_y are provided")
+
+
+def check_group_count(eval_group: Any, pairs: Sized) -> None:
+    if eval_group is not None and len(eval_group) != len(pairs):
+        raise InputError(f"Length of eval_group ({len(eval_group)}) not equal to length of eval_set ({len(pairs)})")
+
+
+def require_target(y: Any, estimator: str) -> None:
     if y is None:
         raise InputError(f"{estimator} requires y to be passed, but the target y is None.")
+
+
+def read_target(y: Any, estimator: str) -> NDArray[Any]:
+    require_target(y, estimator)
     if hasattr(y, "column_names"):  # An Arrow table.
         y = np.column_stack([np.asarray(column) for column in y.columns])
     values = np.asarray(to_host(import_array(y)) if is_foreign_array(y) and not hasattr(y, "to_numpy") else y)

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from emberboost.api.callbacks import Callback
-from emberboost.api.estimators import settings
+from emberboost.api.estimators import inputs, settings
 from emberboost.api.estimators.base import LGBMModel
-from emberboost.errors import InputError
 
 
 class LGBMRanker(LGBMModel):
@@ -39,10 +38,7 @@ class LGBMRanker(LGBMModel):
         eval_y: Any = None,
     ) -> Self:
         """Train as `LGBMModel.fit` describes. `group` holds each query's size, `eval_at` the ranks to measure at."""
-        if group is None:
-            raise InputError("Should set group for ranking task: the size of each query, in the order of the rows.")
-        if eval_group is None and not (eval_set is None and eval_X is None and eval_y is None):
-            raise InputError("eval_group cannot be None if any of eval_set, eval_X, or eval_y are provided")
+        inputs.require_groups(group, eval_group, eval_set, eval_X, eval_y)
         self._eval_at = eval_at
         return super().fit(
             X,

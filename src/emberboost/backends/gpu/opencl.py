@@ -13,12 +13,11 @@ import numpy as np
 
 from emberboost.backends.gpu.caches import drop_damaged_pocl_files, ensure_opencl_caches
 from emberboost.backends.gpu.runtime import (
-    PORTABLE_GROUP,
     DeviceInfo,
     Launch,
-    Limits,
     Runtime,
     compile_error,
+    limits_of,
     no_device,
     shortfall,
     with_serial_loops,
@@ -56,23 +55,13 @@ def find_devices() -> list[DeviceInfo]:
         abilities["a compiler"] = bool(device.compiler_available)
         # Simulators claim to be every type at once.
         is_gpu = bool(device.type & pyopencl.device_type.GPU) and not device.type & pyopencl.device_type.CPU
-        problem = shortfall(name, abilities, _limits(device))
+        problem = shortfall(name, abilities, limits_of(device))
         found.append(DeviceInfo("opencl", index, name, is_gpu, problem, bool(device.host_unified_memory), platform))
     return found or no_device("opencl", f"No OpenCL device was found. {INSTALL_DRIVER}")
 
 
 def open_device(index: int) -> Runtime:
     return OpenClRuntime(index)
-
-
-def _limits(device: Any) -> Limits:
-    return Limits(
-        n_units=device.max_compute_units,
-        max_group=min(device.max_work_group_size, PORTABLE_GROUP),
-        local_bytes=device.local_mem_size,
-        memory_bytes=device.global_mem_size,
-        max_allocation=device.max_mem_alloc_size,
-    )
 
 
 class OpenClRuntime(Runtime):
@@ -88,7 +77,7 @@ class OpenClRuntime(Runtime):
         self._context = self._cl.Context([device])
         self._queue = self._cl.CommandQueue(self._context)
         self._launch_lock = threading.Lock()  # A kernel object holds its arguments until it is queued.
-        self.limits = _limits(device)
+        self.limits = limits_of(device)
         self._is_intel_on_cpu = device.platform.name.startswith("Intel") and device.type == self._cl.device_type.CPU
         self.compile_options = ["-w"]
         if device.single_fp_config & self._cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:

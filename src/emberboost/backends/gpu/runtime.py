@@ -40,6 +40,17 @@ class Limits:
     max_allocation: int
 
 
+def limits_of(device: Any) -> Limits:
+    """Read a pyopencl or a dpctl device, which name these alike."""
+    return Limits(
+        n_units=device.max_compute_units,
+        max_group=min(device.max_work_group_size, PORTABLE_GROUP),
+        local_bytes=device.local_mem_size,
+        memory_bytes=device.global_mem_size,
+        max_allocation=device.max_mem_alloc_size,
+    )
+
+
 def no_device(device_type: str, problem: str) -> list[DeviceInfo]:
     return [DeviceInfo(device_type, -1, "", problem=problem)]
 

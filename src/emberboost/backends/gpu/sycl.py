@@ -12,12 +12,11 @@ import numpy as np
 
 from emberboost.backends.gpu import spirv
 from emberboost.backends.gpu.runtime import (
-    PORTABLE_GROUP,
     DeviceInfo,
     Launch,
-    Limits,
     Runtime,
     compile_error,
+    limits_of,
     no_device,
     shortfall,
     with_serial_loops,
@@ -54,7 +53,7 @@ def find_devices() -> list[DeviceInfo]:
             "64-bit atomics": device.has_aspect_atomic64,
             "unified shared memory": device.has_aspect_usm_device_allocations,
         }
-        problem = shortfall(name, abilities, _limits(device))
+        problem = shortfall(name, abilities, limits_of(device))
         if not (problem or _takes_source(device) or spirv.has_compiler()):
             problem = f"{name} has no compiler. {NEEDS_OCLOC}"
         found.append(DeviceInfo("sycl", index, name, device.is_gpu, problem))
@@ -77,16 +76,6 @@ def open_device(index: int, *own: Any) -> Runtime:
     import dpctl
 
     return SyclRuntime(dpctl.SyclQueue(*(own or [_all_devices()[index]]), property="in_order"))
-
-
-def _limits(device: Any) -> Limits:
-    return Limits(
-        n_units=device.max_compute_units,
-        max_group=min(device.max_work_group_size, PORTABLE_GROUP),
-        local_bytes=device.local_mem_size,
-        memory_bytes=device.global_mem_size,
-        max_allocation=device.max_mem_alloc_size,
-    )
 
 
 class _Held:
@@ -116,7 +105,7 @@ class SyclRuntime(Runtime):
 
         self._dpctl = dpctl
         self._queue = queue
-        self.limits = _limits(queue.sycl_device)
+        self.limits = limits_of(queue.sycl_device)
         self.takes_source = _takes_source(queue.sycl_device)
 
     def allocate(self, n_bytes: int) -> Any:

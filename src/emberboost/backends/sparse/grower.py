@@ -6,9 +6,7 @@ All state lies on the back end, so a device can queue a whole tree: spare steps 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -21,7 +19,8 @@ from emberboost.backends.sparse.bundles import first_cells
 from emberboost.backends.sparse.entries import cut_evenly
 from emberboost.backends.sparse.host_sums import HostSums
 from emberboost.backends.sparse.rows import SparseRows
-from emberboost.backends.stepwise.grower import DEVICE_CENSUS_COPIES, MAX_QUEUED_STEPS
+from emberboost.backends.stepping import MAX_QUEUED_STEPS, SteppingGrower
+from emberboost.backends.stepwise.grower import DEVICE_CENSUS_COPIES
 from emberboost.formulas import sparse_growth, sparse_search, sparse_sums
 from emberboost.formulas.fixed_point import CENSUS_SIZE
 from emberboost.formulas.records import NO_SLOT, Candidate, Child
@@ -49,7 +48,7 @@ def create_grower(backend: Backend, task: GrowthTask) -> Grower:
     return backend.create_grower(task)
 
 
-class SparseGrower(Grower):
+class SparseGrower(SteppingGrower):
     def __init__(self, backend: Backend, task: GrowthTask) -> None:
         rows = self._rows = SparseRows.of(task.rows)
         super().__init__(backend, replace(task, rows=rows), node_capacity=2 * int(task.rules["max_leaves"][0]) - 1)
@@ -70,7 +69,7 @@ class SparseGrower(Grower):
         backend.clear(self.node_of_row)  # Rows are routed from the root again when scores are updated.
         self._is_steered = not backend.runs_ahead or task.collective.n_shards > 1
         self._starts_early = not self._is_steered and self.size("max_leaves") <= MAX_QUEUED_STEPS
-        self._replays: dict[int, tuple[Callable[[], None], Callable[[], None]]] = {}
+        self._replays = {}
 
     @property
     def slot_words(self) -> int:
@@ -146,23 +145,7 @@ class SparseGrower(Grower):
 
     def _grow(self) -> None:
         for tree in range(self.task.n_trees):
-            if self._is_steered:
-                self._open(tree)
-                while not self._is_done(tree):
-                    self._step(tree)
-                continue
-            if tree not in self._replays:
-                record = partial(self.record, self._backend)
-                self._replays[tree] = record(self._open, tree), record(self._step, tree)
-            open_tree, step = self._replays[tree]
-            open_tree()
-            for number in range(1, self.size("max_leaves") - 1):  # The last split needs no search.
-                step()
-                if number % MAX_QUEUED_STEPS == 0 and self._is_done(tree):
-                    break
-
-    def _is_done(self, tree: int) -> bool:
-        return bool(self._backend.download(self.growths, tree, tree + 1)["is_done"][0])
+            self._grow_tree(tree, self.size("max_leaves") - 2)  # The last split needs no search.
 
     # Launches
 

@@ -7,16 +7,16 @@ may have changed. All state lies on the back end, so a device can queue a whole 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from emberboost import log
 from emberboost.backends.base import Backend, Buffer
 from emberboost.backends.device_trees import DeviceTrees
-from emberboost.backends.grower import Grower, GrowthTask
+from emberboost.backends.grower import GrowthTask
 from emberboost.backends.lanes import Lanes, lanes_for
 from emberboost.backends.sparse.rows import SparseRows
+from emberboost.backends.stepping import MAX_QUEUED_STEPS, SteppingGrower
 from emberboost.backends.stepwise.ledger import CostLedger
 from emberboost.backends.stepwise.options import StepwiseOptions
 from emberboost.errors import InputError
@@ -33,7 +33,6 @@ from emberboost.formulas.step_sparse import fill_zero_bins, spread_split_feature
 
 DEFAULT_POOL_BYTES = 8 << 30
 MAX_RELATION_BYTES = 1 << 30
-MAX_QUEUED_STEPS = 256  # A larger tree is asked after each such batch whether it is done.
 DEVICE_CENSUS_COPIES = 8
 DEVICE_SEARCH_CELLS = 1 << 21  # Searched at once, over all leaves. Each has scratch memory.
 
@@ -53,7 +52,7 @@ class MonotoneTrees(DeviceTrees):
         )
 
 
-class StepwiseGrower(Grower):
+class StepwiseGrower(SteppingGrower):
     """Growing changes the ledger, so with costs on features it does not begin before `finish`."""
 
     def __init__(self, backend: Backend, task: GrowthTask, options: StepwiseOptions, ledger: CostLedger) -> None:
@@ -94,7 +93,7 @@ class StepwiseGrower(Grower):
         # Where it is free or cannot be helped, the host reads each step and launches only what that one needs.
         self._is_steered = not backend.runs_ahead or task.collective.n_shards > 1
         self._starts_early = not (self._is_steered or options.has_feature_costs or self._max_leaves > MAX_QUEUED_STEPS)
-        self._replays: dict[int, tuple[Callable[[], None], Callable[[], None]]] = {}
+        self._replays = {}
         self._may_warn = options.forced_splits.size > 0
 
     @property
@@ -171,23 +170,7 @@ class StepwiseGrower(Grower):
     def _grow(self) -> None:
         self._backend.write(self._steps, self._first_step)
         for tree in range(0, self.task.n_trees, self._n_outputs):
-            if self._is_steered:
-                self._open(tree)
-                while not self._is_done(tree):
-                    self._step(tree)
-                continue
-            if tree not in self._replays:
-                record = partial(self.record, self._backend)
-                self._replays[tree] = record(self._open, tree), record(self._step, tree)
-            open_tree, step = self._replays[tree]
-            open_tree()
-            for number in range(1, self._max_leaves):
-                step()
-                if number % MAX_QUEUED_STEPS == 0 and self._is_done(tree):
-                    break
-
-    def _is_done(self, tree: int) -> bool:
-        return bool(self._backend.download(self.growths, tree, tree + 1)["is_done"][0])
+            self._grow_tree(tree, self._max_leaves - 1)
 
     def _add_up_shards(self, sums: Buffer, size: int) -> None:
         """Leave the total over copies and shards in the first copy."""
