@@ -15,7 +15,7 @@ from statistics import median
 
 from children import report, run_child
 
-CACHES = ("EMBERBOOST_CACHE_DIR", "NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH", "POCL_CACHE_DIR")
+CACHES = ("EMBERBOOST_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH", "POCL_CACHE_DIR")
 CACHES_ROOT = "XDG_CACHE_HOME"  # Holds pyopencl's.
 TIME_IMPORT = """
 import importlib, json, sys, time

@@ -125,7 +125,7 @@ def test_the_import_is_light_and_needs_no_optional_package():
 import sys
 sys.modules["sklearn"] = sys.modules["pandas"] = None
 from emberboost import LGBMClassifier, LightGBMError
-assert not {"numba", "pyarrow", "narwhals", "matplotlib", "scipy", "tqdm"} & sys.modules.keys()
+assert not {"llvmlite", "pyarrow", "narwhals", "matplotlib", "scipy", "tqdm"} & sys.modules.keys()
 try:
     LGBMClassifier()
 except LightGBMError as error:

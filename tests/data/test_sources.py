@@ -148,7 +148,7 @@ import sys, numpy
 from emberboost.data import read_table, read_targets, read_training_table
 x = numpy.ones((3, 2))
 read_table(x, read_training_table(x)[1]), read_targets(3, [1, 2, 3])
-print(sorted({"pandas", "pyarrow", "narwhals", "scipy", "numba", "cupy"} & set(sys.modules)))
+print(sorted({"pandas", "pyarrow", "narwhals", "scipy", "llvmlite", "cupy"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
 

@@ -1,4 +1,4 @@
-"""Where the work runs: threaded Numba on the CPU, or one set of kernels on any GPU runtime."""
+"""Where the work runs: compiled code on the CPU's threads, or one set of kernels on any GPU runtime."""
 
 from emberboost.backends.base import Backend, Buffer
 from emberboost.backends.collective import Collective

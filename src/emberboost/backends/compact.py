@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emberboost.backends.base import Backend, Buffer
-from emberboost.backends.cpu.jit import jit
+from emberboost.backends.cpu.compiler.jit import jit
 from emberboost.formulas.predict_keys import AS_CATEGORY, READING_BITS
 from emberboost.model.flat import FlatForest
 from emberboost.model.slots import key_tests

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberboost.backends.base import Backend, Buffer
-from emberboost.backends.cpu.jit import jit
+from emberboost.backends.cpu.compiler.jit import jit
 from emberboost.errors import InputError
 from emberboost.formulas.shap import FORK, JOIN, N_STATES, PAIR, SWITCH, Branching, Step, fill_table
 from emberboost.model.flat import FlatForest, flatten

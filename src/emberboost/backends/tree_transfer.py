@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from emberboost.backends.base import Backend
-from emberboost.backends.cpu.jit import jit
+from emberboost.backends.cpu.compiler.jit import jit
 from emberboost.backends.device_trees import DeviceTrees
 from emberboost.data.bins import Bins
 from emberboost.formulas.growth import offer, pick_splits

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from emberboost.backends.cpu.backend import CpuBackend
-from emberboost.backends.cpu.jit import jit
-from emberboost.backends.cpu.spans import span
+from emberboost.backends.cpu.compiler.jit import jit
 from emberboost.data.table import SparseTable
 from emberboost.formulas.language import Array, Real, f64, formula, i64
 
@@ -38,8 +37,8 @@ def sort_by_column(host: CpuBackend, table: SparseTable, in_full: np.ndarray) ->
 @jit
 def _deal(columns: Any, stored: Any, places: Any, values: Any) -> None:
     for at in range(len(columns)):
-        place = span(places)[columns[at]]
-        span(values)[place], span(places)[columns[at]] = stored[at], place + 1
+        place = places[columns[at]]
+        values[place], places[columns[at]] = stored[at], place + 1
 
 
 @formula

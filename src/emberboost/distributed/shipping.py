@@ -32,7 +32,7 @@ def dumps(value: Any) -> bytes:
 
 
 def _reduce_formula(function: FunctionType) -> tuple[Any, ...]:
-    """Compiling renames a formula and marks it, so neither of pickle's own ways would do."""
+    """By value, pickle would leave out the source. By name, it would not find a notebook's."""
     code, module = function.__code__, function.__globals__.get("__name__", "")
     if module.startswith("emberboost."):
         return _import, (module, function.__name__)

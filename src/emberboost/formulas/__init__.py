@@ -1,1 +1,1 @@
-"""Scalar maths, written once: compiled by Numba for the CPU and printed as C for devices."""
+"""Scalar maths, written once: compiled for the CPU and printed as C for devices."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from emberboost.formulas.accumulator import add_term, close_sum, deposit, lane_range, sum_start
-from emberboost.formulas.language import Array, f32, f64, floor, formula, i64, larger, sqrt, u64
+from emberboost.formulas.language import Array, f32, f64, floor, formula, i64, larger, sqrt
 from emberboost.formulas.maths import sign_of
 
 # What is summed: the label, whether it is positive, or whether it is the column's class.
@@ -37,14 +37,14 @@ def survey_labels(
     n_invalid, n_hits = 0, 0
     start, stop, step = lane_range(lane, n_lanes, interleaved, n_rows)
     for row in range(start, stop, step):
-        value = f64(labels[u64(first + row)])
+        value = f64(labels[first + row])
         # Integer arithmetic in place of branches, which the labels would make unpredictable.
         fractional, zero = i64(whole) & i64(floor(value) != value), i64(not_zero) & i64(value == 0.0)
         n_invalid += 1 - (i64(value >= least) & i64(value <= most)) + fractional + zero
         hit = i64(value > 0.0) if summed == IS_POSITIVE else i64(value == f64(column))
         n_hits += hit
         if weighted or summed == VALUE:
-            weight = f64(weights[u64(row)]) if weighted else 1.0
+            weight = f64(weights[row]) if weighted else 1.0
             term = (value if summed == VALUE else f64(hit)) * weight
             values_high, values_low = add_term(words, values_at, values_high, values_low, term)
             if weighted:

@@ -1,4 +1,4 @@
-"""The vocabulary of formulas: typed Python that means the same to Numba and to a C compiler.
+"""The vocabulary of formulas: typed Python that means the same on the CPU and to a device's C compiler.
 
 A formula may use assignments, `if`, `while`, `for ... in range`, tuples as results, numeric constants from its module
 or closure, other formulas and the built-ins below. Both sides of an operator have one type (f64, f32, i64 or u64), so
@@ -146,7 +146,7 @@ BUILT_INS: tuple[Callable[..., Any], ...] = (
 
 @formula
 def larger(a: f64, b: f64) -> f64:
-    """`max` for floats, which Numba and C define differently on NaN. Gives `a` unless `b` is greater."""
+    """`max` for floats, which Python and C define differently on NaN. Gives `a` unless `b` is greater."""
     return b if b > a else a
 
 

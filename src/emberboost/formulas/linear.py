@@ -10,7 +10,7 @@ from math import inf, nan
 
 from emberboost.formulas.accumulator import add_term, close_sum, read_sum, sum_start
 from emberboost.formulas.gains import smoothed_output
-from emberboost.formulas.language import Array, Real, Record, atomic_add, f32, f64, formula, i32, i64, u64
+from emberboost.formulas.language import Array, Real, Record, atomic_add, f32, f64, formula, i32, i64
 from emberboost.formulas.records import ZERO_BAND, Rules
 from emberboost.formulas.sampling import widened
 
@@ -75,7 +75,7 @@ def variable(x: Array[Real], at: i64, column: i64) -> f64:
     """Column -1 is the constant. Tiny values are zero, as in prediction."""
     if column < 0:
         return 1.0
-    value = f64(x[u64(at + column)])
+    value = f64(x[at + column])
     return value if abs(value) > ZERO_BAND else 0.0
 
 
@@ -113,9 +113,9 @@ def sum_chunk(
     at = sum_start(0, n_copies, plan.first_sum - first_sum + number)
     high, low = 0.0, 0.0
     for place in range(chunk.start, chunk.stop):
-        row = i64(order[u64(place)])
+        row = i64(order[place])
         product = variable(x, row * width, column_j) * variable(x, row * width, column_i)
-        high, low = add_term(words, at, high, low, widened(gradients[u64(2 * (first + row) + kind)]) * product)
+        high, low = add_term(words, at, high, low, widened(gradients[2 * (first + row) + kind]) * product)
     close_sum(words, at, high, low)
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from emberboost.formulas.language import Array, f32, f64, formula, i64, larger, smaller, u64
+from emberboost.formulas.language import Array, f32, f64, formula, i64, larger, smaller
 from emberboost.formulas.maths import exp, expm1, log1p, sign_of
 
 PointwiseLoss = Callable[[float, float, float, float], tuple[float, float]]
@@ -22,14 +22,13 @@ def narrowed(x: f64) -> f32:
 
 @formula
 def store_gradients(gradients: Array[f32], at: i64, gradient: f64, hessian: f64) -> None:
-    # Unsigned indices spare Numba its test for negative ones, so that the loop vectorises.
-    gradients[u64(2 * at)] = narrowed(gradient)
-    gradients[u64(2 * at + 1)] = narrowed(hessian)
+    gradients[2 * at] = narrowed(gradient)
+    gradients[2 * at + 1] = narrowed(hessian)
 
 
 @formula
 def row_weight(weights: Array[f32], weighted: bool, row: i64) -> f64:
-    weight = f64(weights[u64(row)])  # Read even from the placeholder: a branch here would keep loops from vectorising.
+    weight = f64(weights[row])  # Read even from the placeholder: a branch here would keep loops from vectorising.
     return weight if weighted else 1.0
 
 
@@ -50,7 +49,7 @@ def over_rows(loss: PointwiseLoss) -> Callable[..., None]:
             gradients: Array[f32],
         ) -> None:
             weight = row_weight(weights, weighted, row)
-            gradient, hessian = loss(scores[u64(first + row)], f64(labels[u64(first_label + row)]), weight, setting)
+            gradient, hessian = loss(scores[first + row], f64(labels[first_label + row]), weight, setting)
             store_gradients(gradients, first + row, gradient, hessian)
 
         loss.__dict__["over_rows"] = pointwise_gradients
@@ -145,9 +144,9 @@ def binary_gradients(
     positive_weight: f64,
     gradients: Array[f32],
 ) -> None:
-    positive = f64(labels[u64(first_label + row)]) == positive_label
+    positive = f64(labels[first_label + row]) == positive_label
     side = 1.0 if positive else -1.0
-    miss = slope / (1.0 + exp(side * slope * scores[u64(first + row)]))
+    miss = slope / (1.0 + exp(side * slope * scores[first + row]))
     weight = (positive_weight if positive else negative_weight) * row_weight(weights, weighted, row)
     store_gradients(gradients, first + row, -side * miss * weight, miss * (slope - miss) * weight)
 
@@ -172,20 +171,20 @@ def softmax_gradients(
     start = block * block_rows
     stop = min(start + block_rows, n_rows)
     for row in range(start, stop):
-        tops[u64(row)] = scores[u64(row)]
-        totals[u64(row)] = 0.0
+        tops[row] = scores[row]
+        totals[row] = 0.0
     for k in range(1, n_classes):
         for row in range(start, stop):
-            tops[u64(row)] = larger(tops[u64(row)], scores[u64(k * n_rows + row)])
+            tops[row] = larger(tops[row], scores[k * n_rows + row])
     for k in range(n_classes):
         for row in range(start, stop):
-            totals[u64(row)] += exp(scores[u64(k * n_rows + row)] - tops[u64(row)])
+            totals[row] += exp(scores[k * n_rows + row] - tops[row])
     for row in range(start, stop):
-        totals[u64(row)] = 1.0 / totals[u64(row)]
+        totals[row] = 1.0 / totals[row]
     for k in range(n_classes):
         for row in range(start, stop):
-            p = exp(scores[u64(k * n_rows + row)] - tops[u64(row)]) * totals[u64(row)]
+            p = exp(scores[k * n_rows + row] - tops[row]) * totals[row]
             weight = row_weight(weights, weighted, row)
-            gradient = (p - f64(f64(labels[u64(row)]) == f64(k))) * weight
+            gradient = (p - f64(f64(labels[row]) == f64(k))) * weight
             hessian = larger(curvature * p * (1.0 - p) * weight, least_hessian)
             store_gradients(gradients, k * n_rows + row, gradient, hessian)

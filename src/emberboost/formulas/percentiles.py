@@ -36,7 +36,7 @@ def clear_marks(i: i64, marks: Array[i64]) -> None:
 @formula
 def _mark(marks: Array[i64], at: i64, value: i64, exclusive: bool) -> None:
     if exclusive:
-        marks[u64(at)] = max(marks[u64(at)], value)
+        marks[at] = max(marks[at], value)
     else:
         atomic_max(marks, at, value)
 
@@ -71,15 +71,15 @@ def sift_candidates(
     first_slot = lane % n_copies * n_leaves
     kept = start
     for at in range(start, stop if depth <= 1 else stops[lane], step):
-        row = at if depth <= 1 else i64(candidates[u64(at)])  # The first pass drops nothing, so it lists nothing.
-        leaf = i64(leaf_of_row[u64(row)]) if has_tree else 0
+        row = at if depth <= 1 else i64(candidates[at])  # The first pass drops nothing, so it lists nothing.
+        leaf = i64(leaf_of_row[row]) if has_tree else 0
         weight = whole_weight(weights, weighted, row, scale)
         if leaf < 0 or weight == 0:
             continue
-        key = order_key(f64(labels[u64(first_label + row)]) - (scores[u64(first + row)] if has_tree else 0.0))
+        key = order_key(f64(labels[first_label + row]) - (scores[first + row] if has_tree else 0.0))
         slot = first_slot + leaf
         if depth > 0:
-            chosen = searches[u64(leaf)].key
+            chosen = searches[leaf].key
             if (key ^ chosen) >> (64 - BYTE_BITS * depth) != u64(0):
                 if key < chosen:
                     _mark(marks, slot * N_MARKS + KEY_BELOW, i64(key ^ u64(SIGN_BIT)), exclusive)
@@ -87,11 +87,11 @@ def sift_candidates(
             if depth == N_PASSES:
                 _mark(marks, slot * N_MARKS + FIRST_ROW, -row, exclusive)
                 continue
-            candidates[u64(kept)] = row
+            candidates[kept] = row
             kept += step
         bucket = slot * N_BUCKETS + (i64(key >> (64 - BYTE_BITS * (depth + 1))) & (N_BUCKETS - 1))
         if exclusive:
-            buckets[u64(bucket)] += weight
+            buckets[bucket] += weight
         else:
             atomic_add(buckets, bucket, weight)
     stops[lane] = kept
@@ -115,7 +115,7 @@ def choose_bytes(
     if depth == 0:
         total = 0
         for bucket in range(N_BUCKETS):
-            total += merged[u64(leaf * N_BUCKETS + bucket)]
+            total += merged[leaf * N_BUCKETS + bucket]
         search.key = u64(0)
         search.weight = total
         search.weight_below = 0
@@ -126,7 +126,7 @@ def choose_bytes(
     rank, running = search.rank, search.weight_below
     byte, below = 0, running
     for bucket in range(N_BUCKETS):  # No early exit, so that a GPU can overlap the reads.
-        running += merged[u64(leaf * N_BUCKETS + bucket)]
+        running += merged[leaf * N_BUCKETS + bucket]
         if running <= rank:
             byte, below = bucket + 1, running
     search.key = search.key | (u64(byte) << (64 - BYTE_BITS * (depth + 1)))

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import ast
-import builtins
-import inspect
 import math
-import textwrap
 from collections.abc import Callable
-from functools import cache
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from emberboost.formulas.language import BUILT_INS, Record, bits_of, is_formula, outer_names
-from emberboost.formulas.signatures import SCALARS, FormulaError, Kind, Pointer, c_type, scalar_name, signature_of
+from emberboost.formulas.language import BUILT_INS, Record, bits_of, is_formula
+from emberboost.formulas.signatures import (
+    CASTS,
+    SCALARS,
+    FormulaError,
+    Kind,
+    Pointer,
+    c_identifier,
+    c_type,
+    scalar_name,
+    signature_of,
+)
+from emberboost.formulas.source import Source, always_returns
 
 _ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*"}
 _BITWISE = {ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^"}
@@ -28,7 +35,6 @@ _OPERATORS: dict[type, tuple[str, tuple[str, ...]]] = {
 _COMPARISONS: dict[type, str] = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 _NARROW_INTEGERS = ("u32", "u16", "u8", "Code")
 _INTEGERS = ("i64", "i32", "u64", *_NARROW_INTEGERS)
-_CASTS: dict[Any, str] = {kind: name for name, kind in SCALARS.items()} | {float: "f64", int: "i64"}
 
 
 class Value(NamedTuple):
@@ -76,43 +82,22 @@ class Unit:
         return c_type(kind)
 
 
-@cache
-def c_identifier(name: str) -> str:
-    return "".join(
-        letter if (letter.isascii() and letter.isalnum()) or letter == "_" else f"_{ord(letter)}_" for letter in name
-    )
-
-
 def _widened(value: Value) -> Value:
     return Value(f"(i64){value.text}", "i64") if value.kind == "i32" else value
 
 
-class _FunctionPrinter:
+class _FunctionPrinter(Source):
     def __init__(self, unit: Unit, function: Callable[..., Any]) -> None:
+        super().__init__(function)
         self.unit = unit
-        self.function = function
         self.signature = signature_of(function)
-        self.outer = {**vars(builtins), **outer_names(function)}
         self.variables = dict(self.signature.parameters)
         self.n_temporaries = 0
 
-    def refuse(self, node: ast.AST, reason: str) -> NoReturn:
-        line = self.function.__code__.co_firstlineno + getattr(node, "lineno", 1) - 1
-        code = ast.unparse(node).splitlines()[0]
-        raise FormulaError(f"In formula '{self.function.__name__}', line {line}, `{code}`: {reason}.")
-
     def definition(self, name: str) -> str:
-        try:
-            tree = ast.parse(textwrap.dedent(inspect.getsource(self.function))).body[0]
-        except (OSError, SyntaxError) as error:
-            raise FormulaError(
-                f"The source of '{self.function.__name__}' cannot be read. Define it in a file."
-            ) from error
-        if not isinstance(tree, ast.FunctionDef):
-            self.refuse(tree, "a formula is defined with def")
-        if self.signature.result != "void" and not _always_returns(tree.body):
-            self.refuse(tree, "every path must end in a return")
-        body = self.block(tree.body)
+        if self.signature.result != "void" and not always_returns(self.tree.body):
+            self.refuse(self.tree, "every path must end in a return")
+        body = self.block(self.tree.body)
         declared = [f"{self.unit.add_type(kind)} v_{c_identifier(name)}" for name, kind in self.variables.items()]
         n_parameters = len(self.signature.parameters)
         head = f"FORMULA {self.unit.add_type(self.signature.result)} {name}({', '.join(declared[:n_parameters])}) {{"
@@ -253,16 +238,6 @@ class _FunctionPrinter:
                 return self.call(node, self.outer_object(callee), arguments)
         self.refuse(node, "this expression is not part of the formula language")
 
-    def is_outer(self, node: ast.expr) -> bool:
-        return isinstance(node, ast.Name) and node.id not in self.function.__code__.co_varnames
-
-    def outer_object(self, node: ast.expr) -> Any:
-        if isinstance(node, ast.Name) and self.is_outer(node) and node.id in self.outer:
-            return self.outer[node.id]
-        if isinstance(node, ast.Attribute) and inspect.ismodule(owner := self.outer_object(node.value)):
-            return getattr(owner, node.attr, None)
-        self.refuse(node, "this name has no value here")
-
     def constant(self, node: ast.expr, constant: object) -> Value:
         if isinstance(constant, bool):
             return Value("true" if constant else "false", "bool")
@@ -318,8 +293,8 @@ class _FunctionPrinter:
             texts = [self.converted(*pair) for pair in zip(arguments, signature.parameters.values(), strict=True)]
             name = self.unit.add_formula(callee) if is_formula(callee) else callee.__name__
             return Value(f"{name}({', '.join(texts)})", signature.result)
-        if callee in _CASTS and len(arguments) == 1:
-            return self.cast(node, self.expression(arguments[0]), _CASTS[callee])
+        if callee in CASTS and len(arguments) == 1:
+            return self.cast(node, self.expression(arguments[0]), CASTS[callee])
         if callee is abs and len(arguments) == 1:
             value = self.operand(arguments[0], ("f64", "i64"))
             return Value(f"abs_{value.kind}({value.text})", value.kind)
@@ -339,12 +314,3 @@ class _FunctionPrinter:
         if value.kind == "f64" and kind == "f32":
             return Value(f"narrow({value.text})", kind)
         return Value(f"(({kind}){value.text})", kind)
-
-
-def _always_returns(statements: list[ast.stmt]) -> bool:
-    match statements[-1:]:
-        case [ast.Return()] | [ast.While(ast.Constant(True))]:
-            return True
-        case [ast.If(_, body, otherwise)]:
-            return _always_returns(body) and _always_returns(otherwise)
-    return False

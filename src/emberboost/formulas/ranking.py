@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from emberboost.formulas.accumulator import deposit, lane_range, read_sum, sum_start
 from emberboost.formulas.hashing import RANKING, draw, row_id, uniform
-from emberboost.formulas.language import Array, Record, f32, f64, formula, i32, i64, larger, u64
+from emberboost.formulas.language import Array, Record, f32, f64, formula, i32, i64, larger
 from emberboost.formulas.links import softmax_scale
 from emberboost.formulas.losses import store_gradients
 from emberboost.formulas.maths import LOG2_E, exp, log, log1p, logistic, two_to
@@ -119,9 +119,9 @@ def sum_pairs(
     by_distance = normalised and contenders[start].score != contenders[stop - 1].score
     gradient, hessian, size = 0.0, 0.0, 0.0
     for rank in range(stop - start if place - start < truncation else truncation):
-        other = contenders[u64(start + rank)]
+        other = contenders[start + rank]
         gap = gain - other.gain
-        stake = gap * abs(discount - discounts[u64(rank)])
+        stake = gap * abs(discount - discounts[rank])
         if by_distance:
             stake /= 0.01 + abs(score - other.score)
         other_odds = other.odds

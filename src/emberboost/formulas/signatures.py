@@ -6,6 +6,7 @@ import builtins
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,8 @@ SCALARS: dict[str, Any] = {
     name: getattr(language, name) for name in ("f64", "f32", "i64", "i32", "u64", "u32", "u16", "u8")
 }
 GENERIC_ELEMENTS = ("Real", "Code")
-_NAMES: dict[Any, str] = {kind: name for name, kind in SCALARS.items()}
-_NAMES |= {float: "f64", int: "i64", bool: "bool", None: "void", language.Real: "Real", language.Code: "Code"}
+CASTS: dict[Any, str] = {kind: name for name, kind in SCALARS.items()} | {float: "f64", int: "i64"}
+_NAMES = CASTS | {bool: "bool", None: "void", language.Real: "Real", language.Code: "Code"}
 
 
 class FormulaError(InputError):
@@ -77,6 +78,13 @@ def _read_signature(function: Callable[..., Any]) -> Signature:
         kinds[name] = kind_of(eval(annotation, scope) if isinstance(annotation, str) else annotation)
     result = kinds.pop("return")
     return Signature(kinds, result)
+
+
+@cache
+def c_identifier(name: str) -> str:
+    return "".join(
+        letter if (letter.isascii() and letter.isalnum()) or letter == "_" else f"_{ord(letter)}_" for letter in name
+    )
 
 
 def c_type(kind: Kind) -> str:

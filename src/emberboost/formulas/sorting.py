@@ -43,7 +43,7 @@ def sort_first_runs(
     key = order_key(values[i])
     place = start
     for other in range(start, min(start + FIRST_RUN, starts[segment + 1])):
-        other_key = order_key(values[u64(other)])
+        other_key = order_key(values[other])
         place += i64(other_key > key) + (i64(other_key == key) & i64(other < i))
     keys[place] = ~key
     items[place] = i
@@ -81,17 +81,17 @@ def merge_runs(
                 high = middle
         a, b, stop = left + low, right + done - low, min(beyond, end)
         while place < stop and a < right and b < beyond:
-            from_right = i64(keys[u64(b)] < keys[u64(a)])
-            source = u64(a + ((b - a) & -from_right))  # No branch: it could not be predicted.
-            merged_keys[u64(place)] = keys[source]
-            merged_items[u64(place)] = items[source]
+            from_right = i64(keys[b] < keys[a])
+            source = a + ((b - a) & -from_right)  # No branch: it could not be predicted.
+            merged_keys[place] = keys[source]
+            merged_items[place] = items[source]
             a += 1 - from_right
             b += from_right
             place += 1
         offset = (a if a < right else b) - place
         for rest in range(place, stop):
-            merged_keys[u64(rest)] = keys[u64(rest + offset)]
-            merged_items[u64(rest)] = items[u64(rest + offset)]
+            merged_keys[rest] = keys[rest + offset]
+            merged_items[rest] = items[rest + offset]
         place = stop
 
 
@@ -99,7 +99,7 @@ def merge_runs(
 def total_chunks(chunk: i64, span: i64, n: i64, values: Array[i64], totals: Array[i64]) -> None:
     total = 0
     for i in range(chunk * span, min(chunk * span + span, n)):
-        total += values[u64(i)]
+        total += values[i]
     totals[chunk] = total
 
 
@@ -107,6 +107,6 @@ def total_chunks(chunk: i64, span: i64, n: i64, values: Array[i64], totals: Arra
 def run_through_chunks(chunk: i64, span: i64, n: i64, values: Array[i64], totals_before: Array[i64]) -> None:
     total = totals_before[chunk] if chunk > 0 else 0
     for i in range(chunk * span, min(chunk * span + span, n)):
-        value = values[u64(i)]
-        values[u64(i)] = total
+        value = values[i]
+        values[i] = total
         total += value

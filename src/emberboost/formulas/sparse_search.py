@@ -5,7 +5,7 @@ from __future__ import annotations
 from emberboost.formulas.feature_choice import is_searched
 from emberboost.formulas.gains import NO_GAIN, Terms, gain_from_terms, gain_terms, gain_to_beat
 from emberboost.formulas.growth import can_split
-from emberboost.formulas.language import Array, atomic_max, bits_of, f64, formula, i32, i64, larger, u8, u64
+from emberboost.formulas.language import Array, atomic_max, bits_of, f64, formula, i32, i64, larger, u8
 from emberboost.formulas.records import NO_SLOT, Candidate, Child, Feature, Growth, Node, Rules
 from emberboost.formulas.sparse_sums import BEST_GAIN, CELL_WORDS, WINNER
 from emberboost.formulas.split_search import propose_threshold, scan_categories, scan_thresholds
@@ -14,14 +14,14 @@ from emberboost.formulas.step_search import order_categories, orders_start
 
 @formula
 def cell_sums(cells: Array[i64], cell: i64) -> tuple[i64, i64, i64]:
-    at = u64(CELL_WORDS * cell)  # Visibly not negative: Numba drops its wrap-around.
-    return cells[at], cells[at + u64(1)], cells[at + u64(2)]
+    at = CELL_WORDS * cell
+    return cells[at], cells[at + 1], cells[at + 2]
 
 
 @formula
 def set_cell(cells: Array[i64], cell: i64, gradient: i64, hessian: i64, count: i64) -> None:
-    at = u64(CELL_WORDS * cell)
-    cells[at], cells[at + u64(1)], cells[at + u64(2)] = gradient, hessian, count
+    at = CELL_WORDS * cell
+    cells[at], cells[at + 1], cells[at + 2] = gradient, hessian, count
 
 
 @formula

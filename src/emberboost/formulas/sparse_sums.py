@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from emberboost.formulas.accumulator import lane_range
 from emberboost.formulas.fixed_point import fixed_gradient, fixed_hessian
-from emberboost.formulas.language import Array, Code, atomic_add, f32, formula, i32, i64, u8, u32, u64
+from emberboost.formulas.language import Array, Code, atomic_add, f32, formula, i32, i64, u8, u32
 from emberboost.formulas.records import NO_SLOT, Child, Feature, Growth, Node, Rules
 from emberboost.formulas.sparse_routing import peel_rows, zero_side
 
@@ -100,8 +100,8 @@ def list_children(
             if count > 0:
                 listed, place, at = lists[side * n_rows + atomic_add(counters, N_LISTED + side, count) :], 0, 0
                 while place < count:  # Without a branch: the next row overwrites one that does not belong.
-                    listed[u64(place)] = start + at
-                    place, at = place + i64(held[u64(at)] == label), at + 1
+                    listed[place] = start + at
+                    place, at = place + i64(held[at] == label), at + 1
 
 
 @formula

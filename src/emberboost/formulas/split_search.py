@@ -22,8 +22,7 @@ ANY = -1
 
 @formula
 def bin_sums(rules: Rules, feature: Feature, histogram: Array[i64], b: i64) -> tuple[i64, i64, i64]:
-    cell = max(feature.first_cell + b * feature.cell_stride, 0)  # Visibly not negative: Numba drops its wrap-around.
-    n_cells = max(rules.n_cells, 0)
+    cell, n_cells = feature.first_cell + b * feature.cell_stride, rules.n_cells
     return histogram[cell], histogram[cell + n_cells], histogram[cell + 2 * n_cells]
 
 

@@ -21,7 +21,7 @@ def add_to(sums: Array[i64], index: i64, value: i64, is_shared: bool) -> None:
     if is_shared:
         atomic_add(sums, index, value)
     else:
-        sums[max(index, 0)] += value  # Visibly not negative: Numba drops its wrap-around.
+        sums[index] += value
 
 
 @formula

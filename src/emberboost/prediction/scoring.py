@@ -12,7 +12,8 @@ from emberboost.backends.base import Backend, Buffer
 from emberboost.backends.compact import CompactForest, Rows, compact_forest
 from emberboost.backends.cpu import predict as on_cpu
 from emberboost.backends.cpu.backend import CpuBackend
-from emberboost.backends.cpu.jit import jit
+from emberboost.backends.cpu.compiler.entry import Bundle
+from emberboost.backends.cpu.compiler.jit import jit
 from emberboost.backends.gpu import predict as on_gpu
 from emberboost.backends.gpu.backend import GpuBackend
 from emberboost.formulas.links import link_row
@@ -51,17 +52,16 @@ class Scorer:
     def __init__(self, trees: list[Tree]) -> None:
         self.trees = list(trees)
         flat = self.flat = flatten(self.trees)
-        self._arrays = (flat.splits, flat.starts, flat.sets, flat.values, flat.terms)
-        self._host_model = (*self._arrays, flat.is_linear)
+        self._arrays = {name: getattr(flat, name) for name in ("splits", "starts", "sets", "values", "terms")}
+        self._host_model = Bundle(**self._arrays)
         self._stored: dict[object, tuple[Buffer, ...]] = {}
         self._compact: dict[object, CompactForest | None] = {}
 
     def score_few(self, x: NDArray[Any], summation: Summation, link: Link) -> NDArray[np.float64]:
         """Flat [row, output] for a host array, in a single call on this thread."""
-        n_rows, n_features = x.shape
-        out = np.empty(n_rows * summation.n_outputs)
-        values = x.astype(np.float64, "C").ravel()
-        _score_few(values, n_rows, n_features, *self._host_model, *summation, link.kind, link.slope, out)
+        out = np.empty(len(x) * summation.n_outputs)
+        rows = x.astype(np.float64, "C")
+        _score_few(rows, self._host_model, self.flat.is_linear, summation, link.kind, link.slope, out)
         return out
 
     def score(self, backend: Backend, rows: Rows, summation: Summation, out: Buffer) -> None:
@@ -98,7 +98,7 @@ class Scorer:
     def _stored_on(self, backend: Backend) -> tuple[Buffer, ...]:
         key = memory_of(backend)
         if key not in self._stored:
-            self._stored[key] = tuple(map(backend.upload, self._arrays))
+            self._stored[key] = tuple(map(backend.upload, self._arrays.values()))
         return self._stored[key]
 
     def _compact_on(self, backend: Backend, rows: Rows, of_indices: bool = False) -> CompactForest | None:
@@ -118,29 +118,10 @@ def memory_of(backend: Backend) -> object:
 
 
 @jit
-def _score_few(
-    x: Any,
-    n_rows: int,
-    n_features: int,
-    splits: Any,
-    starts: Any,
-    sets: Any,
-    values: Any,
-    terms: Any,
-    is_linear: bool,
-    n_outputs: int,
-    first_round: int,
-    n_rounds: int,
-    check_every: int,
-    clear_lead: float,
-    divisor: float,
-    link_kind: int,
-    link_slope: float,
-    out: Any,
-) -> None:
-    # Arguments come one by one because Numba takes microseconds to find the type of a tuple.
-    model = (splits, starts, sets, values, terms, is_linear)
-    summation = (n_outputs, first_round, n_rounds, check_every, clear_lead, divisor)
-    for row in range(n_rows):
-        score_row(row, x, n_features, 1, *model, *summation, out)
-        link_row(out, row * n_outputs, 1, n_outputs, link_kind, link_slope)
+def _score_few(rows: Any, model: Any, is_linear: bool, summation: Any, link_kind: int, slope: float, out: Any) -> None:
+    arrays = (model.splits, model.starts, model.sets, model.values, model.terms)
+    n_outputs = summation.n_outputs
+    for row in range(len(rows)):
+        own = out[row * n_outputs :]
+        score_row(0, rows[row], 0, 1, *arrays, is_linear, *summation, own)
+        link_row(own, 0, 1, n_outputs, link_kind, slope)

@@ -63,7 +63,7 @@ def stream(backend: Backend, table: Table, job: Job, width: int, dtype: DTypeLik
         if isinstance(backend, GpuBackend):
             _pass_through(backend, block, job, target)
         else:
-            job(_rows_of(block, _read_only), target.reshape(-1))
+            job(_rows_of(block, np.asarray), target.reshape(-1))
     return result
 
 
@@ -108,10 +108,3 @@ def _rows_of(block: Any, place: Callable[[Any], Buffer]) -> Rows:
     if abs(block.strides[0]) < abs(block.strides[1]):
         return Rows(place(block.T.ravel()), 1, n_rows, n_rows)
     return Rows(place(block.ravel()), n_features, 1, n_rows)
-
-
-def _read_only(values: Any) -> Any:
-    """Numba would compile everything once for writable input and again for read-only input."""
-    view = (values if values.flags.aligned else values.copy()).view()
-    view.flags.writeable = False
-    return view

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from emberboost.backends.cpu.backend import MAX_TASK_COST, CpuBackend
+from emberboost.backends.cpu.compiler.intrinsics import job_of
+from emberboost.backends.cpu.compiler.jit import jit
 from emberboost.backends.cpu.crew import Crew, share_out
-from emberboost.backends.cpu.intrinsics import job_of
-from emberboost.backends.cpu.jit import jit
-from emberboost.backends.cpu.spans import span
 from emberboost.formulas.language import Array, atomic_add, formula, i64
 
 
@@ -21,7 +20,7 @@ def note_run(data, task, thread):
 def post_jobs(board, sizes, runs, highest):
     """Jobs follow each other at once, so that helpers still look for one's tasks when the next is posted."""
     for job in range(len(sizes)):
-        share_out(span(board), sizes[job, 0], sizes[job, 1], job_of(note_run, (runs[job], highest[job])))
+        share_out(board, sizes[job, 0], sizes[job, 1], job_of(note_run, (runs[job], highest[job])))
 
 
 @pytest.mark.parametrize("seed", range(3))

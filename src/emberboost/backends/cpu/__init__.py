@@ -1,1 +1,1 @@
-"""The CPU back end: Numba functions that release the GIL, on a thread pool of our own."""
+"""The CPU back end: compiled functions that release the GIL, on a thread pool of our own."""

@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from emberboost.backends.base import Backend, Buffer, Matrix, host_matrix
+from emberboost.backends.cpu.compiler.intrinsics import job_of
+from emberboost.backends.cpu.compiler.jit import Compiled, jit
 from emberboost.backends.cpu.crew import Crew, share_out
-from emberboost.backends.cpu.intrinsics import job_of
-from emberboost.backends.cpu.jit import Compiled, jit
-from emberboost.backends.cpu.spans import span
 from emberboost.backends.cpu.threads import run_tasks, thread_count
 from emberboost.backends.grower import Grower, GrowthTask
 from emberboost.formulas.signatures import typed_arguments
@@ -56,6 +55,8 @@ class CpuBackend(Backend):
         with Crew.hire() as crew:
             n_awake = crew.count_awake(min(self.n_threads, total // HAND_OFF_COST))
             n_threads = min(max(n_awake, self._count_worth_waking(total)), n)
+            if loop.is_new:
+                loop(crew.board, 1, 0, 0, 0, typed)  # Compile now, with no thread standing by.
             crew.wake(n_threads)
             n_steps = min(
                 1 + total // (MAX_TASK_COST * max(n_threads, 1)), max(n // (TASKS_PER_THREAD * self.n_threads), 1)
@@ -66,10 +67,7 @@ class CpuBackend(Backend):
                 loop(crew.board, n_threads, n_tasks, start, stop - start, typed)
 
     def place_matrix(self, block: Any) -> Matrix:
-        matrix = host_matrix(block)
-        values = matrix.values.view()
-        values.flags.writeable = False  # Numba compiles apart for writable arrays.
-        return matrix._replace(values=values)
+        return host_matrix(block)
 
     def sorted_column_size(self, n_values: int) -> int:
         return n_values
@@ -106,7 +104,7 @@ def _loop_over(formula: Callable[..., None]) -> Compiled:
                 formula(i, *arguments)
 
         def loop(board: Any, n_threads: int, n_tasks: int, start: int, n: int, arguments: tuple[Any, ...]) -> None:
-            share_out(span(board), n_threads, n_tasks, job_of(run_task, (n_tasks, start, n, arguments)))
+            share_out(board, n_threads, n_tasks, job_of(run_task, (n_tasks, start, n, arguments)))
 
         loop.__name__ = f"map_{formula.__name__}"
         formula.__dict__["cpu_loop"] = jit(loop)

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from emberboost.backends.base import Matrix
-from emberboost.backends.cpu.jit import jit, never_inline
-from emberboost.backends.cpu.spans import span
+from emberboost.backends.cpu.compiler.jit import jit, never_inline
 from emberboost.formulas.bin_edges import snapped
 from emberboost.formulas.language import f64, i64
 
@@ -52,11 +51,11 @@ def _bin_rows(
         for f in range(len(features)):
             feature = features[f]
             at = row * block.row_stride + feature.column * block.column_stride
-            bin_column(span(block.values)[at:], block.row_stride, n, feature, span(edges), span(values), span(bins))
+            bin_column(block.values[at:], block.row_stride, n, feature, edges, values, bins)
             for byte in range(feature.n_planes):
-                plane = span(planes)[(feature.first_plane + byte) * n_rows + first_row + row :]
+                plane = planes[(feature.first_plane + byte) * n_rows + first_row + row :]
                 for i in range(n):
-                    plane[i] = span(bins)[i] >> (8 * byte)
+                    plane[i] = bins[i] >> (8 * byte)
 
 
 @never_inline

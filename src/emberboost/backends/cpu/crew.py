@@ -14,15 +14,22 @@ from typing import Any
 
 import numpy as np
 
-from emberboost.backends.cpu.intrinsics import atomic_read, atomic_replace, atomic_write, relax, run_job, yield_core
-from emberboost.backends.cpu.jit import jit, never_inline, rarely_run
-from emberboost.backends.cpu.spans import span
+from emberboost.backends.cpu.compiler.intrinsics import (
+    atomic_read,
+    atomic_replace,
+    atomic_write,
+    job_of,
+    relax,
+    run_job,
+    yield_core,
+)
+from emberboost.backends.cpu.compiler.jit import jit, rarely_run
 from emberboost.backends.cpu.threads import MAX_THREADS, start_on_thread
 from emberboost.formulas.language import atomic_add
 
 LINE = 16  # Words. Processors fetch cache lines in pairs.
 # Places on a board. A thread's ticket is a job's number and, in the low bits, how many of its share are unclaimed.
-CODE, DATA, N_TASKS, N_THREADS, JOB_NUMBER = range(5)
+ADDRESS, LENGTH, LEAD_CODE, CODE, DATA, N_TASKS, N_THREADS, JOB_NUMBER = range(8)
 UNFINISHED, N_WANTED, IS_PRESENT = LINE, 2 * LINE, 3 * LINE
 TICKETS = IS_PRESENT + MAX_THREADS
 COUNT_BITS = 24
@@ -41,6 +48,8 @@ class Crew:
 
     def __init__(self) -> None:
         self.board = np.zeros(TICKETS + LINE * MAX_THREADS, np.int64)
+        self.board[[ADDRESS, LENGTH]] = self.board.ctypes.data, len(self.board)  # Its own span: the data of `_lead`.
+        _stand_by(self.board, 0)  # Compile on this thread alone, where Ctrl-C can stop it.
 
     @staticmethod
     def hire() -> Crew:
@@ -66,24 +75,26 @@ class Crew:
         board = self.board
         board[N_WANTED] = n_threads
         if self.count_awake(n_threads) < n_threads:
-            _stand_by(board, 0)  # Compile on this thread alone, where Ctrl-C can stop it.
             for thread in range(1, n_threads):
                 if not board[IS_PRESENT + thread]:
                     board[IS_PRESENT + thread] = 1
                     start_on_thread(partial(_stand_by, board, thread))
 
 
-@never_inline
 def share_out(board: Any, n_threads: int, n_tasks: int, job: Any) -> None:
     """Run each task of a `job_of` on one of the first `n_threads` threads, and wait for them all."""
+    board[CODE], board[DATA] = job[0], job[1]
+    run_job(board[LEAD_CODE], board[ADDRESS], n_threads, n_tasks)  # By its address, so that it is compiled only once.
+
+
+def _lead(board: Any, n_threads: int, n_tasks: int) -> None:
     n_threads = min(n_threads, n_tasks)
     if n_threads <= 1:
         for task in range(n_tasks):
-            run_job(job[0], job[1], task, 0)
+            run_job(board[CODE], board[DATA], task, 0)
         return
     number = board[JOB_NUMBER] = (board[JOB_NUMBER] + 1) & 0xFFFFFFFF
-    board[CODE], board[DATA], board[N_TASKS], board[N_THREADS] = job[0], job[1], n_tasks, n_threads
-    board[UNFINISHED] = n_tasks
+    board[N_TASKS], board[N_THREADS], board[UNFINISHED] = n_tasks, n_threads, n_tasks
     for thread in range(n_threads):
         share = n_tasks * (thread + 1) // n_threads - n_tasks * thread // n_threads
         atomic_write(board, TICKETS + LINE * thread, (number << COUNT_BITS) + share)
@@ -94,8 +105,11 @@ def share_out(board: Any, n_threads: int, n_tasks: int, job: Any) -> None:
 
 
 @jit
-def _stand_by(array: Any, thread: int) -> None:
-    board, n_spins = span(array), 0
+def _stand_by(board: Any, thread: int) -> None:
+    """Thread 0 does not stand by, but notes how to lead."""
+    n_spins = 0
+    if thread == 0:
+        board[LEAD_CODE] = job_of(_lead, board)[0]
     while thread > 0 and n_spins < SPINS_BEFORE_LEAVING:
         ticket = atomic_read(board, TICKETS + LINE * thread)
         if ticket & COUNT_MASK:

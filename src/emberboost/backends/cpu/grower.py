@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from emberboost.backends.cpu.compiler.intrinsics import job_of
+from emberboost.backends.cpu.compiler.jit import compiles_slowly, jit, rarely_run
 from emberboost.backends.cpu.crew import Crew, share_out
 from emberboost.backends.cpu.growth_tasks import (
     CHUNK_ROWS,
@@ -27,11 +29,8 @@ from emberboost.backends.cpu.histograms import (
     STAGED_ROWS,
     unpack,
 )
-from emberboost.backends.cpu.intrinsics import job_of
-from emberboost.backends.cpu.jit import compiles_slowly, jit, rarely_run
 from emberboost.backends.cpu.packing import TILE_LANES, aligned_zeros, layout_of
 from emberboost.backends.cpu.search import VECTOR_BINS, choose_split
-from emberboost.backends.cpu.spans import span
 from emberboost.backends.cpu.work import (
     BUILD_NUMBER,
     CONTROL_SIZE,
@@ -172,7 +171,7 @@ def _grow(work: Work, board: Any) -> None:
     control[EFFORT] = 0
     while control[PHASE] != DONE and (control[IS_SHARDED] or control[EFFORT] < EFFORT_BETWEEN_PAUSES * n_threads):
         control[N_TASKS] = _open_next_phase(work)
-        share_out(span(board), n_threads, control[N_TASKS], job)
+        share_out(board, n_threads, control[N_TASKS], job)
         if control[IS_SHARDED] and (control[PHASE] == CENSUS or control[PHASE] == BUILD):
             return
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from emberboost.backends.cpu.compiler.intrinsics import prefetch
+from emberboost.backends.cpu.compiler.jit import inline, never_inline
 from emberboost.backends.cpu.histograms import LANES_PER_SWEEP, sum_lanes
-from emberboost.backends.cpu.intrinsics import prefetch
-from emberboost.backends.cpu.jit import inline, never_inline
 from emberboost.backends.cpu.search import search_feature
 from emberboost.backends.cpu.work import (
     N_NARROW_LANES,

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from emberboost.backends.cpu.compiler.intrinsics import add_pair, atomic_read, atomic_replace, prefetch, read_pair
+from emberboost.backends.cpu.compiler.jit import inline, never_inline, rarely_run
 from emberboost.backends.cpu.crew import spin
-from emberboost.backends.cpu.intrinsics import add_pair, atomic_read, atomic_replace, prefetch, read_pair
-from emberboost.backends.cpu.jit import inline, never_inline, rarely_run
 from emberboost.backends.cpu.packing import LANE_VALUES, TILE_LANES
 from emberboost.backends.cpu.work import BUILD_NUMBER, N_NARROW_LANES, OUTPUT, TILE_WIDTH, Work
 from emberboost.formulas.feature_choice import is_searched

@@ -11,8 +11,8 @@ import numpy as np
 from emberboost.backends.base import Buffer
 from emberboost.backends.compact import NARROW_NODE, SLOT_SHIFT, CompactForest, Rows
 from emberboost.backends.cpu.backend import CpuBackend
-from emberboost.backends.cpu.jit import Compiled, inline, jit
-from emberboost.formulas.language import i64, u64
+from emberboost.backends.cpu.compiler.jit import Compiled, inline, jit
+from emberboost.formulas.language import i64
 from emberboost.formulas.predict_keys import TESTS_SET, is_outside_set, read_key
 
 LANES = 1 << SLOT_SHIFT  # Rows that walk together, to hide each other's latency. Their keys lie as [slot, lane].
@@ -42,17 +42,17 @@ def score_rows(
 @inline
 def _step(nodes: Any, keys: Any, sets: Any, at: Any, lane: int) -> Any:
     node = nodes[at]
-    return u64(node.child) + u64(keys[u64(node.test) + u64(lane)] > node.threshold)
+    return node.child + (keys[node.test + lane] > node.threshold)
 
 
 @inline
 def _step_with_sets(nodes: Any, keys: Any, sets: Any, at: Any, lane: int) -> Any:
     node = nodes[at]
     test = i64(node.test)
-    key = keys[u64((test & -LANES) + lane)]
+    key = keys[(test & -LANES) + lane]
     if test & TESTS_SET:
-        return u64(node.child) + u64(is_outside_set(i64(key), i64(node.threshold), test, sets))
-    return u64(node.child) + u64(key > node.threshold)
+        return node.child + is_outside_set(key, node.threshold, test, sets)
+    return node.child + (key > node.threshold)
 
 
 @cache
@@ -60,9 +60,9 @@ def _scorer(is_narrow: bool, has_sets: bool) -> Compiled:
     step: Callable[..., Any] = _step_with_sets if has_sets else _step
 
     def add_tree(nodes: Any, values: Any, sets: Any, depth: int, keys: Any, sums: Any) -> None:
-        a = b = c = d = e = f = g = h = u64(0)
+        a = b = c = d = e = f = g = h = 0
         first_check = depth if depth <= UNCHECKED_STEPS else UNCHECKED_STEPS // 2
-        previous = u64(0)
+        previous = 0
         for level in range(depth):
             a, b = step(nodes, keys, sets, a, 0), step(nodes, keys, sets, b, 1)
             c, d = step(nodes, keys, sets, c, 2), step(nodes, keys, sets, d, 3)
@@ -104,14 +104,14 @@ def _scorer(is_narrow: bool, has_sets: bool) -> Compiled:
                 at, lane = (first + row) * rows.row_stride, (row & -LANES) * n_slots + (row & LANES - 1)
                 for slot in range(n_slots):
                     key = read_key(rows.values, at, rows.column_stride, i64(forest.slots[slot]), is_narrow)
-                    keys[u64(lane + slot * LANES)] = key
+                    keys[lane + slot * LANES] = key
             for i in range(len(sums)):
                 sums[i] = 0.0
             for tree in range(first_tree, last_tree):
                 nodes, values = forest.nodes[forest.roots[tree] :], forest.values[forest.roots[tree] :]
                 depth, output = forest.depths[tree], (tree - first_tree) % n_outputs * block
                 for row in range(0, count, LANES):
-                    add_tree(nodes, values, forest.sets, depth, keys[u64(row * n_slots) :], sums[u64(output + row) :])
+                    add_tree(nodes, values, forest.sets, depth, keys[row * n_slots :], sums[output + row :])
             for row in range(count):
                 for k in range(n_outputs):
                     out[(first + row) * n_outputs + k] = sums[k * block + row] / divisor

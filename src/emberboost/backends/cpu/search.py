@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from emberboost.backends.cpu.compiler.jit import never_inline
 from emberboost.backends.cpu.histograms import COUNT_BITS, MAX_PACKED_ROWS, subtract_sibling, unpack
-from emberboost.backends.cpu.jit import never_inline
 from emberboost.backends.cpu.work import OUTPUT, Work
 from emberboost.formulas.feature_choice import is_searched
 from emberboost.formulas.gains import EPSILON, gain_to_beat, penalised, shrunk

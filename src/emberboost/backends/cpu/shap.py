@@ -8,9 +8,9 @@ import numpy as np
 
 from emberboost.backends.base import Buffer
 from emberboost.backends.cpu.backend import CpuBackend
-from emberboost.backends.cpu.jit import inline, jit
+from emberboost.backends.cpu.compiler.jit import inline, jit
 from emberboost.backends.shap_plan import ShapPlan
-from emberboost.formulas.language import i64, u64
+from emberboost.formulas.language import i64
 from emberboost.formulas.predict_keys import TESTS_SET, is_outside_set
 from emberboost.formulas.shap import (
     FORK,
@@ -61,7 +61,7 @@ def _aligned(size: int, dtype: Any) -> Buffer:
 def _entries(tables: Any, at: int, vector: int, n_points: int) -> tuple[float, float, float]:
     """One point of a vector, for each state."""
     at += vector * N_STATES * n_points
-    return tables[u64(at)], tables[u64(at + n_points)], tables[u64(at + 2 * n_points)]
+    return tables[at], tables[at + n_points], tables[at + 2 * n_points]
 
 
 @inline
@@ -72,7 +72,7 @@ def _choose(entries: tuple[float, float, float], state: int) -> float:
 
 @inline
 def _decide(step: Any, keys: Any, sets: Any, states: Any, block: int, count: int) -> None:
-    state, threshold, flags = states[u64(step.level * block) :], step.threshold, i64(step.flags)
+    state, threshold, flags = states[step.level * block :], step.threshold, i64(step.flags)
     if flags & TESTS_SET:
         for i in range(count):
             state[i] = is_outside_set(i64(keys[i]), i64(threshold), flags, sets)
@@ -80,7 +80,7 @@ def _decide(step: Any, keys: Any, sets: Any, states: Any, block: int, count: int
         for i in range(count):
             state[i] = keys[i] > threshold
     if step.earlier >= 0:
-        earlier, side = states[u64((step.earlier >> 1) * block) :], step.earlier & 1
+        earlier, side = states[(step.earlier >> 1) * block :], step.earlier & 1
         for i in range(count):
             state[i] = state[i] if earlier[i] == side else STRAYED
 
@@ -125,12 +125,12 @@ def _explain(
             step = plan.steps[index]
             kind, level, table = i64(step.kind), i64(step.level), i64(step.table)
             if kind <= PAIR:
-                _decide(step, keys[u64(step.slot * n_rows + first) :], plan.sets, states, block, count)
+                _decide(step, keys[step.slot * n_rows + first :], plan.sets, states, block, count)
                 for i in range(one_level if level == 0 else 0):
                     vectors[i] = 1.0
-            state = states[u64(level * block) :][:count]
-            credit = parts[u64((part * len(plan.features) + step.column) * n_rows + first) :]
+            state = states[level * block :][:count]
+            credit = parts[(part * len(plan.features) + step.column) * n_rows + first :]
             for point in range(n_points):
                 at = level * one_level + point * block
-                own, below = vectors[u64(at) :], vectors[u64(at + one_level) :]
+                own, below = vectors[at:], vectors[at + one_level :]
                 _advance(kind, plan.tables, table + point, n_points, state, own, below, credit)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from emberboost.backends.cpu.spans import Bundle
+from emberboost.backends.cpu.compiler.entry import Bundle
 
 # Places in `control`.
 PHASE, N_TASKS, PARENT, N_SLICES, N_PARTS, BUILD_NUMBER, SEARCHES_AT_ONCE, N_USED_SLOTS = range(8)

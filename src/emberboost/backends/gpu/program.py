@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from emberboost.formulas.language import Record
-from emberboost.formulas.printer import Unit, c_identifier
-from emberboost.formulas.signatures import signature_of
+from emberboost.formulas.printer import Unit
+from emberboost.formulas.signatures import c_identifier, signature_of
 
 KERNELS = Path(__file__).with_name("kernels")
 

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from emberboost.backends.base import Buffer
-from emberboost.backends.cpu.jit import jit
-from emberboost.backends.cpu.spans import span
+from emberboost.backends.cpu.compiler.jit import jit
 from emberboost.backends.sparse.entries import ENTRY_COST, Entries
 from emberboost.data.bins import Bins
 from emberboost.errors import InputError
@@ -69,9 +68,9 @@ def _share(
     n_bundles = 0
     for member in range(len(members)):
         f, clashes, oldest = members[member], 0, max(n_bundles - N_OPEN_BUNDLES, 0)
-        own = span(rows)[starts[f] : starts[f + 1]]
+        own = rows[starts[f] : starts[f + 1]]
         for at in range(len(own)):
-            clashes |= span(taken)[own[at]]
+            clashes |= taken[own[at]]
         bundle = n_bundles - 1
         while bundle >= oldest and (clashes >> bundle % N_OPEN_BUNDLES & 1 or used[bundle] + n_codes[f] >= N_CODES):
             bundle -= 1
@@ -80,9 +79,9 @@ def _share(
             latest[bundle] = -1
             closing = latest[oldest] if bundle >= N_OPEN_BUNDLES else -1
             while closing >= 0:
-                _flip(span(rows)[starts[members[closing]] : starts[members[closing] + 1]], span(taken), bundle)
+                _flip(rows[starts[members[closing]] : starts[members[closing] + 1]], taken, bundle)
                 closing = earlier[closing]
-        _flip(own, span(taken), bundle)
+        _flip(own, taken, bundle)
         bundles[member], earlier[member], latest[bundle] = bundle, latest[bundle], member
         used[bundle] += n_codes[f]
 
@@ -124,9 +123,9 @@ def lay_out_rows(host: CpuBackend, entries: Entries, bins: Bins, bundles: np.nda
 def _count_cells(start: int, stop: int, starts: Any, rows: Any, bins: Any, bundles: Any, counts: Any) -> None:
     for f in range(len(bundles)):
         end = starts[f + 1] if bundles[f] < 0 else starts[f]
-        at = first_entry_from(span(rows), starts[f], end, start)
-        while at < end and span(rows)[at] < stop:
-            span(counts)[span(rows)[at]] += 1
+        at = first_entry_from(rows, starts[f], end, start)
+        while at < end and rows[at] < stop:
+            counts[rows[at]] += 1
             at += 1
 
 
@@ -148,12 +147,12 @@ def _fill_rows(
 ) -> None:
     for f in range(len(bundles)):
         end, bundle, first_cell = starts[f + 1], bundles[f], firsts[f]
-        at = first_entry_from(span(rows), starts[f], end, start)
-        while at < end and span(rows)[at] < stop:
-            row, b = span(rows)[at], span(bins)[at]
+        at = first_entry_from(rows, starts[f], end, start)
+        while at < end and rows[at] < stop:
+            row, b = rows[at], bins[at]
             if bundle < 0:
-                span(cells)[span(places)[row]] = first_cell + b
-                span(places)[row] += 1
+                cells[places[row]] = first_cell + b
+                places[row] += 1
             else:
-                span(codes)[row * n_bundles + bundle] = first_codes[f] + b - (b > zero_bins[f])
+                codes[row * n_bundles + bundle] = first_codes[f] + b - (b > zero_bins[f])
             at += 1

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from emberboost.backends.cpu.binning import BLOCK_ROWS, bin_column
-from emberboost.backends.cpu.jit import jit
-from emberboost.backends.cpu.spans import span
+from emberboost.backends.cpu.compiler.jit import jit
 from emberboost.data.bins import Bins
 from emberboost.data.table import MAX_ROWS, SparseTable
 from emberboost.formulas.binning import bin_value, store_bin
@@ -146,9 +145,9 @@ def cut_evenly(weights: np.ndarray, n_parts: int) -> np.ndarray:
 @jit
 def _count(columns: Any, feature_of_column: Any, counts: Any) -> None:
     for at in range(len(columns)):
-        f = span(feature_of_column)[columns[at]]
+        f = feature_of_column[columns[at]]
         if f >= 0:
-            span(counts)[f] += 1
+            counts[f] += 1
 
 
 @jit
@@ -157,10 +156,10 @@ def _deal(
 ) -> None:
     for row in range(len(starts) - 1):
         for at in range(starts[row], starts[row + 1]):
-            f = span(feature_of_column)[span(columns)[at]]
+            f = feature_of_column[columns[at]]
             if f >= 0:
-                place = span(places)[f]
-                span(rows)[place], span(values)[place], span(places)[f] = first_row + row, span(stored)[at], place + 1
+                place = places[f]
+                rows[place], values[place], places[f] = first_row + row, stored[at], place + 1
 
 
 @jit
@@ -183,14 +182,14 @@ def _bin_features(
     for f in range(first, stop):
         feature, place = features[f], starts[f]
         for start in range(starts[f], starts[f + 1], BLOCK_ROWS):
-            n, block = min(BLOCK_ROWS, starts[f + 1] - start), span(values)[start:]
+            n, block = min(BLOCK_ROWS, starts[f + 1] - start), values[start:]
             if feature.categorical_index < 0:
-                bin_column(block, i64(1), n, feature, span(edges), span(block_values), span(block_bins))
+                bin_column(block, i64(1), n, feature, edges, block_values, block_bins)
             else:
                 for i in range(n):
-                    block_bins[i] = bin_value(feature, span(edges), span(category_bins), f64(block[i]))
+                    block_bins[i] = bin_value(feature, edges, category_bins, f64(block[i]))
             for i in range(n):
-                span(rows)[place], span(found)[place] = span(rows)[start + i], block_bins[i]
+                rows[place], found[place] = rows[start + i], block_bins[i]
                 place += block_bins[i] != zero_bins[f]
         n_kept[f] = place - starts[f]
 
@@ -201,7 +200,7 @@ def _close_gaps(starts: Any, n_kept: Any, rows: Any, bins: Any) -> None:
     for f in range(len(n_kept)):
         start, starts[f] = starts[f], place
         for at in range(start, start + n_kept[f]):
-            span(rows)[place], span(bins)[place] = span(rows)[at], span(bins)[at]
+            rows[place], bins[place] = rows[at], bins[at]
             place += 1
     starts[len(n_kept)] = place
 

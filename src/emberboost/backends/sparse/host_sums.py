@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from emberboost.backends.cpu.backend import CpuBackend
-from emberboost.backends.cpu.intrinsics import prefetch
-from emberboost.backends.cpu.jit import inline
-from emberboost.backends.cpu.spans import span
+from emberboost.backends.cpu.compiler.intrinsics import prefetch
+from emberboost.backends.cpu.compiler.jit import inline
 from emberboost.backends.sparse.bundles import first_cells
 from emberboost.backends.sparse.entries import cut_evenly, first_places
 from emberboost.backends.sparse.rows import SparseRows
@@ -113,9 +112,9 @@ def _sum_features(
     all_pairs: Array[i32],
     words: Array[i64],
 ) -> None:
-    rows, bins, pairs, last = span(all_rows), span(all_bins), span(all_pairs), starts[cuts[run + 1]] - 1
+    rows, bins, pairs, last = all_rows, all_bins, all_pairs, starts[cuts[run + 1]] - 1
     for f in range(cuts[run], cuts[run + 1]):
-        cells = span(words)[CELL_WORDS * i64(firsts[f]) :]
+        cells = words[CELL_WORDS * i64(firsts[f]) :]
         _clear(cells, firsts[f + 1] - firsts[f])
         for at in range(starts[f], starts[f + 1] if is_wanted[f] else 0):
             prefetch(pairs, 2 * i64(rows[min(at + ENTRIES_AHEAD, last)]))
@@ -141,19 +140,19 @@ def _count_entries(
 ) -> None:
     """Count a part's entries in each stripe, gather its rows' pairs and sum their bundles."""
     starts, cells, pairs, counts = (
-        span(all_starts),
-        span(all_cells),
-        span(all_pairs),
-        span(all_counts)[part * part_size :],
+        all_starts,
+        all_cells,
+        all_pairs,
+        all_counts[part * part_size :],
     )
-    sums, stop = span(copies)[part * n_bundles * N_CODES * CELL_WORDS :], n_rows * (part + 1) // n_parts
+    sums, stop = copies[part * n_bundles * N_CODES * CELL_WORDS :], n_rows * (part + 1) // n_parts
     for place in range(n_rows * part // n_parts, stop):
-        later, row = _fetch_ahead(span(rows), place, stop, starts, cells), i64(span(rows)[place])
+        later, row = _fetch_ahead(rows, place, stop, starts, cells), i64(rows[place])
         prefetch(pairs, 2 * later)
-        prefetch(span(codes), later * n_bundles)
-        prefetch(span(codes), (later + 1) * n_bundles)
-        gradient, hessian_and_count, own = i64(pairs[2 * row]), i64(pairs[2 * row + 1]), span(codes)[row * n_bundles :]
-        span(batch_pairs)[2 * place], span(batch_pairs)[2 * place + 1] = gradient, hessian_and_count
+        prefetch(codes, later * n_bundles)
+        prefetch(codes, (later + 1) * n_bundles)
+        gradient, hessian_and_count, own = i64(pairs[2 * row]), i64(pairs[2 * row + 1]), codes[row * n_bundles :]
+        batch_pairs[2 * place], batch_pairs[2 * place + 1] = gradient, hessian_and_count
         for bundle in range(n_bundles):
             _add(sums, bundle * N_CODES + i64(own[bundle]), gradient, hessian_and_count)
         for at in range(starts[row], starts[row + 1]):
@@ -173,15 +172,15 @@ def _deal_entries(
     all_dealt: Array[u32],
 ) -> None:
     starts, cells, places, dealt = (
-        span(all_starts),
-        span(all_cells),
-        span(all_places)[part * part_size :],
-        span(all_dealt),
+        all_starts,
+        all_cells,
+        all_places[part * part_size :],
+        all_dealt,
     )
     stop, mask = n_rows * (part + 1) // n_parts, (1 << shift) - 1
     for place in range(n_rows * part // n_parts, stop):
-        _fetch_ahead(span(rows), place, stop, starts, cells)
-        row = span(rows)[place]
+        _fetch_ahead(rows, place, stop, starts, cells)
+        row = rows[place]
         for at in range(starts[row], starts[row + 1]):
             cell = i64(cells[at])
             target = places[cell >> shift]
@@ -198,7 +197,7 @@ def _sum_stripe(
     clears: bool,
     words: Array[i64],
 ) -> None:
-    cells, dealt, pairs = span(words)[CELL_WORDS * (stripe << shift) :], span(all_dealt), span(batch_pairs)
+    cells, dealt, pairs = words[CELL_WORDS * (stripe << shift) :], all_dealt, batch_pairs
     if clears:
         _clear(cells, min(1 << shift, n_cells - (stripe << shift)))
     for at in range(starts[stripe], starts[stripe + 1]):

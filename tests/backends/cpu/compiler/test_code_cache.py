@@ -5,7 +5,11 @@ import sys
 PROGRAM = """
 import numpy as np
 from callee import scaled
-from emberboost.backends.cpu.jit import jit
+from emberboost.backends.cpu.compiler import machine
+from emberboost.backends.cpu.compiler.jit import jit
+
+assemble, compiled = machine.assemble, []
+machine.assemble = lambda text: compiled.append(text) or assemble(text)
 
 @jit
 def total(values):
@@ -14,7 +18,7 @@ def total(values):
         result += scaled(value)
     return result
 
-print(total(np.arange(4.0)), len(total._dispatcher.stats.cache_hits))
+print(total(np.arange(4.0)), len(compiled))
 """
 
 
@@ -24,8 +28,8 @@ def run(folder, cache, factor):
     (folder / "main.py").write_text(PROGRAM)
     environment = {**os.environ, "EMBERBOOST_CACHE_DIR": str(cache)}
     command = [sys.executable, "-B", str(folder / "main.py")]
-    result, hits = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout.split()
-    return float(result), hits == "1"
+    result, misses = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout.split()
+    return float(result), misses == "0"
 
 
 def test_code_is_reused_until_a_callee_changes_or_the_cache_is_damaged(tmp_path):

@@ -1,0 +1,62 @@
+"""Have LLVM make machine code for this processor, and load it."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import llvmlite
+from llvmlite import binding as llvm
+
+_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)  # Such a call releases the GIL.
+
+
+@cache
+def identity() -> tuple[str, ...]:
+    """What machine code depends on, besides its source."""
+    return (*_processor(), llvm.get_process_triple(), llvmlite.__version__)
+
+
+def assemble(text: str) -> bytes:
+    """Optimise a module and return it as an object file. No instruction allows LLVM to fuse or reorder floats."""
+    machine = _target_machine()
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = llvm.get_process_triple(), str(machine.target_data)
+        module.verify()
+        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_vectorization, tuning.slp_vectorization = True, False
+        builder = llvm.create_pass_builder(machine, tuning)
+        builder.getModulePassManager().run(module, builder)
+        return bytes(machine.emit_object(module))
+
+
+def load(object_file: bytes, name: str) -> Callable[[bytes, Any], None]:
+    """Return an entry point, which stays loaded until the process ends."""
+    engine = _engine()
+    engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
+    engine.finalize_object()
+    return _ENTRY(engine.get_function_address(name))
+
+
+@cache
+def _processor() -> tuple[str, str]:
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them on every system.
+        features = ""
+    return llvm.get_host_cpu_name(), features
+
+
+def _target_machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    relocation = "static" if target.name.startswith("x86") else "pic" if target.name.startswith("ppc") else "default"
+    return target.create_target_machine(*_processor(), opt=3, reloc=relocation, jit=True)
+
+
+@cache
+def _engine() -> Any:
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
