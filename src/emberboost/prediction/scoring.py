@@ -122,6 +122,6 @@ def _score_few(rows: Any, model: Any, is_linear: bool, summation: Any, link_kind
     arrays = (model.splits, model.starts, model.sets, model.values, model.terms)
     n_outputs = summation.n_outputs
     for row in range(len(rows)):
-        own = out[row * n_outputs :]
-        score_row(0, rows[row], 0, 1, *arrays, is_linear, *summation, own)
-        link_row(own, 0, 1, n_outputs, link_kind, slope)
+        arguments: Any = (*arrays, is_linear, *summation, out)
+        score_row(row, rows[row], 0, 1, *arguments)
+        link_row(out, row * n_outputs, 1, n_outputs, link_kind, slope)
