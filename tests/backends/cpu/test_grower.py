@@ -27,6 +27,36 @@ def test_features_that_share_a_lane_split_as_in_lightgbm(n_rows):
     assert_same_splits(fit(x, y, 2, num_threads=3), fit(x, y, 2, library=lightgbm))
 
 
+def table_of_exclusive_columns(seed, n_rows):
+    """Groups of columns with one non-zero a row: flags or counts. A few clash in the last row alone."""
+    rng, groups = np.random.default_rng(seed), []
+    for size, most in zip(rng.choice([2, 3, 5, 40, 300], 5), rng.choice([1, 1, 3, 9], 5), strict=True):
+        chosen = rng.integers(size + rng.integers(2), size=(n_rows, 1)) == np.arange(size)
+        groups.append(chosen * rng.integers(1, most + 1, size=(n_rows, 1)))
+    x = np.hstack(groups).astype(np.float32)
+    y = x @ (rng.normal(size=x.shape[1]) / x.max(axis=0)) + 0.1 * rng.normal(size=n_rows)
+    x[-1, rng.integers(x.shape[1], size=4)] = 1
+    return x, y
+
+
+@pytest.mark.parametrize(("seed", "n_rows"), [*((seed, 9000) for seed in range(6)), (6, 140_000)])
+def test_features_that_share_a_digit_split_as_in_lightgbm(seed, n_rows):
+    x, y = table_of_exclusive_columns(seed, n_rows)
+    expected = fit(x, y, 2, library=lightgbm, enable_bundle=False, feature_pre_filter=False)
+    assert_same_splits(fit(x, y, 2, num_threads=3), expected)
+    assert_same_splits(fit(x, y, 2, force_col_wise=True), expected)
+
+
+def test_one_hot_columns_take_one_lane_unless_a_row_has_two(monkeypatch):
+    layouts = []
+    monkeypatch.setattr(grower, "layout_of", lambda *arguments: layouts.append(layout_of(*arguments)) or layouts[-1])
+    x = np.tile(np.eye(200, dtype=np.float32), (30, 1))
+    fit(x, x[:, 0], 1)
+    x[-1, 50] = 1
+    fit(x, x[:, 0], 1)
+    assert [layout.n_narrow_lanes for layout in layouts] == [1, 2]
+
+
 SAMPLING = [
     {},
     {"feature_fraction": 0.3, "lambda_l1": 2},

@@ -22,14 +22,13 @@ from emberboost.backends.cpu.growth_tasks import (
     take_census,
 )
 from emberboost.backends.cpu.histograms import (
-    FOLD_START,
-    LANE_WORDS,
+    CELL_WORDS,
     LANES_PER_SWEEP,
     MAX_PACKED_ROWS,
     STAGED_ROWS,
     unpack,
 )
-from emberboost.backends.cpu.packing import TILE_LANES, aligned_zeros, layout_of
+from emberboost.backends.cpu.packing import LANE_VALUES, TILE_LANES, aligned_zeros, histogram_order, layout_of
 from emberboost.backends.cpu.search import VECTOR_BINS, choose_split
 from emberboost.backends.cpu.work import (
     BUILD_NUMBER,
@@ -45,6 +44,7 @@ from emberboost.backends.cpu.work import (
     PARENT,
     PHASE,
     ROUND,
+    ROWS_AHEAD,
     SEARCHES_AT_ONCE,
     TILE_WIDTH,
     TOTAL_ROWS,
@@ -83,8 +83,8 @@ class CpuGrower(Grower):
         max_bins = -(-int(n_bins.max()) // VECTOR_BINS) * VECTOR_BINS
         self.features["first_cell"], self.features["cell_stride"], self.rules["n_cells"] = 0, 1, max_bins
         sizes = (n_bins.astype(np.int64) + 3) & -4  # Whole cache lines, in the order of their lanes.
-        first_cells, n_cells = np.empty_like(sizes), int(sizes.sum())
-        first_cells[packed.members] = sizes[packed.members].cumsum() - sizes[packed.members]
+        first_cells, n_cells, order = np.empty_like(sizes), int(sizes.sum()), histogram_order(task.features)
+        first_cells[order] = sizes[order].cumsum() - sizes[order]
         n_hessians = n_cells if total_rows > MAX_PACKED_ROWS else 0
         budget = min(task.collective.gather(task.pool_bytes or DEFAULT_POOL_BYTES))
         self.plan_pool(budget // (8 * (2 * n_cells + n_hessians)), max_expansions=1)
@@ -103,7 +103,6 @@ class CpuGrower(Grower):
             tiles=packed.tiles,
             lane_starts=packed.lane_starts,
             members=packed.members,
-            radices=packed.radices,
             growths=self.growths,
             gradients=task.gradients.reshape(task.n_trees, -1),
             nodes=self.trees.nodes.reshape(task.n_trees, -1),
@@ -112,7 +111,7 @@ class CpuGrower(Grower):
             census=np.zeros(CENSUS_SIZE, np.int64),
             heap=np.empty(self.size("max_leaves"), np.int32),
             children=np.zeros(2, Child.dtype),
-            row_list=np.empty(rows.n_rows, np.uint32),
+            row_list=np.zeros(rows.n_rows + ROWS_AHEAD, np.uint32)[: rows.n_rows],
             spare_rows=np.empty(rows.n_rows, np.uint32),
             n_lefts=np.zeros(_count_chunks(rows.n_rows) + 1, np.int64),
             ranges=np.zeros((capacity, 2), np.int64),
@@ -122,16 +121,19 @@ class CpuGrower(Grower):
             flush_states=np.zeros((2, len(packed.lane_starts)), np.int64),
             candidates=np.zeros((2, n_features), Candidate.dtype),
             orders=np.zeros((2, 2 * rows.bins.n_categorical * self.size("max_categories")), np.int32),
+            leading_gains=aligned_zeros((1, 2), np.int64)[0],
             splittable=np.zeros(capacity * n_features, np.uint8),
             tree_features=np.zeros(n_features, np.uint8),
             node_features=np.zeros((2, n_features), np.uint8),
-            cells=aligned_zeros((n_threads, max(FOLD_START + LANE_WORDS, 2 * max_bins)), np.int64),
+            cells=aligned_zeros((n_threads, max(CELL_WORDS, 2 * max_bins)), np.int64),
             lanes=aligned_zeros((n_threads, TILE_LANES), np.int64),
             staged_words=staged.view(np.uint64),
             staged_bins=staged,
+            staged_gradients=aligned_zeros((n_threads, 2 * STAGED_ROWS), np.float32),
             staged_sums=aligned_zeros((n_threads, 2 * STAGED_ROWS), np.int64),
-            unpacked=aligned_zeros((n_threads, 3 * max_bins), np.int64),
+            unpacked=aligned_zeros((n_threads, 4 * max_bins), np.int64),
             keys=np.empty((n_threads, rows.bins.max_categorical_bins)),
+            sides=aligned_zeros((n_threads, LANE_VALUES), np.uint8),
         )
         control[PHASE] = DONE
         with Crew.hire() as crew:
@@ -181,7 +183,7 @@ def _run_task(work: Work, task: int, thread: int) -> None:
     if phase == CENSUS:
         take_census(work, task, thread)
     elif phase == PARTITION:
-        partition(work, task)
+        partition(work, task, thread)
     elif phase == MOVE:
         move_rows(work, task, work.control[N_TASKS])
     elif phase == BUILD:
@@ -268,6 +270,7 @@ def _open_build(work: Work, n_rows: int) -> int:
     control[PHASE], control[N_SLICES], control[N_PARTS] = BUILD, n_slices, n_parts
     control[SEARCHES_AT_ONCE] = n_parts == 1 and growth.first_child > 0 and control[IS_SHARDED] == 0
     control[BUILD_NUMBER] += 1
+    work.leading_gains[0], work.leading_gains[1] = 0, 0
     control[EFFORT] += n_rows * rules.n_features + 2 * len(work.pool[0])
     return n_pieces * n_parts
 
@@ -310,7 +313,7 @@ def _open_expansion(work: Work) -> int:
     control, rules = work.control, work.rules[0]
     growth, nodes = work.growths[control[OUTPUT]], work.nodes[control[OUTPUT]]
     for side in range(growth.n_children):
-        choose_split(work, 0, side)
+        choose_split(work, side)
     if growth.first_child == 0:
         offer(growth, nodes, work.heap, 0)
     parent = pick_splits(rules, growth, nodes, work.features, work.heap)

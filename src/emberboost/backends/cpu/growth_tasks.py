@@ -15,17 +15,17 @@ from emberboost.backends.cpu.work import (
     N_TASKS,
     OUTPUT,
     PARENT,
+    ROWS_AHEAD,
     SEARCHES_AT_ONCE,
     TILE_WIDTH,
     Work,
 )
 from emberboost.formulas.fixed_point import CENSUS_SIZE, N_EXPONENTS, exponent_of
-from emberboost.formulas.language import atomic_add, i64
+from emberboost.formulas.language import atomic_add
 from emberboost.formulas.records import NO_SLOT
-from emberboost.formulas.routing import IN_FULL, bin_goes_right, bin_of, pack_step, packed_side
+from emberboost.formulas.routing import IN_FULL, bin_goes_right, bin_of, left_child_of, pack_step, packed_side
 
 CHUNK_ROWS = 4096
-ROWS_AHEAD = 48
 
 
 def _chunk(work: Work, task: int) -> tuple[int, int]:
@@ -64,30 +64,43 @@ def take_census(work: Work, task: int, thread: int) -> None:
 
 
 @never_inline
-def partition(work: Work, task: int) -> None:
+def partition(work: Work, task: int, thread: int) -> None:
     """Sort a chunk of the parent's rows to the two ends of its spare room."""
     index, output, n_rows = work.control[PARENT], work.control[OUTPUT], len(work.row_list)
     node, (start, stop) = work.nodes[output][index], _chunk(work, task)
     feature, rows, spare = work.features[node.feature], work.row_list[start:stop], work.spare_rows[start:stop]
-    step, plane, last, n_right = pack_step(node, feature), work.planes[feature.first_plane * n_rows :], len(rows) - 1, 0
-    if step & IN_FULL:
-        bitset = work.bitsets[output][index * work.rules[0].n_bitset_words :]
+    plane, n_right = work.planes[feature.first_plane * n_rows :], 0
+    bitset = work.bitsets[output][index * work.rules[0].n_bitset_words :]
+    if feature.n_planes > 1:
         for i in range(len(rows)):
-            row = _deal(rows, i, plane, spare, n_right, last)
-            n_right += bin_goes_right(node, feature, bitset, 0, bin_of(plane, n_rows, 0, feature.n_planes, row))
+            b = bin_of(plane, n_rows, 0, feature.n_planes, rows[i])
+            n_right = _deal(rows, i, bin_goes_right(node, feature, bitset, 0, b), spare, n_right)
     else:
+        sides = _list_sides(node, feature, bitset, work.sides[thread])
         for i in range(len(rows)):
-            n_right += packed_side(step, plane[_deal(rows, i, plane, spare, n_right, last)])
+            prefetch(plane, rows[i + ROWS_AHEAD])
+            n_right = _deal(rows, i, sides[plane[rows[i]]], spare, n_right)
     work.n_lefts[task + 1] = len(rows) - n_right
 
 
+@never_inline
+def _list_sides(node: Any, feature: Any, bitset: Any, sides: Any) -> Any:
+    """Say for each bin whether it goes right."""
+    step = pack_step(node, feature)
+    if step & IN_FULL:
+        for b in range(feature.n_bins):
+            sides[b] = bin_goes_right(node, feature, bitset, 0, b)
+    else:
+        for b in range(feature.n_bins):
+            sides[b] = packed_side(step, b)
+    return sides
+
+
 @inline
-def _deal(rows: Any, i: int, plane: Any, spare: Any, n_right: int, last: int) -> int:
-    """Write a row to both sides, which needs no branch. Only one side moves on."""
-    row = rows[i]
-    prefetch(plane, rows[min(i + ROWS_AHEAD, last)])
-    spare[i - n_right], spare[last - n_right] = row, row
-    return i64(row)
+def _deal(rows: Any, i: int, side: int, spare: Any, n_right: int) -> int:
+    """Write a row to its side without a branch, and return how many have gone right."""
+    spare[i + ((len(rows) - 1 - i) & -side) - n_right] = rows[i]
+    return n_right + side
 
 
 @never_inline
@@ -124,29 +137,39 @@ def build_histograms(work: Work, task: int, thread: int) -> None:
             sum_lanes(work, thread, side, rows, first_lane, last_lane, turn)
     if control[SEARCHES_AT_ONCE]:
         for member in range(work.lane_starts[first_lane], work.lane_starts[last_lane]):
-            search_feature(work, thread, work.members[member])
+            search_feature(work, thread, work.members[member].feature)
 
 
 def search_features(work: Work, task: int, thread: int) -> None:
     n_features, n_tasks = len(work.features), work.control[N_TASKS]
     for member in range(n_features * task // n_tasks, n_features * (task + 1) // n_tasks):
-        search_feature(work, thread, work.members[member])
+        search_feature(work, thread, work.members[member].feature)
 
 
 @never_inline
 def label_rows(work: Work, task: int) -> None:
-    """Tell a range of rows in which node partitioning left them. Threads that took a node each would share lines."""
+    """Tell a range of rows in which node they end. Threads that took a node each would share lines."""
     output, n_rows, n_tasks = work.control[OUTPUT], len(work.row_list), work.control[N_TASKS]
     nodes, node_of_row = work.nodes[output], work.node_of_row[output]
     start, stop = n_rows * task // n_tasks, n_rows * (task + 1) // n_tasks
     for index in range(work.growths[output].n_nodes):
         node = nodes[index]
         if node.slot != NO_SLOT and (node.left == 0 or nodes[node.left].slot == NO_SLOT):
-            low, high = work.ranges[index][0], work.ranges[index][1]
-            rows, end = work.row_list, high
-            while low < high:
-                middle = (low + high) >> 1
-                low, high = (middle + 1, high) if rows[middle] < start else (low, middle)
-            while low < end and rows[low] < stop:
-                node_of_row[rows[low]] = index
-                low += 1
+            rows = work.row_list[work.ranges[index][0] : work.ranges[index][1]]
+            rows = rows[_count_below(rows, start) : _count_below(rows, stop)]
+            step = pack_step(node, work.features[node.feature]) if node.pick else IN_FULL
+            if step & IN_FULL:
+                for row in rows:
+                    node_of_row[row] = index
+            else:  # Its split needed no partition. Taking it here needs no branch, as it would in the score update.
+                plane = work.planes[work.features[node.feature].first_plane * n_rows :]
+                for row in rows:
+                    node_of_row[row] = left_child_of(step) + packed_side(step, plane[row])
+
+
+def _count_below(rows: Any, limit: int) -> int:
+    low, high = 0, len(rows)
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if rows[middle] < limit else (low, middle)
+    return low

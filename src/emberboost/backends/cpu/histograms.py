@@ -9,11 +9,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from emberboost.backends.cpu.compiler.intrinsics import add_pair, atomic_read, atomic_replace, prefetch, read_pair
+from emberboost.backends.cpu.compiler.intrinsics import (
+    add_pair,
+    atomic_read,
+    atomic_replace,
+    copy_items,
+    prefetch,
+    read_pair,
+)
 from emberboost.backends.cpu.compiler.jit import inline, never_inline, rarely_run
 from emberboost.backends.cpu.crew import spin
-from emberboost.backends.cpu.packing import LANE_VALUES, TILE_LANES
-from emberboost.backends.cpu.work import BUILD_NUMBER, N_NARROW_LANES, OUTPUT, TILE_WIDTH, Work
+from emberboost.backends.cpu.packing import LANE_VALUES, TILE_LANES, lane_term
+from emberboost.backends.cpu.work import BUILD_NUMBER, N_NARROW_LANES, OUTPUT, ROWS_AHEAD, TILE_WIDTH, Work
 from emberboost.formulas.feature_choice import is_searched
 from emberboost.formulas.fixed_point import fixed_gradient, fixed_hessian
 from emberboost.formulas.language import i64
@@ -22,11 +29,13 @@ from emberboost.formulas.routing import bin_of
 COUNT_BITS = 17
 MAX_PACKED_ROWS = 1 << (COUNT_BITS - 1)
 LANE_WORDS = 2 * (LANE_VALUES + 4)  # The padding keeps equal bins of different lanes out of one cache set.
-FOLD_START = TILE_LANES * LANE_WORDS  # In a thread's cells: room for one feature of a shared lane.
+FOLD_START = TILE_LANES * LANE_WORDS  # A thread's cells end with room for one digit, and for one of its features.
+CELL_WORDS = FOLD_START + 2 * LANE_WORDS
 LANES_PER_SWEEP = 4  # Their cells fill half of a first-level cache.
 STAGED_ROWS = 2048
-ROWS_AHEAD = 32
 LOCKED = -1  # A lane's flush state is otherwise the number of the last build that filled it.
+
+Cell = tuple[int, int]
 
 
 def sum_lanes(work: Work, thread: int, side: int, rows: Any, first_lane: int, last_lane: int, turn: int) -> None:
@@ -36,7 +45,7 @@ def sum_lanes(work: Work, thread: int, side: int, rows: Any, first_lane: int, la
     for lane in range(first_lane, last_lane):
         is_used = False
         for member in range(work.lane_starts[lane], work.lane_starts[lane + 1]):
-            f = work.members[member]
+            f = work.members[member].feature
             is_used |= is_searched(work.rules[0], nodes[growth.first_child], f, work.tree_features, work.splittable)
         lanes[n_lanes] = lane
         n_lanes += is_used
@@ -47,14 +56,14 @@ def sum_lanes(work: Work, thread: int, side: int, rows: Any, first_lane: int, la
         if first_lane < work.control[N_NARROW_LANES]:
             _sum_narrow(work, thread, piece, lanes[:n_lanes])
         else:
-            _sum_wide(work, piece, work.features[work.members[work.lane_starts[first_lane]]], cells)
+            _sum_wide(work, piece, work.features[work.members[work.lane_starts[first_lane]].feature], cells)
         for step in range(n_lanes):
             place = (step + turn) % n_lanes
             _flush_lane(work, side, lanes[place], cells[place * LANE_WORDS :], cells[FOLD_START:])
 
 
 @inline
-def _row_words(gradients: Any, row: int, gradient_scale: float, hessian_scale: float) -> tuple[int, int]:
+def _row_words(gradients: Any, row: int, gradient_scale: float, hessian_scale: float) -> Cell:
     hessian = fixed_hessian(gradients[2 * row + 1], hessian_scale)
     return fixed_gradient(gradients[2 * row], gradient_scale), (hessian << COUNT_BITS) + 1
 
@@ -64,62 +73,68 @@ def _sum_narrow(work: Work, thread: int, rows: Any, lanes: Any) -> None:
     """Gather a block of rows, then sweep it for a few lanes at a time."""
     width, growth, cells = work.control[TILE_WIDTH], work.growths[work.control[OUTPUT]], work.cells[thread]
     tile, first_lane = work.tiles[lanes[0] // width], lanes[0] // width * width
-    gradients, bins, sums = work.gradients[work.control[OUTPUT]], work.staged_bins[thread], work.staged_sums[thread]
+    gradients, gathered = work.gradients[work.control[OUTPUT]], work.staged_gradients[thread]
+    bins, sums = work.staged_bins[thread], work.staged_sums[thread]
     n_words = width >> 3 if len(tile) else 0  # Without a tile, `_stage` copies the spare line after it.
     for start in range(0, len(rows), STAGED_ROWS):
-        n_rows = min(STAGED_ROWS, len(rows) - start)
-        _stage(rows[start:], n_rows, tile, n_words, gradients, growth, work.staged_words[thread], sums)
+        block = rows[start : start + STAGED_ROWS]
+        _stage(block, tile, n_words, gradients, work.staged_words[thread], gathered)
+        _round(len(block), gathered, growth.gradient_scale, growth.hessian_scale, sums)
         for place in range(0 if n_words else len(lanes)):
-            _stage_column(work, rows[start:], n_rows, lanes[place], bins[lanes[place] - first_lane :])
-        place = 0
-        while place + LANES_PER_SWEEP <= len(lanes):
-            _sweep_four(n_rows, bins, sums, lanes[place:], first_lane, cells[place * LANE_WORDS :])
-            place += LANES_PER_SWEEP
-        while place < len(lanes):
-            _sweep_one(n_rows, bins[lanes[place] - first_lane :], sums, cells[place * LANE_WORDS :])
-            place += 1
+            _stage_column(work, block, lanes[place], bins[lanes[place] - first_lane :])
+        for place in range(0, len(lanes), LANES_PER_SWEEP):
+            _sweep(len(block), bins, sums, lanes[place:], first_lane, cells[place * LANE_WORDS :])
 
 
 @never_inline
-def _stage(rows: Any, n_rows: int, tile: Any, n_words: int, gradients: Any, growth: Any, words: Any, sums: Any) -> None:
-    last, gradient_scale, hessian_scale = len(rows) - 1, growth.gradient_scale, growth.hessian_scale
-    for i in range(n_rows):
-        row, later = i64(rows[i]), i64(rows[min(i + ROWS_AHEAD, last)])
+def _stage(rows: Any, tile: Any, n_words: int, gradients: Any, words: Any, gathered: Any) -> None:
+    for i in range(len(rows)):
+        row, later = rows[i], rows[i + ROWS_AHEAD]
         prefetch(tile, later * n_words)
         prefetch(gradients, 2 * later)
-        for word in range(TILE_LANES // 8):
-            words[i * (TILE_LANES // 8) + word] = tile[row * n_words + word]
-        sums[2 * i], sums[2 * i + 1] = _row_words(gradients, row, gradient_scale, hessian_scale)
+        copy_items(tile, row * n_words, words, i * (TILE_LANES // 8), TILE_LANES // 8)
+        copy_items(gradients, 2 * row, gathered, 2 * i, 2)
+
+
+@never_inline
+def _round(n_rows: int, gradients: Any, gradient_scale: float, hessian_scale: float, sums: Any) -> None:
+    for i in range(n_rows):
+        sums[2 * i], sums[2 * i + 1] = _row_words(gradients, i, gradient_scale, hessian_scale)
 
 
 @rarely_run
-def _stage_column(work: Work, rows: Any, n_rows: int, lane: int, bins: Any) -> None:
-    last, kept = len(rows) - 1, 0
-    for member in range(work.lane_starts[lane], work.lane_starts[lane + 1]):
-        f = work.members[member]
-        plane, radix = work.planes[work.features[f].first_plane * len(work.row_list) :], work.radices[f]
-        for i in range(n_rows):
-            prefetch(plane, rows[min(i + 2 * ROWS_AHEAD, last)])
-            bins[i * TILE_LANES] = (bins[i * TILE_LANES] & kept) + plane[rows[i]] * radix
+def _stage_column(work: Work, rows: Any, lane: int, bins: Any) -> None:
+    kept = 0
+    for member in work.members[work.lane_starts[lane] : work.lane_starts[lane + 1]]:
+        plane, radix, offset = work.planes[member.first_plane * len(work.row_list) :], member.radix, member.offset
+        for i in range(len(rows)):
+            prefetch(plane, rows[i + ROWS_AHEAD])
+            bins[i * TILE_LANES] = (bins[i * TILE_LANES] & kept) + lane_term(plane[rows[i]], radix, offset)
         kept = -1
 
 
 @never_inline
-def _sweep_four(n_rows: int, bins: Any, sums: Any, lanes: Any, first_lane: int, cells: Any) -> None:
-    a, b = bins[lanes[0] - first_lane :], bins[lanes[1] - first_lane :]
-    c, d = bins[lanes[2] - first_lane :], bins[lanes[3] - first_lane :]
+def _sweep(n_rows: int, bins: Any, sums: Any, lanes: Any, first_lane: int, cells: Any) -> None:
+    """Add rows to the first four lanes, or to as many as there are. Each count gets a loop of its own."""
+    if len(lanes) == 1:
+        _sweep_lanes(1, n_rows, bins, sums, lanes, first_lane, cells)
+    elif len(lanes) == 2:
+        _sweep_lanes(2, n_rows, bins, sums, lanes, first_lane, cells)
+    elif len(lanes) == 3:
+        _sweep_lanes(3, n_rows, bins, sums, lanes, first_lane, cells)
+    else:
+        _sweep_lanes(4, n_rows, bins, sums, lanes, first_lane, cells)
+
+
+@inline
+def _sweep_lanes(n_lanes: int, n_rows: int, bins: Any, sums: Any, lanes: Any, first_lane: int, cells: Any) -> None:
+    a, b = bins[lanes[0] - first_lane :], bins[lanes[1 % n_lanes] - first_lane :]
+    c, d = bins[lanes[2 % n_lanes] - first_lane :], bins[lanes[3 % n_lanes] - first_lane :]
     for i in range(n_rows):
         pair, at = read_pair(sums, 2 * i), i * TILE_LANES
-        bin_a, bin_b, bin_c, bin_d = a[at], b[at], c[at], d[at]
-        add_pair(cells, 2 * bin_a, pair)
-        add_pair(cells, 2 * bin_b + LANE_WORDS, pair)
-        add_pair(cells, 2 * bin_c + 2 * LANE_WORDS, pair)
-        add_pair(cells, 2 * bin_d + 3 * LANE_WORDS, pair)
-
-
-def _sweep_one(n_rows: int, bins: Any, sums: Any, cells: Any) -> None:
-    for i in range(n_rows):
-        add_pair(cells, 2 * bins[i * TILE_LANES], read_pair(sums, 2 * i))
+        own = a[at], b[at], c[at], d[at]  # Read first: a later read would have to wait for the additions.
+        for lane in range(n_lanes):
+            add_pair(cells, 2 * own[lane] + lane * LANE_WORDS, pair)
 
 
 def _sum_wide(work: Work, rows: Any, feature: Any, cells: Any) -> None:
@@ -131,7 +146,7 @@ def _sum_wide(work: Work, rows: Any, feature: Any, cells: Any) -> None:
 
 
 @never_inline
-def _flush_lane(work: Work, side: int, lane: int, cells: Any, digit_cells: Any) -> None:
+def _flush_lane(work: Work, side: int, lane: int, cells: Any, spare: Any) -> None:
     """Move a lane's cells into a histogram that other threads may be adding to, and leave them zero."""
     nodes, growth = work.nodes[work.control[OUTPUT]], work.growths[work.control[OUTPUT]]
     has_large_parent = nodes[nodes[growth.first_child].parent].count > MAX_PACKED_ROWS
@@ -140,13 +155,17 @@ def _flush_lane(work: Work, side: int, lane: int, cells: Any, digit_cells: Any) 
     while state == LOCKED or not atomic_replace(states, lane, state, LOCKED):
         n_spins = spin(n_spins)
         state = atomic_read(states, lane)
-    kept = -i64(state == number)
-    for member in range(work.lane_starts[lane], work.lane_starts[lane + 1]):
-        f, source = work.members[member], cells
-        n_bins, first = work.features[f].n_bins, work.first_cells[f]
-        if work.radices[f] > 1:
-            _fold_digit(cells, n_bins, work.radices[f], digit_cells)
-            source = digit_cells
+    kept, digit, total, is_new_digit = -i64(state == number), cells, (0, 0), True
+    for member in work.members[work.lane_starts[lane] : work.lane_starts[lane + 1]]:
+        n_bins, first = work.features[member.feature].n_bins, work.first_cells[member.feature]
+        if is_new_digit:
+            digit = spare if member.radix > 1 else cells
+            if member.radix > 1:
+                _fold_digit(cells, member.n_values, member.radix, digit)
+            total = _sum_cells(digit, member.n_values if member.offset else 0)
+        source, is_new_digit = spare[LANE_WORDS:] if member.offset else digit, member.offset == 0
+        if member.offset:
+            _take_feature(digit, total, member.offset, n_bins, source)
         if has_large_parent:
             hessians = work.hessian_pool[slot][first:]
             for b in range(n_bins):
@@ -167,9 +186,9 @@ def _move(source: Any, target: Any, n_words: int, adds: bool) -> None:
         source[word] = 0
 
 
-def _fold_digit(cells: Any, n_bins: int, radix: int, digit_cells: Any) -> None:
+def _fold_digit(cells: Any, n_values: int, radix: int, digit_cells: Any) -> None:
     """Sum a shared lane's cells by their highest digit, and leave them summed by the other digits."""
-    for b in range(n_bins):
+    for b in range(n_values):
         gradient, hessian_and_count = 0, 0
         for rest in range(radix):
             at = 2 * (b * radix + rest)
@@ -178,6 +197,24 @@ def _fold_digit(cells: Any, n_bins: int, radix: int, digit_cells: Any) -> None:
             add_pair(cells, 2 * rest, pair)
             gradient, hessian_and_count = gradient + pair[0], hessian_and_count + pair[1]
         digit_cells[2 * b], digit_cells[2 * b + 1] = gradient, hessian_and_count
+
+
+@rarely_run
+def _sum_cells(cells: Any, n_cells: int) -> Cell:
+    gradient, hessian_and_count = 0, 0
+    for b in range(n_cells):
+        gradient, hessian_and_count = gradient + cells[2 * b], hessian_and_count + cells[2 * b + 1]
+    return gradient, hessian_and_count
+
+
+@rarely_run
+def _take_feature(digit: Any, total: Cell, offset: int, n_bins: int, own: Any) -> None:
+    """Take one feature's cells out of a shared digit. Its rows are in the first bin of all the others."""
+    for word in range(2, 2 * n_bins):
+        own[word], digit[2 * offset + word] = digit[2 * offset + word], 0
+    taken = _sum_cells(own[2:], n_bins - 1)
+    add_pair(digit, 0, taken)
+    own[0], own[1] = total[0] - taken[0], total[1] - taken[1]
 
 
 def subtract_sibling(work: Work, child: Any, count: int, f: int) -> None:

@@ -1,16 +1,17 @@
-"""Find splits on the CPU. A vector loop finds most features' best gains; only a node's winner is scanned in full."""
+"""Find splits on the CPU. A vector loop finds most features' best gains; only a leading one's split is worked out."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from emberboost.backends.cpu.compiler.intrinsics import atomic_read
 from emberboost.backends.cpu.compiler.jit import never_inline
-from emberboost.backends.cpu.histograms import COUNT_BITS, MAX_PACKED_ROWS, subtract_sibling, unpack
+from emberboost.backends.cpu.histograms import COUNT_BITS, MAX_PACKED_ROWS, Cell, subtract_sibling, unpack
 from emberboost.backends.cpu.work import OUTPUT, Work
 from emberboost.formulas.feature_choice import is_searched
 from emberboost.formulas.gains import EPSILON, gain_to_beat, penalised, shrunk
 from emberboost.formulas.growth import adopt_split, can_split
-from emberboost.formulas.language import bits_of, f64, float_from_bits, i64, smaller, u64
+from emberboost.formulas.language import atomic_max, bits_of, f64, float_from_bits, i64, smaller, u64
 from emberboost.formulas.records import NO_SLOT
 from emberboost.formulas.split_search import (
     bin_sums,
@@ -27,6 +28,7 @@ VECTOR_BINS = 16  # Thresholds are padded to a multiple of this, so that the vec
 # instruction that turns int64 into float64.
 ROUNDER = 1.5 * 2.0**52
 SIGN_BIT = -(2**63)
+COUNT_MASK = (1 << COUNT_BITS) - 1
 
 
 @never_inline
@@ -50,31 +52,57 @@ def search_feature(work: Work, thread: int, f: int) -> None:
                 gain = _best_gain(rules, growth, node, feature, cells, work.unpacked[thread])
                 found = gain > 0
                 candidate.gain = penalised(rules, node, feature, gain - node.unsplit_gain) if found else 0.0
+                if _takes_lead(work, side, f, candidate.gain):
+                    _scan_best(work, thread, node, f, gain, candidate)
             else:
-                found = _scan(work, thread, node, f, candidate)
+                found = _scan(work, thread, node, f, 0, feature.n_bins, (0, 0), candidate)
         work.splittable[index * rules.n_features + f] = found
 
 
-def choose_split(work: Work, thread: int, side: int) -> None:
+def choose_split(work: Work, side: int) -> None:
     """Give a searched child the best of its candidates."""
     rules, output, candidates = work.rules[0], work.control[OUTPUT], work.candidates[side]
     nodes, index, best, best_gain = work.nodes[output], work.growths[output].first_child + side, -1, 0.0
     for f in range(rules.n_features):
-        if candidates[f].gain > best_gain and (not rules.limits_features or work.node_features[side][f]):
+        if candidates[f].gain > best_gain and _may_choose(work, side, f):
             best, best_gain = f, candidates[f].gain
     if best >= 0:
-        if work.features[best].categorical_index < 0 and _has_vector_form(rules, nodes[index]):
-            _scan(work, thread, nodes[index], best, candidates[best])
         adopt_split(rules, nodes, index, work.features, best, candidates[best], work.orders[side], work.bitsets[output])
 
 
+def _may_choose(work: Work, side: int, f: int) -> bool:
+    return work.rules[0].limits_features == 0 or work.node_features[side][f] != 0
+
+
+def _takes_lead(work: Work, side: int, f: int, gain: float) -> bool:
+    """Whether no feature has been found better so far. That holds for the winner, whenever it is searched."""
+    leads = gain > 0 and _may_choose(work, side, f) and i64(bits_of(gain)) >= atomic_read(work.leading_gains, side)
+    if leads:
+        atomic_max(work.leading_gains, side, i64(bits_of(gain)))
+    return leads
+
+
 @never_inline
-def _scan(work: Work, thread: int, node: Any, f: int, candidate: Any) -> bool:
+def _scan_best(work: Work, thread: int, node: Any, f: int, gain: float, candidate: Any) -> None:
+    """Scan only the stretch of thresholds at which `_best_gain` has just met its result.
+
+    Without missing values the other gains are an earlier feature's, which can only lengthen the stretch.
+    """
+    feature, bits = work.features[f], i64(bits_of(gain))
+    gradients, words, gains, other_gains = _quarters(work.unpacked[thread], feature)
+    first, last = feature.n_bins, 0
+    for b in range(len(gains)):
+        is_best = (gains[b] == bits) | (other_gains[b] == bits)
+        first, last = min(first, b if is_best else len(gains)), max(last, b if is_best else 0)
+    before = (gradients[first - 1], words[first - 1]) if first else (0, 0)
+    _scan(work, thread, node, f, first, min(last + 2, feature.n_bins), before, candidate)
+
+
+@never_inline
+def _scan(work: Work, thread: int, node: Any, f: int, start: int, stop: int, before: Cell, candidate: Any) -> bool:
     rules, growth, feature = work.rules[0], work.growths[work.control[OUTPUT]], work.features[f]
-    histogram = unpack(work, thread, node, f)
-    gain, rank, gradient, hessian, count = scan_thresholds(
-        rules, growth, node, feature, histogram, 0, feature.n_bins, 0, 0, 0
-    )
+    histogram, sums = unpack(work, thread, node, f), (before[0], before[1] >> COUNT_BITS, before[1] & COUNT_MASK)
+    gain, rank, gradient, hessian, count = scan_thresholds(rules, growth, node, feature, histogram, start, stop, *sums)
     if rank:
         propose_threshold(rules, node, feature, candidate, gain, rank, gradient, hessian, count)
     return rank != 0
@@ -84,12 +112,18 @@ def _has_vector_form(rules: Any, node: Any) -> bool:
     return rules.is_plain != 0 and rules.extra_trees == 0 and node.count <= MAX_PACKED_ROWS and node.unsplit_gain >= 0
 
 
+def _quarters(scratch: Any, feature: Any) -> tuple[Any, Any, Any, Any]:
+    """For each threshold: the two words of its left sums, and its gain's bits with missing values right and left."""
+    size = (feature.n_bins - 1 + VECTOR_BINS - 1) & -VECTOR_BINS
+    return scratch[:size], scratch[size : 2 * size], scratch[2 * size : 3 * size], scratch[3 * size : 4 * size]
+
+
 @never_inline
 def _best_gain(rules: Any, growth: Any, node: Any, feature: Any, cells: Any, scratch: Any) -> float:
     """Return the gain that `scan_thresholds` would, or 0 if nothing beats no split."""
     n_thresholds, missing = feature.n_bins - 1, i64(feature.missing_bin)
-    n_padded = (n_thresholds + VECTOR_BINS - 1) & -VECTOR_BINS
-    gradients, words = scratch[:n_padded], scratch[n_padded:]
+    gradients, words, gains, other_gains = _quarters(scratch, feature)
+    n_padded = len(gradients)
     missing_gradient, missing_word = 0, 0
     if missing >= 0:
         missing_gradient, missing_word = cells[2 * missing], cells[2 * missing + 1]
@@ -100,19 +134,20 @@ def _best_gain(rules: Any, growth: Any, node: Any, feature: Any, cells: Any, scr
     for b in range(n_thresholds, n_padded):
         gradients[b], words[b] = gradient, word
     if missing_word == 0:
-        return float_from_bits(_best_bits(rules, growth, node, gradients, words, 0, 0))
+        return float_from_bits(_best_bits(rules, growth, node, gradients, words, (0, 0), gains))
     for b in range(missing, n_padded if missing < n_thresholds else 0):
         gradients[b], words[b] = gradients[b] - missing_gradient, words[b] - missing_word
-    missing_left = _best_bits(rules, growth, node, gradients, words, missing_gradient, missing_word)
-    return float_from_bits(max(missing_left, _best_bits(rules, growth, node, gradients, words, 0, 0)))
+    missing_left = _best_bits(rules, growth, node, gradients, words, (missing_gradient, missing_word), other_gains)
+    return float_from_bits(max(missing_left, _best_bits(rules, growth, node, gradients, words, (0, 0), gains)))
 
 
 @never_inline
-def _best_bits(rules: Any, growth: Any, node: Any, gradients: Any, words: Any, gradient: int, word: int) -> int:
-    """Try these left sums, each with `gradient` and `word` added. Positive floats are ordered as their bits are.
+def _best_bits(rules: Any, growth: Any, node: Any, gradients: Any, words: Any, added: Cell, gains: Any) -> int:
+    """Try these left sums, each with a cell added. Positive floats are ordered as their bits are.
 
     This is `split_gain` for plain rules, rounding for rounding: the sums of so few rows are exact as floats.
     """
+    gradient, word = added
     gradient_rounder, hessian_rounder = ROUNDER * growth.gradient_unit, ROUNDER * growth.hessian_unit
     gradient_bits = i64(bits_of(gradient_rounder)) + gradient
     hessian_bits = i64(bits_of(hessian_rounder)) + (SIGN_BIT >> COUNT_BITS)
@@ -121,7 +156,7 @@ def _best_bits(rules: Any, growth: Any, node: Any, gradients: Any, words: Any, g
     min_weight, to_beat, best = rules.min_weight, gain_to_beat(node.unsplit_gain), 0
     for b in range(len(gradients)):
         unsigned = u64((words[b] + word) ^ SIGN_BIT)  # Nor have they one that shifts a signed int64.
-        count = i64(unsigned) & ((1 << COUNT_BITS) - 1)
+        count = i64(unsigned) & COUNT_MASK
         left_weight = float_from_bits(hessian_bits + i64(unsigned >> u64(COUNT_BITS))) - hessian_rounder
         left = float_from_bits(gradient_bits + gradients[b]) - gradient_rounder
         right, right_weight = total - left, total_weight - left_weight
@@ -130,7 +165,8 @@ def _best_bits(rules: Any, growth: Any, node: Any, gradients: Any, words: Any, g
             left, right = shrunk(left, l1), shrunk(right, l1)
         left_weight, right_weight = left_weight + l2, right_weight + l2
         gain = (left * left * right_weight + right * right * left_weight) / (left_weight * right_weight)
-        best = max(best, i64(bits_of(gain)) & -i64(is_allowed & (gain > to_beat)))
+        bits = gains[b] = i64(bits_of(gain)) & -i64(is_allowed & (gain > to_beat))
+        best = max(best, bits)
     return best
 
 

@@ -9,6 +9,7 @@ from emberboost.backends.cpu.compiler.entry import Bundle
 # Places in `control`.
 PHASE, N_TASKS, PARENT, N_SLICES, N_PARTS, BUILD_NUMBER, SEARCHES_AT_ONCE, N_USED_SLOTS = range(8)
 ROUND, OUTPUT, EFFORT, IS_SHARDED, TOTAL_ROWS, N_NARROW_LANES, TILE_WIDTH, CONTROL_SIZE = range(8, 16)
+ROWS_AHEAD = 48
 
 
 class Work(Bundle):
@@ -22,7 +23,6 @@ class Work(Bundle):
     tiles: Any
     lane_starts: Any
     members: Any
-    radices: Any
     # [output, ...]
     growths: Any
     gradients: Any
@@ -33,7 +33,7 @@ class Work(Bundle):
     census: Any
     heap: Any
     children: Any
-    row_list: Any  # Each node's rows lie together, in rising order.
+    row_list: Any  # Each node's rows lie together, in rising order. Prefetching reads ROWS_AHEAD past its end.
     spare_rows: Any  # Where a chunk's rows wait to move: left ones from its start up, right ones from its end down.
     n_lefts: Any  # [chunk + 1]: the rows that go left in each chunk, then in all before it.
     ranges: Any  # [node, 2]: where its rows start and stop in the list.
@@ -43,6 +43,7 @@ class Work(Bundle):
     flush_states: Any  # [child, lane]
     candidates: Any  # [child, feature]
     orders: Any  # [child, ...]
+    leading_gains: Any  # [child]: the bits of the highest gain among its candidates so far.
     splittable: Any  # [node * feature]
     tree_features: Any
     node_features: Any  # [child, feature]
@@ -51,6 +52,8 @@ class Work(Bundle):
     lanes: Any
     staged_words: Any
     staged_bins: Any  # The same memory as bytes.
+    staged_gradients: Any
     staged_sums: Any
     unpacked: Any
     keys: Any
+    sides: Any  # [thread, bin]: 1 if it goes right at the node being partitioned.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from emberboost.backends.cpu.compiler.arithmetic import constant, convert, integer
 from emberboost.backends.cpu.compiler.builder import Builder
-from emberboost.backends.cpu.compiler.kinds import KindError, Span, Value, group, items_of, scalar, spellings
+from emberboost.backends.cpu.compiler.kinds import KindError, Span, Value, bits, group, items_of, scalar, spellings
 from emberboost.formulas import language
 
 _PAIR = "<2 x i64>"
@@ -133,6 +133,19 @@ def relax(code: Builder) -> Value:
 def prefetch(code: Builder, array: Value, index: Value) -> Value:
     address = code.item_address(array, integer(code, index))
     code.call_outside("void", "llvm.prefetch.p0", f"ptr {address}", "i32 0", "i32 3", "i32 1")  # Read soon, as data.
+    return constant(None)
+
+
+@intrinsic
+def copy_items(code: Builder, source: Value, start: Value, target: Value, place: Value, count: Value) -> Value:
+    """Copy between arrays of one type that do not overlap. A constant count takes a vector move or two."""
+    kind = source.kind
+    if not (isinstance(kind, Span) and isinstance(kind.element, str) and kind == target.kind == Span(kind.element)):
+        raise KindError("flat, contiguous arrays of one type are needed here")
+    origin = code.item_address(source, integer(code, start))
+    destination = code.item_address(target, integer(code, place))
+    size = code.let(f"mul i64 {integer(code, count)}, {-(-bits(kind.element) // 8)}")
+    code.call_outside("void", "llvm.memcpy.p0.p0.i64", f"ptr {destination}", f"ptr {origin}", f"i64 {size}", "i1 0")
     return constant(None)
 
 
