@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import ast
-import hashlib
-import inspect
 import io
-import linecache
-import textwrap
 from importlib import import_module
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from emberboost.formulas.language import formula, is_formula, outer_names
+from emberboost.formulas.source import syntax_of
 from emberboost.params.resolve import is_loss_formula
 
 
@@ -36,21 +33,18 @@ def _reduce_formula(function: FunctionType) -> tuple[Any, ...]:
     code, module = function.__code__, function.__globals__.get("__name__", "")
     if module.startswith("emberboost."):
         return _import, (module, function.__name__)
-    source = textwrap.dedent(inspect.getsource(function))
-    read = {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)} - set(code.co_varnames)
+    tree = syntax_of(function)
+    read = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} - set(code.co_varnames)
     names = {name: value for name, value in outer_names(function).items() if name in read}
-    return _rebuild_formula, (code, source, names, function.__annotations__)
+    return _rebuild_formula, (code, tree, names, function.__annotations__)
 
 
 def _import(module: str, name: str) -> Any:
     return getattr(import_module(module), name)
 
 
-def _rebuild_formula(code: CodeType, source: str, names: dict[str, Any], annotations: dict[str, Any]) -> FunctionType:
-    file = f"<formula {hashlib.sha256(source.encode()).hexdigest()}>"
-    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+def _rebuild_formula(code: CodeType, tree: ast.AST, names: dict[str, Any], annotations: dict[str, Any]) -> FunctionType:
     cells = tuple(CellType(names[name]) for name in code.co_freevars)
-    code = code.replace(co_filename=file, co_firstlineno=1)
     function = FunctionType(code, {"__name__": "__main__", **names}, None, None, cells)
-    function.__annotations__ = annotations
+    function.__annotations__, function.__dict__["syntax"] = annotations, tree
     return formula(function)

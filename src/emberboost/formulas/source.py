@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import builtins
 import dis
 import inspect
+import os
+import re
 import textwrap
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, NoReturn
 
 from emberboost.formulas.language import outer_names
 from emberboost.formulas.signatures import FormulaError
+
+_IMPORTED_AT = time.time()
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_INCIDENTAL_STEPS = ("PUSH_NULL", "EXTENDED_ARG", "NOP")  # These depend on what was compiled beside a function.
+_CLASS_PREFIX = re.compile(r"\b_[^\W_]\w*?(?=__)")  # What Python puts before a private name.
 
 
 class Source:
@@ -44,7 +53,7 @@ def syntax_of(function: Callable[..., Any]) -> ast.FunctionDef:
     """Read a function's definition once, so that later changes to its file do not matter."""
     known: ast.FunctionDef | None = function.__dict__.get("syntax")
     if known is None:
-        known = function.__dict__["syntax"] = _read_syntax(function.__code__)
+        known = function.__dict__["syntax"] = _read_syntax(function)
     return known
 
 
@@ -57,14 +66,15 @@ def always_returns(statements: list[ast.stmt]) -> bool:
     return False
 
 
-def _read_syntax(code: CodeType) -> ast.FunctionDef:
+def _read_syntax(function: Callable[..., Any]) -> ast.FunctionDef:
+    code = function.__code__
     if code.co_name == "<lambda>":
         raise FormulaError("A formula is defined with def, not with lambda.")
     try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]
+        tree = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
     except (OSError, SyntaxError) as error:
         raise FormulaError(f"The source of '{code.co_name}' cannot be read. Define it in a file.") from error
-    if not isinstance(tree, ast.FunctionDef) or _ingredients(_compile(tree, code.co_freevars)) != _ingredients(code):
+    if not isinstance(tree, ast.FunctionDef) or not (_is_our_unchanged(code.co_filename) or _gives(tree, code)):
         raise FormulaError(
             f"The source of '{code.co_name}' in {code.co_filename} is not what Python loaded. "
             "If the file has changed since, restart Python."
@@ -72,20 +82,35 @@ def _read_syntax(code: CodeType) -> ast.FunctionDef:
     return tree
 
 
-def _compile(tree: ast.FunctionDef, enclosing_names: tuple[str, ...]) -> CodeType:
-    module: Any = ast.parse(f"def enclosing({', '.join(enclosing_names)}): pass")
+def _is_our_unchanged(file: str) -> bool:
+    """Our installed bytecode may come from another release of Python, and then cannot be compared."""
+    return file.startswith(_PACKAGE) and (not os.path.exists(file) or os.path.getmtime(file) < _IMPORTED_AT)
+
+
+def _gives(tree: ast.FunctionDef, code: CodeType) -> bool:
+    module: Any = ast.parse(f"def enclosing({', '.join(code.co_freevars)}): pass")
     module.body[0].body = [tree]
-    if tree.name not in enclosing_names:  # Or a call of itself would no longer look up a global.
+    if tree.name not in code.co_freevars:  # Or a call of itself would no longer look up a global.
         module.body[0].body.insert(0, ast.Global([tree.name], lineno=1, col_offset=0))
-    code = compile(module, "", "exec")
-    for name in ("enclosing", tree.name):
-        code = next(inner for inner in code.co_consts if isinstance(inner, CodeType) and inner.co_name == name)
-    return code
+    candidates = _inner_code(compile(module, "", "exec"))
+    return any(inner.co_name == code.co_name and _steps(inner) == _steps(code) for inner in candidates)
 
 
-def _ingredients(code: CodeType) -> tuple[object, ...]:
-    """Its names, numbers and operators. Whole bytecode would differ with the Python release that wrote it."""
-    steps = dis.get_instructions(code)
-    operators = {(step.opname, step.argval) for step in steps if step.opname.endswith(("_OP", "_INT", "_NEGATIVE"))}
-    numbers = {repr(constant) for constant in code.co_consts if isinstance(constant, int | float | tuple)}
-    return code.co_name, code.co_varnames, set(code.co_names), numbers, operators
+def _inner_code(code: CodeType) -> Iterator[CodeType]:
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from (inner, *_inner_code(inner))
+
+
+def _steps(code: CodeType) -> list[object]:
+    """The parameters and the bytecode, with a step's number for each jump's target."""
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL_STEPS]
+    offsets = [step.offset for step in steps]
+
+    def operand(step: dis.Instruction) -> object:
+        if step.opcode in dis.hasjrel:
+            return bisect.bisect_left(offsets, step.argval)
+        return None if isinstance(step.argval, CodeType) else _CLASS_PREFIX.sub("", repr(step.argval))
+
+    parameters = _CLASS_PREFIX.sub("", repr(code.co_varnames[: code.co_argcount]))
+    return [parameters, *((step.opname.replace("METHOD", "ATTR"), operand(step)) for step in steps)]

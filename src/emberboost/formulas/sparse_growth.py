@@ -141,7 +141,7 @@ def expand_next(
     for counter in range(N_COUNTERS):
         counters[counter] = 0
     if growth.first_child == 0:
-        offer(growth, nodes, heap, i64(0))
+        offer(growth, nodes, heap, 0)
     parent = pick_splits(rules, growth, nodes, features, heap)
     if parent < 0:
         end_tree(rules, growth, nodes[0])

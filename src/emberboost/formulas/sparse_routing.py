@@ -24,7 +24,7 @@ def first_entry_from(rows: Array[i32], start: i64, stop: i64, row: i64) -> i64:
 
 @formula
 def zero_side(node: Node, features: Array[Feature], zero_bins: Array[i32], bitset: Array[u32]) -> i64:
-    return i64(bin_goes_right(node, features[node.feature], bitset, i64(0), i64(zero_bins[node.feature])))
+    return i64(bin_goes_right(node, features[node.feature], bitset, 0, i64(zero_bins[node.feature])))
 
 
 @formula
@@ -46,7 +46,7 @@ def peel_rows(
     end = starts[node.feature + 1]
     at = first_entry_from(rows, starts[node.feature], end, start)
     while at < end and rows[at] < stop:
-        row, side = u32(rows[at]), i64(bin_goes_right(node, feature, bitset, i64(0), i64(bins[at])))
+        row, side = u32(rows[at]), i64(bin_goes_right(node, feature, bitset, 0, i64(bins[at])))
         label = i64(labels[row])
         labels[row] = label + (new_label - old_label) * (i64(label == old_label) & (side ^ staying_side))
         at += 1
@@ -78,7 +78,7 @@ def route_block(
     labels: Array[i32],
 ) -> None:
     """Label each row with the node that it rests in. On the way, a label is where its zeros would take it."""
-    label = zero_leaf(nodes, i64(0), features, zero_bins, bitsets, n_words)
+    label = zero_leaf(nodes, 0, features, zero_bins, bitsets, n_words)
     for row in range(start, stop):
         labels[row] = label
     for index in range(n_nodes):  # Parents come first.

@@ -41,7 +41,7 @@ def plain_gains(
     The sweep goes from each end toward zero's bin, so it never needs that one. It sums a split's left side or its
     right, and the plain gain is the same for both, to the bit.
     """
-    best, other_best, zero = NO_GAIN, NO_GAIN, i64(0)
+    best, other_best = NO_GAIN, NO_GAIN
     for from_top in range(i64(zero_bin == 0), 2):
         gradient, hessian, count, other_gradient, other_hessian, other_count = 0, 0, 0, 0, 0, 0
         b, step = from_top * (n_bins - 1), 1 - 2 * from_top
@@ -56,10 +56,8 @@ def plain_gains(
             gradient, hessian, count, b = gradient + bin_gradient, hessian + bin_hessian, count + bin_count, b + step
             other_gradient, other_hessian = other_gradient + rest_gradient, other_hessian + rest_hessian
             other_count += rest_count
-            best = larger(best, gain_from_terms(terms, True, rules, node, zero, 0.0, gradient, hessian, count))
-            gain = gain_from_terms(
-                other_terms, True, rules, node, zero, 0.0, other_gradient, other_hessian, other_count
-            )
+            best = larger(best, gain_from_terms(terms, True, rules, node, 0, 0.0, gradient, hessian, count))
+            gain = gain_from_terms(other_terms, True, rules, node, 0, 0.0, other_gradient, other_hessian, other_count)
             other_best = larger(other_best, gain)
     return best, other_best
 
@@ -99,7 +97,7 @@ def search_in_full(
     candidate: Candidate,
 ) -> bool:
     """Propose a child's best split on any feature under any rules, if one beats no split."""
-    histogram, first, n_bins, zero = pool[child.slot * slot_words :], feature.first_cell, i64(feature.n_bins), i64(0)
+    histogram, first, n_bins = pool[child.slot * slot_words :], feature.first_cell, i64(feature.n_bins)
     sibling = pool[max(child.sibling_slot, 0) * slot_words + first :]
     if complete_cells(node, n_bins, zero_bin, histogram[first:], sibling, subtracts) < rules.min_rows:
         return False  # Zero's bin goes one way whole, so the other side has only rows with entries.
@@ -107,9 +105,7 @@ def search_in_full(
         order = orders[2 * feature.categorical_index * rules.max_categories :]
         n_ordered = order_categories(rules, growth, feature, histogram, keys[first // CELL_WORDS :], order)
         return scan_categories(rules, growth, node, feature, histogram, order, n_ordered, candidate)
-    gain, rank, gradient, hessian, count = scan_thresholds(
-        rules, growth, node, feature, histogram, zero, n_bins, zero, zero, zero
-    )
+    gain, rank, gradient, hessian, count = scan_thresholds(rules, growth, node, feature, histogram, 0, n_bins, 0, 0, 0)
     if rank > 0:
         propose_threshold(rules, node, feature, candidate, gain, rank, gradient, hessian, count)
     return rank > 0

@@ -58,7 +58,7 @@ def pair_rows(
         hessian = is_in * fixed_hessian(gradients[2 * row + 1], hessian_scale)
         pairs[2 * row], pairs[2 * row + 1], labels[row] = gradient, 2 * hessian + is_in, OUT_OF_BAG * (1 - is_in)
         all_gradient, all_hessian, count = all_gradient + gradient, all_hessian + hessian, count + is_in
-    add_to_cell(counters[ROOT_SUMS:], i64(0), all_gradient, all_hessian, count)
+    add_to_cell(counters[ROOT_SUMS:], 0, all_gradient, all_hessian, count)
 
 
 @formula
@@ -138,7 +138,7 @@ def sum_children(
 
     Bundles go to copies[side, copy, bundle, code]: in one histogram, all threads would meet at their few cells.
     """
-    team, member, one = i // team_size, i % team_size, i64(1)
+    team, member = i // team_size, i % team_size
     for side in range(2):
         if is_built(growths[tree], children, side):
             histogram = pool[children[side].slot * slot_words :]
@@ -147,11 +147,11 @@ def sum_children(
                 row = i64(lists[side * n_rows + place])
                 gradient, hessian = i64(pairs[2 * row]), i64(pairs[2 * row + 1]) >> 1
                 for at in range(starts[row] + member, starts[row + 1], team_size):
-                    add_to_cell(histogram, i64(cells[at]), gradient, hessian, one)
+                    add_to_cell(histogram, i64(cells[at]), gradient, hessian, 1)
                 for bundle in range(member, n_bundles, team_size):
                     code = i64(codes[row * n_bundles + bundle])
                     if code != 0:
-                        add_to_cell(sums, bundle * N_CODES + code, gradient, hessian, one)
+                        add_to_cell(sums, bundle * N_CODES + code, gradient, hessian, 1)
 
 
 @formula

@@ -52,15 +52,15 @@ def score_sparse_rows(
     scores: Array[f64],
 ) -> None:
     """`score_row` for a lane's rows. Each passes through the lane's one row of `scratch`, which is zero and left so."""
-    x, zero = scratch[lane * width :], i64(0)
+    x = scratch[lane * width :]
     start, stop, stride = lane_range(lane, n_lanes, interleaved, n_rows)
     for row in range(start, stop, stride):
-        spread_row(row, row_starts, columns, stored, slots, x, zero, False)
+        spread_row(row, row_starts, columns, stored, slots, x, 0, False)
         score_row(
             row,
             x,
-            zero,
-            i64(1),
+            0,
+            1,
             splits,
             starts,
             sets,
@@ -75,7 +75,7 @@ def score_sparse_rows(
             divisor,
             scores,
         )
-        spread_row(row, row_starts, columns, stored, slots, x, zero, True)
+        spread_row(row, row_starts, columns, stored, slots, x, 0, True)
 
 
 @formula
@@ -98,9 +98,9 @@ def locate_sparse_rows(
     leaves: Array[i32],
 ) -> None:
     """`locate_row` in the same way."""
-    x, zero = scratch[lane * width :], i64(0)
+    x = scratch[lane * width :]
     start, stop, stride = lane_range(lane, n_lanes, interleaved, n_rows)
     for row in range(start, stop, stride):
-        spread_row(row, row_starts, columns, stored, slots, x, zero, False)
-        locate_row(row, x, zero, i64(1), splits, starts, sets, first_tree, n_trees, leaves)
-        spread_row(row, row_starts, columns, stored, slots, x, zero, True)
+        spread_row(row, row_starts, columns, stored, slots, x, 0, False)
+        locate_row(row, x, 0, 1, splits, starts, sets, first_tree, n_trees, leaves)
+        spread_row(row, row_starts, columns, stored, slots, x, 0, True)

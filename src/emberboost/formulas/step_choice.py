@@ -60,7 +60,7 @@ def start_tree(
     step, growth = steps[0], growths[tree]
     choose_scales(growth, census, n_copies)
     begin_tree(growth, all_nodes[tree * all_rules[0].node_capacity], unused[0], step.round_number, tree)
-    start_children(step, ranges, i64(NO_PARENT), i64(0), i64(0), n_rows)
+    start_children(step, ranges, NO_PARENT, 0, 0, n_rows)
     step.built_side, step.moves_rows, step.needs_histograms, step.changes_costs = 0, 1, 1, 0
     step.is_forcing = step.n_forced > 0 and growth.n_not_finite == 0
     node_of_leaf[0], queue[0] = 0, 0

@@ -38,8 +38,8 @@ def count_exponents(
     pairs, counts = gradients[2 * tree * n_rows :], census[lane % n_copies * CENSUS_SIZE :]
     start, stop, stride = lane_range(lane, n_lanes, interleaved, n_rows)
     for row in range(start, stop, stride):
-        add_to(counts, exponent_of(pairs[2 * row]), i64(1), n_copies < n_lanes)
-        add_to(counts, N_EXPONENTS + exponent_of(pairs[2 * row + 1]), i64(1), n_copies < n_lanes)
+        add_to(counts, exponent_of(pairs[2 * row]), 1, n_copies < n_lanes)
+        add_to(counts, N_EXPONENTS + exponent_of(pairs[2 * row + 1]), 1, n_copies < n_lanes)
 
 
 @formula
@@ -147,10 +147,10 @@ def sum_rows(
             counts[byte] += 1
     else:
         for at in range(part, n_listed, n_parts):
-            b = bin_of(plane, n_rows, i64(0), n_planes, i64(rows[at]))
+            b = bin_of(plane, n_rows, 0, n_planes, i64(rows[at]))
             add_to(gradients, b, i64(pairs[2 * at]), n_parts > 1)
             add_to(hessians, b, i64(pairs[2 * at + 1]), n_parts > 1)
-            add_to(counts, b, i64(1), n_parts > 1)
+            add_to(counts, b, 1, n_parts > 1)
     if step.has_lazy_costs != 0 and k == 0 and part < n_listed:
         n_unpaid = 0
         for at in range(part, n_listed, n_parts):

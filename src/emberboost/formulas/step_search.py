@@ -82,7 +82,7 @@ def search_thresholds(
 ) -> None:
     """Find one numerical feature's candidates in every `n_at_once`th leaf of the queue."""
     rules, growth, f = all_rules[0], growths[tree], i // n_at_once
-    feature, zero = features[f], i64(0)
+    feature = features[f]
     for place in range(i % n_at_once, queue[0] if feature.categorical_index < 0 else 0, n_at_once):
         leaf = queue[1 + place]
         index, candidate, rank = i64(node_of_leaf[leaf]), candidates[leaf * rules.n_features + f], 0
@@ -91,7 +91,7 @@ def search_thresholds(
         if can_split(rules, growth, node) and is_searched(rules, node, f, tree_features, splittable):
             histogram = pool[slot_start(rules, node) :]
             gain, rank, gradient, hessian, count = scan_thresholds(
-                rules, growth, node, feature, histogram, zero, i64(feature.n_bins), zero, zero, zero
+                rules, growth, node, feature, histogram, 0, i64(feature.n_bins), 0, 0, 0
             )
             if rank > 0:
                 propose_threshold(rules, node, feature, candidate, gain, rank, gradient, hessian, count)

@@ -41,7 +41,7 @@ def spread_split_feature(
 
 @formula
 def add_to_planes(sums: Array[i64], n_cells: i64, gradient: i64, hessian: i64, count: i64, is_shared: bool) -> None:
-    add_to(sums, i64(0), gradient, is_shared)
+    add_to(sums, 0, gradient, is_shared)
     add_to(sums, n_cells, hessian, is_shared)
     add_to(sums, 2 * n_cells, count, is_shared)
 
@@ -68,7 +68,7 @@ def sum_entries(
     totals: Array[i64],
 ) -> None:
     """Add a lane's rows of the built child to `fresh`, but for the zero bins, and to totals[output, 3]."""
-    step, rules, is_shared, one = steps[0], all_rules[0], n_lanes > 1, i64(1)
+    step, rules, is_shared = steps[0], all_rules[0], n_lanes > 1
     if step.needs_histograms == 0:
         return
     child = step.first_child + step.built_side
@@ -81,13 +81,13 @@ def sum_entries(
             row = i64(row_list[(depth & 1) * n_rows + first + place])
             gradient, hessian = i64(pairs[2 * place]), i64(pairs[2 * place + 1])
             for at in range(starts[row], starts[row + 1]):
-                add_to_planes(sums[cells[at] :], rules.n_cells, gradient, hessian, one, is_shared)
+                add_to_planes(sums[cells[at] :], rules.n_cells, gradient, hessian, 1, is_shared)
             for bundle in range(n_bundles):
                 cell = cell_of_code[bundle * N_CODES + i64(codes[row * n_bundles + bundle])]
                 if cell >= 0:
-                    add_to_planes(sums[cell:], rules.n_cells, gradient, hessian, one, is_shared)
+                    add_to_planes(sums[cell:], rules.n_cells, gradient, hessian, 1, is_shared)
             all_gradient, all_hessian, count = all_gradient + gradient, all_hessian + hessian, count + 1
-        add_to_planes(totals[3 * k :], one, all_gradient, all_hessian, count, is_shared)
+        add_to_planes(totals[3 * k :], 1, all_gradient, all_hessian, count, is_shared)
 
 
 @formula

@@ -69,6 +69,7 @@ def _as_formula(function: Derivatives) -> Derivatives:
     copy = FunctionType(function.__code__, dict(function.__globals__), function.__name__, None, cells)
     implied = {**dict.fromkeys(function.__code__.co_varnames[:2], float), "return": tuple[float, float]}
     copy.__annotations__ = implied | function.__annotations__
+    copy.__dict__["syntax"] = function.__dict__.get("syntax")  # A worker has it, but no source to read.
     signature = signature_of(formula(copy))
     if (*signature.parameters.values(), signature.result) != ("f64", "f64", ("f64", "f64")):
         raise FormulaError(f"Loss '{function.__name__}' must take two floats and return tuple[float, float].")

@@ -184,7 +184,7 @@ def _bin_features(
         for start in range(starts[f], starts[f + 1], BLOCK_ROWS):
             n, block = min(BLOCK_ROWS, starts[f + 1] - start), values[start:]
             if feature.categorical_index < 0:
-                bin_column(block, i64(1), n, feature, edges, block_values, block_bins)
+                bin_column(block, 1, n, feature, edges, block_values, block_bins)
             else:
                 for i in range(n):
                     block_bins[i] = bin_value(feature, edges, category_bins, f64(block[i]))

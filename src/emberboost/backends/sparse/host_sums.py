@@ -105,14 +105,14 @@ def _sum_features(
     run: i64,
     cuts: Array[i32],
     starts: Array[i64],
-    all_rows: Array[i32],
-    all_bins: Array[Code],
+    rows: Array[i32],
+    bins: Array[Code],
     firsts: Array[i32],
     is_wanted: Array[u8],
-    all_pairs: Array[i32],
+    pairs: Array[i32],
     words: Array[i64],
 ) -> None:
-    rows, bins, pairs, last = all_rows, all_bins, all_pairs, starts[cuts[run + 1]] - 1
+    last = starts[cuts[run + 1]] - 1
     for f in range(cuts[run], cuts[run + 1]):
         cells = words[CELL_WORDS * i64(firsts[f]) :]
         _clear(cells, firsts[f + 1] - firsts[f])
@@ -127,24 +127,19 @@ def _count_entries(
     n_parts: i64,
     rows: Array[i32],
     n_rows: i64,
-    all_starts: Array[i64],
-    all_cells: Array[i32],
+    starts: Array[i64],
+    cells: Array[i32],
     shift: i64,
     all_counts: Array[i64],
     part_size: i64,
-    all_pairs: Array[i32],
+    pairs: Array[i32],
     batch_pairs: Array[i32],
     n_bundles: i64,
     codes: Array[u8],
     copies: Array[i64],
 ) -> None:
     """Count a part's entries in each stripe, gather its rows' pairs and sum their bundles."""
-    starts, cells, pairs, counts = (
-        all_starts,
-        all_cells,
-        all_pairs,
-        all_counts[part * part_size :],
-    )
+    counts = all_counts[part * part_size :]
     sums, stop = copies[part * n_bundles * N_CODES * CELL_WORDS :], n_rows * (part + 1) // n_parts
     for place in range(n_rows * part // n_parts, stop):
         later, row = _fetch_ahead(rows, place, stop, starts, cells), i64(rows[place])
@@ -164,19 +159,14 @@ def _deal_entries(
     n_parts: i64,
     rows: Array[i32],
     n_rows: i64,
-    all_starts: Array[i64],
-    all_cells: Array[i32],
+    starts: Array[i64],
+    cells: Array[i32],
     shift: i64,
     all_places: Array[i64],
     part_size: i64,
-    all_dealt: Array[u32],
+    dealt: Array[u32],
 ) -> None:
-    starts, cells, places, dealt = (
-        all_starts,
-        all_cells,
-        all_places[part * part_size :],
-        all_dealt,
-    )
+    places = all_places[part * part_size :]
     stop, mask = n_rows * (part + 1) // n_parts, (1 << shift) - 1
     for place in range(n_rows * part // n_parts, stop):
         _fetch_ahead(rows, place, stop, starts, cells)
@@ -192,12 +182,12 @@ def _sum_stripe(
     shift: i64,
     n_cells: i64,
     starts: Array[i64],
-    all_dealt: Array[u32],
-    batch_pairs: Array[i32],
+    dealt: Array[u32],
+    pairs: Array[i32],
     clears: bool,
     words: Array[i64],
 ) -> None:
-    cells, dealt, pairs = words[CELL_WORDS * (stripe << shift) :], all_dealt, batch_pairs
+    cells = words[CELL_WORDS * (stripe << shift) :]
     if clears:
         _clear(cells, min(1 << shift, n_cells - (stripe << shift)))
     for at in range(starts[stripe], starts[stripe + 1]):

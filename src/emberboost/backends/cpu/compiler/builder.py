@@ -101,16 +101,17 @@ class Builder:
     # Arrays and records
 
     def offset(self, address: str, n_bytes: int | str) -> str:
-        return self.let(f"getelementptr inbounds i8, ptr {address}, i64 {n_bytes}")
+        return self.let(f"getelementptr i8, ptr {address}, i64 {n_bytes}")
 
-    def item_address(self, array: Value, index: str) -> str:
+    def item_address(self, array: Value, index: str, is_inside: bool = True) -> str:
+        """A slice may begin past the end, as in an empty array that stands in for an unused one."""
         kind = array.kind
         if not isinstance(kind, Span):
             raise KindError("this is not an array")
         if kind.ndim > 1 or not kind.is_packed:
             return self.offset(array.word, self.let(f"mul nsw i64 {index}, {array.words[2]}"))
         item = f"[{kind.element.size} x i8]" if isinstance(kind.element, Fields) else _in_memory(kind.element)
-        return self.let(f"getelementptr inbounds {item}, ptr {array.word}, i64 {index}")
+        return self.let(f"getelementptr {'inbounds' * is_inside} {item}, ptr {array.word}, i64 {index}")
 
     def read(self, place: Place) -> Value:
         if isinstance(place.kind, Fields):

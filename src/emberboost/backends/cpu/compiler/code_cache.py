@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from functools import cache
+from importlib import resources
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -56,7 +57,8 @@ def digest(function: Any, circumstances: object) -> str:
     def describe(value: Any, attributes: tuple[str, ...]) -> Iterator[str]:
         if inspect.ismodule(value):
             for attribute in attributes:
-                yield from describe(vars(value).get(attribute), ())
+                others = tuple(other for other in attributes if other != attribute)  # Modules may hold each other.
+                yield from describe(vars(value).get(attribute), others)
         elif isinstance(value, FunctionType):
             if value not in numbers:
                 numbers[value] = len(numbers)
@@ -80,4 +82,6 @@ def digest(function: Any, circumstances: object) -> str:
 @cache
 def _compiler_digest() -> str:
     """The compiler shapes the machine code without showing in any function's bytecode."""
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()
+    files = [file for file in resources.files(__package__).iterdir() if file.name.endswith(".py")]
+    files += [resources.files("emberboost.formulas") / name for name in ("signatures.py", "source.py")]
+    return hashlib.sha256(b"".join(sorted(file.read_bytes() for file in files))).hexdigest()

@@ -125,7 +125,7 @@ class Expressions:
         if stop is not None:
             end = arithmetic.extreme(code, "min", end, scalar("i64", integer(code, self.value(stop))))
         length = code.let(f"sub i64 {end.word}, {first}")
-        return Value(array.kind, (code.item_address(array, first), length, *array.words[2:]))
+        return Value(array.kind, (code.item_address(array, first, is_inside=False), length, *array.words[2:]))
 
     def _attribute(self, owner: Value, name: str) -> Value | Place:
         code, kind = self.code, owner.kind

@@ -59,4 +59,5 @@ def _target_machine() -> Any:
 
 @cache
 def _engine() -> Any:
+    llvm.check_jit_execution()  # Says so if the system forbids it, as SELinux may.
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())

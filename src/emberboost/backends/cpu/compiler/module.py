@@ -50,7 +50,7 @@ class Module:
         for place, typed in enumerate(result.typed_words):
             packed = code.let(f"insertvalue {struct} {packed}, {typed}, {place}")
         code.do("ret void" if result.kind == NOTHING else f"ret {struct} {packed}")
-        name = f"@{signatures.c_identifier(function.__name__)}.{len(self._versions)}"
+        name = f"@f_{signatures.c_identifier(function.__name__)}.{len(self._versions)}"
         code.define(f"internal {struct} {name}({', '.join(group(parameters).typed_words)}) {_inlining(source)}")
         return name, result.kind
 

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable
 
 from emberboost.backends.cpu.compiler import arithmetic
-from emberboost.backends.cpu.compiler.arithmetic import ZERO, constant, convert, integer, promote, widen
+from emberboost.backends.cpu.compiler.arithmetic import ZERO, constant, convert, integer, promote
 from emberboost.backends.cpu.compiler.builder import Block, Builder, Place
 from emberboost.backends.cpu.compiler.expressions import Expressions
 from emberboost.backends.cpu.compiler.kinds import NOTHING, Kind, KindError, Value, items_of, scalar, widened
@@ -24,8 +24,8 @@ class Statements(Expressions):
     def run(self, arguments: list[Value]) -> Value:
         """Compile the whole body, and return its result."""
         tree = self.source.tree
-        for parameter, argument in zip(tree.args.args, arguments, strict=True):
-            self._assign(ast.Name(parameter.arg), argument)
+        for parameter, argument in zip(tree.args.posonlyargs + tree.args.args, arguments, strict=True):
+            self._set(parameter.arg, argument)
         self._run_into(tree.body, self._exit)
         self.code.block = self._exit
         result = self.code.get(self._result) if self._result else constant(None)
@@ -96,7 +96,6 @@ class Statements(Expressions):
         self._leave(self._exit)
 
     def _assign(self, target: ast.expr, value: Value) -> None:
-        code = self.code
         if isinstance(target, ast.Tuple):
             items = list(items_of(value))
             if len(items) != len(target.elts):
@@ -106,10 +105,12 @@ class Statements(Expressions):
         elif not isinstance(target, ast.Name):
             self._write(self.part(target), value)
         elif target.id != "_":
-            value = widen(code, value)
-            if target.id not in self.variables:
-                self.variables[target.id] = code.new_variable(value.kind)
-            code.put(self.variables[target.id], promote(code, value, self.variables[target.id].kind))
+            self._set(target.id, value)
+
+    def _set(self, name: str, value: Value) -> None:
+        if name not in self.variables:
+            self.variables[name] = self.code.new_variable(widened(value.kind))
+        self.code.put(self.variables[name], promote(self.code, value, self.variables[name].kind))
 
     def _write(self, place: Value | Place, value: Value) -> None:
         if not isinstance(place, Place):
