@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -11,6 +12,7 @@ import llvmlite
 from llvmlite import binding as llvm
 
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)  # Such a call releases the GIL.
+_SELECT = re.compile(r"= select [^!\n]*$", re.MULTILINE)
 
 
 @cache
@@ -29,7 +31,10 @@ def assemble(text: str) -> bytes:
         tuning.loop_vectorization, tuning.slp_vectorization = True, False
         builder = llvm.create_pass_builder(machine, tuning)
         builder.getModulePassManager().run(module, builder)
-        return bytes(machine.emit_object(module))
+        # Our choices depend on data. For Intel's processors LLVM would turn some back into branches, which made
+        # binning several times as slow.
+        with llvm.parse_assembly(_SELECT.sub(r"\g<0>, !unpredictable !{}", str(module)), context) as marked:
+            return bytes(machine.emit_object(marked))
 
 
 def load(object_file: bytes, name: str) -> Callable[[bytes, Any], None]:
