@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
+import resource
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 Row = dict[str, Any]
@@ -12,6 +15,13 @@ Row = dict[str, Any]
 
 def report(row: Row) -> None:
     print(json.dumps(row), flush=True)
+
+
+def peak_bytes() -> int:
+    """This process's highest resident memory. On Linux, `getrusage` would count what its parent held too."""
+    if sys.platform == "linux":
+        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # macOS gives bytes.
 
 
 def run_child(arguments: Sequence[str], timeout: float, environment: Mapping[str, str] | None = None) -> list[Row]:

@@ -15,7 +15,6 @@ the CUDA context and what memory pools hold in reserve, for all entrants alike, 
 
 import argparse
 import gc
-import resource
 import sys
 import threading
 import time
@@ -28,7 +27,7 @@ import psutil
 
 import race
 import workloads
-from children import Row, report, run_child
+from children import Row, peak_bytes, report, run_child
 
 OURS = "emberboost"
 WARM_UP_ROWS = 5000
@@ -41,10 +40,6 @@ def mib(n_bytes: int) -> float:
 
 def host_used() -> float:
     return mib(psutil.Process().memory_info().rss)
-
-
-def host_peak() -> float:
-    return mib(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 
 
 def device_gauge(device: str) -> Callable[[], float]:
@@ -116,7 +111,7 @@ def measure(args: argparse.Namespace) -> None:
     fit(x[:WARM_UP_ROWS], y[:WARM_UP_ROWS], 2)
     row: Row = {"rows": len(x), "table": mib(x.nbytes), "host_before": host_used(), "device_before": device_used()}
     row["device_peak"] = peak_during(lambda: fit(x, y, args.rounds), device_used)
-    row["host_peak"] = host_peak()
+    row["host_peak"] = mib(peak_bytes())
     if part == "scaling":  # Timed apart, as polling may slow the driver.
         times = []
         for _ in range(3):

@@ -13,7 +13,6 @@ import cProfile
 import hashlib
 import os
 import pstats
-import re
 import resource
 import sys
 import tempfile
@@ -74,7 +73,7 @@ def as_matrix(values: np.ndarray, columns: np.ndarray, n_columns: int) -> Any:
 
 
 def peak_megabytes() -> int:
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024
+    return children.peak_bytes() >> 20
 
 
 def give_up(seconds: float) -> None:

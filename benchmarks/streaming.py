@@ -8,22 +8,20 @@ of 10^6 bytes.
 """
 
 import argparse
-import resource
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 
-from children import report, run_child
+from children import peak_bytes, report, run_child
 
 ROUNDS = 5
 TIMEOUT_SECONDS = 3000
 
 
 def peak_mb() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) // 10**6
+    return peak_bytes() // 10**6
 
 
 def write_files(folder: Path, n_rows: int, n_features: int, n_files: int, group_rows: int) -> None:

@@ -117,7 +117,7 @@ class BinnedSet:
             return cls(_bin_sparse(backend, table, bins, params), copy_values(table) if params.linear_tree else None)
         is_viewed = isinstance(table, ArrayTable) and table.array.dtype == table.dtype and _is_flat(table)
         block_bytes = backend.max_block_bytes if is_viewed else min(backend.max_block_bytes, COPIED_BLOCK_BYTES)
-        if is_streamed := getattr(table, "is_streamed", False):
+        if table.is_streamed:
             block_bytes //= STREAMED_BLOCKS_PER_COPIED
 
         def block_rows(band: Table) -> int:
@@ -139,7 +139,7 @@ class BinnedSet:
         if backend.device_type == "cpu":
             _require_room_for_planes(bins, table.n_rows, "Use fewer rows or columns, or pass a sparse matrix.")
         rows = BinnedRows(backend, bins, table.n_rows)
-        rows.is_streamed = is_streamed
+        rows.is_streamed = table.is_streamed
         for first, band in [(0, table)] if whole else bands_of(table):
             rows.fill(blocks(band), range(first, first + band.n_features))
         if table.on_device:

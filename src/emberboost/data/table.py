@@ -23,6 +23,7 @@ class Table(Protocol):
     n_features: int
     dtype: np.dtype[Any]  # float32 only if that holds every value exactly, else float64
     on_device: bool
+    is_streamed: bool  # Read in passes, so memory matters more than speed.
 
     def block(self, start: int, stop: int) -> Any:
         """Rows `start` to `stop` (clipped to the end), with any strides: CuPy if `on_device`, else NumPy. Read only."""
@@ -40,6 +41,7 @@ class ArrayTable:
     """A 2-D NumPy or CuPy array. Floats are never copied; other numbers are converted a block at a time."""
 
     __slots__ = ("array", "dtype", "n_features", "n_rows", "on_device")
+    is_streamed = False
 
     def __init__(self, array: Any, on_device: bool = False) -> None:
         self.array = array
@@ -62,7 +64,7 @@ class ArrayTable:
 class ColumnTable:
     """One NumPy vector per feature, each in its own type. Blocks are column-major."""
 
-    on_device = False
+    on_device = is_streamed = False
 
     def __init__(self, columns: Sequence[NDArray[Any]]) -> None:
         self.columns = columns
@@ -89,7 +91,7 @@ class SparseTable:
     Binning and prediction read these arrays. `block` and `take` serve whatever needs a few rows in full.
     """
 
-    on_device = False
+    on_device = is_streamed = False
 
     def __init__(self, starts: NDArray[Any], features: NDArray[Any], values: NDArray[Any], n_features: int) -> None:
         """A row may list its features in any order, but none twice."""
@@ -181,7 +183,7 @@ class StackedTable:
         self.n_rows = int(self.starts[-1])
         self.n_features = parts[0].n_features
         self.dtype = exact_float_type(part.dtype for part in parts)
-        self.is_streamed = any(getattr(part, "is_streamed", False) for part in parts)
+        self.is_streamed = any(part.is_streamed for part in parts)
 
     def block(self, start: int, stop: int) -> Any:
         pieces = [np.empty((0, self.n_features), self.dtype)]
@@ -208,7 +210,7 @@ class ResizedTable:
         self.n_features = n_features
         self.dtype = table.dtype
         self.on_device = table.on_device
-        self.is_streamed = getattr(table, "is_streamed", False)
+        self.is_streamed = table.is_streamed
 
     def block(self, start: int, stop: int) -> Any:
         return self._resize(self.table.block(start, stop))

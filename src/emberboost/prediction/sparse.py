@@ -27,7 +27,7 @@ SparseJob = Callable[[tuple[Any, ...], Buffer], None]
 class ChosenColumns:
     """Some columns of a sparse table."""
 
-    on_device = False
+    on_device = is_streamed = False
 
     def __init__(self, table: SparseTable, columns: NDArray[np.int32]) -> None:
         self.table, self.columns = table, columns
