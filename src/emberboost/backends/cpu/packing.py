@@ -2,9 +2,9 @@
 
 A *lane* is one byte of every row. Features with few bins share one, as the *digits* of a number, so that one addition
 serves up to eight of them. Features that are never past their first bin in the same row, such as one-hot columns, share
-a digit. A *tile* holds up to 32 lanes side by side. A feature with more than 256 bins counts as
-a lane after all those, but is read from its planes. Tiles double the bins' memory, so they may be left empty: all
-lanes are then gathered from the planes, which is slower.
+a digit. A *tile* holds up to 32 lanes side by side. A feature with more than 256 bins counts as a lane after all those,
+but is read from its planes. Tiles double the bins' memory, so they may be left empty: all lanes are then gathered from
+the planes, which is slower.
 """
 
 from __future__ import annotations
