@@ -45,6 +45,20 @@ def test_other_options_give_the_same_trees(client, workers, job):
     assert (0 < alone[1] < 4) == ("stopping" in job)
 
 
+@pytest.mark.parametrize("force_col_wise", [False, True])
+def test_columns_may_be_one_hot_on_some_workers_alone(client, workers, force_col_wise):
+    """Each worker then packs its rows in a way of its own."""
+    rng, cuts = np.random.default_rng(0), [0, 500, 1000, N_ROWS]
+    x = np.eye(40, dtype=np.float32)[rng.integers(40, size=N_ROWS)] * rng.integers(1, 3, size=(N_ROWS, 1))
+    x[500:1000] = rng.integers(3, size=(500, 40))
+    x[-1, [7, 30]] = 1
+    fields = {"label": x @ rng.normal(size=40)}
+    params = {"num_leaves": 31, "force_col_wise": force_col_wise}
+    spread = on_cluster(client, x, fields, cuts, workers), lgb.Dataset(x[:50], fields["label"][:50])
+    alone = lgb.Dataset(x, **fields), lgb.Dataset(x[:50], fields["label"][:50])
+    assert outcome(lgb.dask.train, params, *spread) == outcome(lgb.train, params, *alone)
+
+
 @pytest.mark.parametrize("job", JOBS)
 def test_two_workers_share_a_device(client, workers, gpu_device, job, tmp_path):
     def devices_in_use():
