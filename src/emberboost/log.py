@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,7 @@ def captured() -> Iterator[list[tuple[str, str]]]:
 
 def replay(messages: list[tuple[str, str]]) -> None:
     for kind, text in messages:
-        {"debug": debug, "info": info, "warning": warning, "caution": caution}[kind](text)
+        {"debug": debug, "info": info, "progress": progress, "warning": warning, "caution": caution}[kind](text)
 
 
 def _is_captured(kind: str, text: str) -> bool:
@@ -70,6 +71,12 @@ def debug(text: str) -> None:
 def info(text: str) -> None:
     if not _is_captured("info", text) and _verbosity > 0:
         announce(f"[{library_name()}] [Info] {text}")
+
+
+def progress(text: str) -> None:
+    """Information that depends on timing. It keeps out of standard output, where a program may write its results."""
+    if not _is_captured("progress", text) and _verbosity > 0:
+        (_registered[0] if _registered else partial(print, file=sys.stderr))(f"[{library_name()}] [Info] {text}")
 
 
 def warning(text: str) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from emberboost.backends.cpu.compiler.intrinsics import job_of
-from emberboost.backends.cpu.compiler.jit import compiles_slowly, jit, rarely_run
+from emberboost.backends.cpu.compiler.jit import jit, rarely_run
 from emberboost.backends.cpu.crew import Crew, share_out
 from emberboost.backends.cpu.growth_tasks import (
     CHUNK_ROWS,
@@ -166,7 +166,6 @@ class CpuGrower(Grower):
 
 
 @jit
-@compiles_slowly
 def _grow(work: Work, board: Any) -> None:
     """Take the tree on from where it paused, until it is done or pauses again."""
     control, n_threads, job = work.control, len(work.cells), job_of(_run_task, work)

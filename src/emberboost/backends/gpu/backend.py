@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from emberboost.backends.base import Backend, Buffer, Matrix, host_matrix
+from emberboost.backends.compile_notice import compiling
 from emberboost.backends.gpu.placement import Placement
 from emberboost.backends.gpu.program import Program, map_kernel_name
 from emberboost.backends.gpu.runtime import DeviceBuffer, Launch, Runtime
@@ -21,6 +22,7 @@ GROUP_THREADS = 256  # Every supported device allows work-groups of this size.
 MAP_GROUPS_PER_UNIT = 32
 SOLITARY_COST = 10_000  # A few items of this cost get a work-group each.
 SORT_BYTES = 32 << 10
+CACHED_SECONDS = 0.3  # A driver loads a cached program in less.
 ALIGNMENT = 256  # Sizes round up to this, so that a vector load at the end of a buffer stays inside it.
 
 
@@ -110,9 +112,10 @@ class GpuBackend(Backend):
         """Return a program's kernel, compiling the program the first time."""
         kernel = self._kernels.get((program, name))
         if kernel is None:
-            if program not in self._programs:
-                self._programs[program] = self.runtime.compile(program.source())
-            kernel = self._kernels[program, name] = Kernel(self._programs[program](name))
+            with compiling(f"the {self.device_type} device", CACHED_SECONDS):
+                if program not in self._programs:
+                    self._programs[program] = self.runtime.compile(program.source())
+                kernel = self._kernels[program, name] = Kernel(self._programs[program](name))
         return kernel
 
     def map(self, formula: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:

@@ -9,11 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from emberboost import log
-from emberboost.backends.cpu.compiler import jit as compiling
 from emberboost.backends.cpu.compiler import machine
 from emberboost.backends.cpu.compiler.entry import Bundle
-from emberboost.backends.cpu.compiler.jit import compiles_slowly, jit
+from emberboost.backends.cpu.compiler.jit import jit
 from emberboost.formulas.language import f64, formula
 
 
@@ -90,20 +88,6 @@ def test_what_machine_code_would_misread_is_refused(source):
 
 def doubled(value):
     return 2 * value
-
-
-def test_a_long_compile_is_announced_once_and_a_cached_one_never(tmp_path, monkeypatch):
-    messages = []
-    monkeypatch.setenv("EMBERBOOST_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(log, "info", messages.append)
-    slow = compiles_slowly(doubled)
-
-    for _ in range(2):  # As two processes would.
-        compiling._announce.cache_clear()
-        assert (jit(slow)(3), jit(slow)(0.25)) == (6, 0.5)
-
-    assert len(messages) == 1
-    assert "Compiling" in messages[0]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

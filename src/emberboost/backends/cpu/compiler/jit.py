@@ -6,14 +6,13 @@ Compiled code runs without the GIL. It allocates nothing and raises nothing: cal
 from __future__ import annotations
 
 import ctypes
-import functools
 import os
 import struct
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from emberboost import log
+from emberboost.backends.compile_notice import compiling
 from emberboost.backends.cpu.compiler import code_cache
 from emberboost.backends.cpu.compiler.entry import flatten, kind_of, word_format, write_entry
 from emberboost.backends.cpu.compiler.kinds import Group
@@ -66,12 +65,6 @@ def jit(function: Callable[..., Any]) -> Compiled:
     return Compiled(function)
 
 
-def compiles_slowly(function: Any) -> Any:
-    """Mark an entry point that takes so long to compile that the user should be told."""
-    function.compiles_slowly = True
-    return function
-
-
 def inline(function: Any) -> Any:
     """Mark a callee to be merged into its callers, as a hot loop's body should be."""
     function.inlining = "alwaysinline"
@@ -97,17 +90,11 @@ def _load(function: Callable[..., Any], arguments: Group) -> _Version:
     name = f"{c_identifier(function.__name__)}_{code_cache.digest(function, (arguments, machine.identity()))}"
     payload = code_cache.read(name)
     if payload is None:
-        if getattr(function, "compiles_slowly", False):
-            _announce()
-        text, results = write_entry(name, function, arguments)
-        payload = f"{results}\n".encode() + machine.assemble(text)
+        with compiling("this processor"):
+            text, results = write_entry(name, function, arguments)
+            payload = f"{results}\n".encode() + machine.assemble(text)
         code_cache.write(name, payload)
     result_format, _, object_file = payload.partition(b"\n")
     return _Version(
         machine.load(object_file, name), struct.Struct(word_format(arguments)), struct.Struct(result_format)
     )
-
-
-@functools.cache
-def _announce() -> None:
-    log.info("Compiling for this processor, which takes a few seconds. Later runs reuse the result.")
