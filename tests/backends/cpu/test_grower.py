@@ -3,10 +3,11 @@
 import lightgbm
 import numpy as np
 import pytest
+from numpy.lib.array_utils import byte_bounds
 
 import emberboost
 from emberboost.backends.cpu import grower
-from emberboost.backends.cpu.packing import layout_of
+from emberboost.backends.cpu.packing import CACHE_LINE, aligned_zeros, layout_of
 from tree_cases import assert_same_splits, fit, trees_text
 
 
@@ -92,6 +93,14 @@ def test_growing_from_columns_alone_keeps_no_copy_and_gives_the_same_trees(param
         texts.append(trees_text(booster))
         assert (tile_bytes[-1] == 0) == (way == "force_col_wise")
     assert texts[0] == texts[1]
+
+
+@pytest.mark.parametrize("shape", [(1, 0), (500, 0), (1, 1), (7, 13)])
+def test_reading_a_line_past_any_tile_stays_in_its_memory(shape):
+    tiles = aligned_zeros(shape, np.uint64)
+    last_end = tiles.ctypes.data + (len(tiles) - 1) * tiles.strides[0] + tiles[-1].nbytes
+    assert tiles.ctypes.data % CACHE_LINE == 0
+    assert last_end + CACHE_LINE <= byte_bounds(tiles.base)[1]
 
 
 def test_a_table_with_only_wide_features():

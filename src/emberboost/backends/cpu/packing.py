@@ -49,10 +49,10 @@ class PackedRows(NamedTuple):
 
 def aligned_zeros(shape: tuple[int, int], dtype: Any) -> np.ndarray:
     """Start on a cache line, and end with a spare one that reading may run over into."""
-    n_bytes = shape[0] * shape[1] * np.dtype(dtype).itemsize
-    memory = np.zeros(n_bytes + 2 * CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % CACHE_LINE
-    return memory[start : start + n_bytes].view(dtype).reshape(shape)
+    item_bytes = np.dtype(dtype).itemsize
+    strides = (shape[1] * item_bytes, item_bytes)  # NumPy's own would spread empty rows out, past the spare line.
+    memory = np.zeros(shape[0] * strides[0] + 2 * CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE, strides)
 
 
 def layout_of(backend: CpuBackend, rows: BinnedRows, by_columns: bool | None) -> PackedRows:
