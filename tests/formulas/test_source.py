@@ -1,3 +1,4 @@
+import functools
 import pickle
 import runpy
 import types
@@ -8,6 +9,7 @@ import pytest
 import emberboost as lgb
 from emberboost.distributed import shipping
 from emberboost.formulas import maths
+from emberboost.formulas.language import formula
 from emberboost.formulas.signatures import FormulaError
 
 SQUARED = """def squared(score, label):
@@ -45,10 +47,11 @@ def test_a_loss_outlives_its_file(tmp_path):
     assert first_step(squared) == pytest.approx(4)
 
 
-def first_step(loss):
+def first_step(loss, **params):
     """The leaf that one unshrunk round gives to labels of 4."""
     x = np.repeat([[0.0], [1.0]], 30, axis=0)
-    model = lgb.train({"objective": loss, "learning_rate": 1.0, "verbose": -1}, lgb.Dataset(x, 4 * x[:, 0]), 1)
+    params = {"objective": loss, "learning_rate": 1.0, "verbose": -1, **params}
+    model = lgb.train(params, lgb.Dataset(x, 4 * x[:, 0]), 1)
     return model.predict(x[-1:])[0]
 
 
@@ -71,9 +74,51 @@ class Losses:
         return __error, 1.0
 
 
-@pytest.mark.parametrize("function", [by_position, llvm, through_a_module, Losses.private])
-def test_unusual_spellings_compile(function):
-    assert first_step(lgb.loss(function)) == pytest.approx(4)
+def reads_an_underscore(_, label):
+    _ = _ - label
+    return _, 1.0
+
+
+def annotated_from_its_closure():
+    real = float
+
+    def squared(score, label):
+        error: real = score - label
+        return error, 1.0
+
+    return squared
+
+
+def renamed(score, label):
+    return score - label, 1.0
+
+
+renamed.__code__ = renamed.__code__.replace(co_name="_cell_1_renamed")  # As marimo does to a cell's private names.
+SPELLINGS = [by_position, llvm, through_a_module, Losses.private, reads_an_underscore, annotated_from_its_closure()]
+
+
+@pytest.mark.parametrize("function", [*SPELLINGS, renamed])
+def test_unusual_spellings_compile(function, device):
+    assert first_step(lgb.loss(function), device_type=device) == pytest.approx(4)
+
+
+def shifted(base, shift):
+    @functools.wraps(base)
+    def wrapper(score, label):
+        return base(score, label + shift)
+
+    return wrapper
+
+
+def test_a_wrapper_is_not_taken_for_the_formula_that_it_wraps(device):
+    @formula
+    def squared(score: float, label: float) -> tuple[float, float]:
+        return score - label, 1.0
+
+    for shift in (10.0, 20.0):
+        once = shifted(squared, shift)
+        assert first_step(lgb.loss(once), device_type=device) == pytest.approx(4 + shift)
+        assert first_step(lgb.loss(shifted(once, 1.0)), device_type=device) == pytest.approx(5 + shift)
 
 
 settings = types.ModuleType("settings")

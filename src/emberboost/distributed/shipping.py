@@ -8,7 +8,7 @@ from importlib import import_module
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from emberboost.formulas.language import formula, is_formula, outer_names
+from emberboost.formulas.language import formula, is_formula, outer_names, remembered
 from emberboost.formulas.source import syntax_of
 from emberboost.params.resolve import is_loss_formula
 
@@ -46,5 +46,6 @@ def _import(module: str, name: str) -> Any:
 def _rebuild_formula(code: CodeType, tree: ast.AST, names: dict[str, Any], annotations: dict[str, Any]) -> FunctionType:
     cells = tuple(CellType(names[name]) for name in code.co_freevars)
     function = FunctionType(code, {"__name__": "__main__", **names}, None, None, cells)
-    function.__annotations__, function.__dict__["syntax"] = annotations, tree
+    function.__annotations__ = annotations
+    remembered(function, "syntax", lambda _: tree)
     return formula(function)

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from types import CodeType
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar, overload
 
 import numpy as np
@@ -38,6 +39,7 @@ else:
 
 Element = TypeVar("Element")
 Function = TypeVar("Function", bound=Callable[..., Any])
+Fact = TypeVar("Fact")
 
 
 class Array(Generic[Element]):
@@ -90,6 +92,14 @@ def outer_names(function: Callable[..., Any]) -> dict[str, Any]:
     """Return the names that a function sees outside itself: its module's, then its closure's."""
     cells = (cell.cell_contents for cell in function.__closure__ or ())
     return {**function.__globals__, **dict(zip(function.__code__.co_freevars, cells, strict=True))}
+
+
+def remembered(function: Callable[..., Any], name: str, read: Callable[[Callable[..., Any]], Fact]) -> Fact:
+    """Read a fact about a function once. The note names its code, as `functools.wraps` copies notes to wrappers."""
+    known: tuple[CodeType, Fact] | None = function.__dict__.get(name)
+    if known is None or known[0] is not function.__code__:
+        known = function.__dict__[name] = function.__code__, read(function)
+    return known[1]
 
 
 # Built-ins. Each has its C spelling in the kernels' prelude and its machine code in the CPU back end's intrinsics.

@@ -165,7 +165,7 @@ class _FunctionPrinter(Source):
 
     def assign(self, target: ast.expr, value: Value) -> str:
         if isinstance(target, ast.Name):
-            if target.id == "_":
+            if self.is_discarded(target):
                 return ";"
             value = _widened(value)
             self.variables.setdefault(target.id, value.kind)

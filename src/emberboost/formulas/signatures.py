@@ -13,7 +13,7 @@ import numpy as np
 
 from emberboost.errors import InputError
 from emberboost.formulas import language
-from emberboost.formulas.language import Array, Record, outer_names
+from emberboost.formulas.language import Array, Record, outer_names, remembered
 
 SCALARS: dict[str, Any] = {
     name: getattr(language, name) for name in ("f64", "f32", "i64", "i32", "u64", "u32", "u16", "u8")
@@ -60,10 +60,7 @@ def kind_of(annotation: Any) -> Kind:
 
 
 def signature_of(function: Callable[..., Any]) -> Signature:
-    known: Signature | None = function.__dict__.get("formula_signature")
-    if known is None:
-        known = function.__dict__["formula_signature"] = _read_signature(function)
-    return known
+    return remembered(function, "formula_signature", _read_signature)
 
 
 def _read_signature(function: Callable[..., Any]) -> Signature:

@@ -15,12 +15,13 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, NoReturn
 
-from emberboost.formulas.language import outer_names
+from emberboost.formulas.language import outer_names, remembered
 from emberboost.formulas.signatures import FormulaError
 
 _IMPORTED_AT = time.time()
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_INCIDENTAL_STEPS = ("PUSH_NULL", "EXTENDED_ARG", "NOP")  # These depend on what was compiled beside a function.
+# These depend on what was compiled beside a function.
+_INCIDENTAL_STEPS = ("COPY_FREE_VARS", "PUSH_NULL", "EXTENDED_ARG", "NOP")
 _CLASS_PREFIX = re.compile(r"\b_[^\W_]\w*?(?=__)")  # What Python puts before a private name.
 
 
@@ -41,6 +42,11 @@ class Source:
             return self.is_outer(node.value)
         return isinstance(node, ast.Name) and node.id not in self.function.__code__.co_varnames
 
+    def is_discarded(self, target: ast.Name) -> bool:
+        """`_` takes values of any type, unless the function reads it."""
+        names = (node for node in ast.walk(self.tree) if isinstance(node, ast.Name) and node.id == "_")
+        return target.id == "_" and not any(isinstance(name.ctx, ast.Load) for name in names)
+
     def outer_object(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Name) and self.is_outer(node) and node.id in self._outer:
             return self._outer[node.id]
@@ -51,10 +57,7 @@ class Source:
 
 def syntax_of(function: Callable[..., Any]) -> ast.FunctionDef:
     """Read a function's definition once, so that later changes to its file do not matter."""
-    known: ast.FunctionDef | None = function.__dict__.get("syntax")
-    if known is None:
-        known = function.__dict__["syntax"] = _read_syntax(function)
-    return known
+    return remembered(function, "syntax", _read_syntax)
 
 
 def always_returns(statements: list[ast.stmt]) -> bool:
@@ -71,7 +74,7 @@ def _read_syntax(function: Callable[..., Any]) -> ast.FunctionDef:
     if code.co_name == "<lambda>":
         raise FormulaError("A formula is defined with def, not with lambda.")
     try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+        tree = ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]
     except (OSError, SyntaxError) as error:
         raise FormulaError(f"The source of '{code.co_name}' cannot be read. Define it in a file.") from error
     if not isinstance(tree, ast.FunctionDef) or not (_is_our_unchanged(code.co_filename) or _gives(tree, code)):
@@ -93,7 +96,7 @@ def _gives(tree: ast.FunctionDef, code: CodeType) -> bool:
     if tree.name not in code.co_freevars:  # Or a call of itself would no longer look up a global.
         module.body[0].body.insert(0, ast.Global([tree.name], lineno=1, col_offset=0))
     candidates = _inner_code(compile(module, "", "exec"))
-    return any(inner.co_name == code.co_name and _steps(inner) == _steps(code) for inner in candidates)
+    return any(inner.co_name == tree.name and _steps(inner) == _steps(code) for inner in candidates)
 
 
 def _inner_code(code: CodeType) -> Iterator[CodeType]:

@@ -104,7 +104,7 @@ class Statements(Expressions):
                 self._assign(part, item)
         elif not isinstance(target, ast.Name):
             self._write(self.part(target), value)
-        elif target.id != "_":
+        elif not self.source.is_discarded(target):
             self._set(target.id, value)
 
     def _set(self, name: str, value: Value) -> None:
