@@ -3,9 +3,8 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +23,10 @@ def register_logger(logger: Any, info_method_name: str = "info", warning_method_
     if not callable(send_info) or not callable(send_warning):
         raise TypeError(f"Logger must provide '{info_method_name}' and '{warning_method_name}' method")
     _registered = (send_info, send_warning)
+
+
+def has_logger() -> bool:
+    return _registered is not None
 
 
 def set_verbosity(level: int) -> None:
@@ -75,8 +78,13 @@ def info(text: str) -> None:
 
 def progress(text: str) -> None:
     """Information that depends on timing. It keeps out of standard output, where a program may write its results."""
-    if not _is_captured("progress", text) and _verbosity > 0:
-        (_registered[0] if _registered else partial(print, file=sys.stderr))(f"[{library_name()}] [Info] {text}")
+    if _is_captured("progress", text) or _verbosity < 1:
+        return
+    if _registered:
+        info(text)
+    elif sys.stderr is not None:
+        with suppress(OSError, ValueError):  # A closed stream is no reason to lose a fit.
+            print(f"[{library_name()}] [Info] {text}", file=sys.stderr)
 
 
 def warning(text: str) -> None:

@@ -1,5 +1,8 @@
+import io
 import queue
 import threading
+import time
+from contextlib import redirect_stderr
 from types import SimpleNamespace
 
 import pytest
@@ -45,10 +48,31 @@ def heard(monkeypatch):
     return messages
 
 
-def test_the_notice_comes_while_the_compiler_runs(heard):
+def test_the_notice_comes_while_the_compiler_runs(monkeypatch):
+    written = queue.SimpleQueue()
+    monkeypatch.setattr(compile_notice, "PATIENCE", 0)
+    monkeypatch.setattr(log, "progress", written.put)
     with compiling("a device"):
-        assert "Compiling for a device" in heard.get(timeout=60)
-    assert heard.empty()
+        assert "Compiling for a device" in written.get(timeout=60)
+    assert written.empty()
+
+
+def test_a_users_logger_is_called_on_the_compiling_thread(monkeypatch):
+    callers = []
+    monkeypatch.setattr(compile_notice, "PATIENCE", 0)
+    log.register_logger(SimpleNamespace(info=lambda text: callers.append(threading.current_thread()), warning=print))
+    with compiling("a device"):
+        time.sleep(0.05)  # Room for a timer to fire.
+    assert callers == [threading.current_thread()]
+
+
+@pytest.mark.parametrize("is_absent", [True, False])
+def test_the_notice_is_dropped_without_standard_error(compile_for, capsys, is_absent):
+    closed = io.StringIO()
+    closed.close()
+    with redirect_stderr(None if is_absent else closed):
+        compile_for(2000)
+    assert capsys.readouterr() == ("", "")
 
 
 def test_short_compiles_add_up_to_one_notice_on_standard_error(compile_for, capsys):

@@ -105,7 +105,7 @@ def test_a_report_passes_over_a_damaged_record(run, theirs):
 def test_a_full_disk_is_one_line(run, sales):
     lightgbm.train({"verbose": -1}, lightgbm.Dataset(sales[["size"]], sales["price"]), 1).save_model("m.txt")
     with open("/dev/full", "w") as full:
-        command = [sys.executable, "-m", "emberboost", "predict", "m.txt", "-"]
+        command = [sys.executable, "-m", "emberboost", "predict", "m.txt", "-", "verbosity=-1"]
         done = subprocess.run(command, input=b"size\n1\n", stdout=full, stderr=subprocess.PIPE, check=False)
     assert (done.returncode, done.stderr) == (
         1,

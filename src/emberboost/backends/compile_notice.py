@@ -25,8 +25,9 @@ def compiling(target: str, cached_seconds: float = 0.0) -> Iterator[None]:
     timer = threading.Timer(max(PATIENCE - _waited, cached_seconds), contextvars.copy_context().run, (_speak, target))
     start = time.perf_counter()
     try:
-        with suppress(RuntimeError):  # No thread can start while Python exits.
-            timer.start()
+        if not log.has_logger():  # A user's logger may belong to one thread.
+            with suppress(RuntimeError):  # No thread can start while Python exits.
+                timer.start()
         yield
     finally:
         timer.cancel()
