@@ -23,10 +23,10 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import psutil
+from distributed import Client, LocalCluster, futures_of, wait
 
 import emberboost
 import workloads
-from distributed import Client, LocalCluster, futures_of, wait
 
 N_PARTITIONS = 16
 FEW_ROWS = 20_000

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import emberboost as lgb
-from emberboost.backends.select import list_devices
+from emberboost.runtime.select import list_devices
 
 SCHEDULE = ["month", "day", "sched_dep_time", "sched_arr_time", "distance"]
 CATEGORIES = ["carrier", "origin", "dest"]

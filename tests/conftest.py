@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from emberboost.backends import list_devices, select_backend
 from emberboost.params import resolve_params
+from emberboost.runtime import list_devices, select_backend
 
 DEVICES = ("cpu", "opencl", "cuda", "rocm", "sycl")
 # Devices whose absence fails their tests instead of skipping them.

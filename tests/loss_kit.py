@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from emberboost.backends import Collective
-from emberboost.backends.cpu.backend import CpuBackend
 from emberboost.data.targets import Targets
 from emberboost.metrics import create_metrics
 from emberboost.objectives import BoundTargets, create_objective
 from emberboost.params import resolve_params
+from emberboost.runtime import Collective
+from emberboost.runtime.cpu import CpuBackend
 
 CPU = CpuBackend(1)
 ALONE = Collective()
@@ -53,7 +53,7 @@ def on_shards(cuts, work):
     barrier, posts = threading.Barrier(count, timeout=60), [None] * count
 
     class Shard(Collective):
-        n_shards = count
+        n_workers = count
 
         def __init__(self, index):
             self.rank, self.runs = index, np.array([[0, cuts[index]]])

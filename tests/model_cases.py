@@ -8,7 +8,7 @@ import numpy as np
 from emberboost.data import read_table
 from emberboost.model import read_model
 from emberboost.params import resolve_params
-from emberboost.prediction import Predictor
+from emberboost.predict import Predictor
 
 N_FEATURES = 6
 CASES = {

@@ -7,7 +7,7 @@ import hashlib
 import json
 from pathlib import Path
 
-from emberboost.backends.gpu.opencl import OpenClRuntime
+from emberboost.runtime.gpu.opencl import OpenClRuntime
 
 
 def pytest_addoption(parser):

@@ -11,9 +11,9 @@ import pytest
 import scipy.sparse
 
 import emberboost as lgb
-from emberboost import memory
-from emberboost.backends.gpu import backend as gpu
+from emberboost.base import memory
 from emberboost.data.table import SparseTable
+from emberboost.runtime.gpu import backend as gpu
 
 PARAMS = {"num_leaves": 7, "verbosity": -1, "device_type": "cpu"}
 X = np.random.default_rng(0).normal(size=(500, 4))

@@ -1,8 +1,8 @@
 import pytest
 
 from emberboost import selftest
-from emberboost.backends.gpu.backend import GpuBackend
-from emberboost.errors import DeviceError, InputError
+from emberboost.base.errors import DeviceError, InputError
+from emberboost.runtime.gpu.backend import GpuBackend
 from emberboost.selftest import CASES, run_selftest
 
 

@@ -25,9 +25,9 @@ import msgpack
 from cuda.pathfinder import load_nvidia_dynamic_lib
 from elftools.elf.elffile import ELFFile
 
-from emberboost.backends.gpu.cuda import CudaRuntime
-from emberboost.backends.gpu.program import KERNELS
-from emberboost.backends.gpu.rocm import RocmRuntime
+from emberboost.runtime.gpu.cuda import CudaRuntime
+from emberboost.runtime.gpu.program import PRELUDE as PRELUDE_FILE
+from emberboost.runtime.gpu.rocm import RocmRuntime
 from kernel_names import KERNEL_NAME, written_kernels
 
 # The local memory of one work-group, in KB.
@@ -37,7 +37,7 @@ INTEL_LOCAL_BYTES = 32 << 10  # OpenCL C cannot be batched, so it gets only the 
 # What CuPy adds to the adapters' options.
 NVRTC_OPTIONS = (*CudaRuntime.compile_options, "--std=c++17", "-ftz=true", "--device-as-default-execution-space")
 HIPRTC_OPTIONS = (*RocmRuntime.compile_options, "--std=c++17", "-fcuda-flush-denormals-to-zero")
-PRELUDE = (KERNELS / "prelude.h").read_text(encoding="utf-8")
+PRELUDE = PRELUDE_FILE.read_text(encoding="utf-8")
 PROGRAMS_PER_BATCH = 20  # A compiler takes longer to start than to build a small kernel.
 
 

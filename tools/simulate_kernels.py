@@ -19,11 +19,12 @@ from typing import Any
 
 import numpy as np
 
-from emberboost.backends.gpu import grower, opencl
-from emberboost.backends.gpu.backend import GpuBackend
-from emberboost.backends.gpu.program import Program
-from emberboost.backends.gpu.runtime import Launch
+from emberboost.runtime.gpu import opencl
+from emberboost.runtime.gpu.backend import GpuBackend
+from emberboost.runtime.gpu.program import Program
+from emberboost.runtime.gpu.runtime import Launch
 from emberboost.selftest import CASES, run_selftest
+from emberboost.tree import gpu as grower
 from kernel_names import written_kernels
 
 ROWS = 150

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from emberboost.api.alias import alias_as_lightgbm
 from emberboost.api.functions import on_device
+from emberboost.base.errors import DeviceError, InputError, LightGBMError
 from emberboost.basic import Booster, Dataset, EvalResult, Sequence, register_logger
 from emberboost.callback import (
     EarlyStopException,
@@ -15,7 +16,6 @@ from emberboost.callback import (
     reset_parameter,
 )
 from emberboost.engine import CVBooster, cv, train
-from emberboost.errors import DeviceError, InputError, LightGBMError
 from emberboost.plotting import create_tree_digraph, plot_importance, plot_metric, plot_split_value_histogram, plot_tree
 
 if TYPE_CHECKING:

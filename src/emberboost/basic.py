@@ -3,10 +3,10 @@
 from emberboost.api.booster import Booster
 from emberboost.api.dataset import Dataset
 from emberboost.api.evaluation import EvalResult
+from emberboost.base.errors import LGBMDeprecationWarning, LightGBMError
+from emberboost.base.log import register_logger
 from emberboost.data import Sequence
-from emberboost.errors import LGBMDeprecationWarning, LightGBMError
-from emberboost.log import register_logger
-from emberboost.model.tree import ZERO_BAND as ZERO_THRESHOLD
+from emberboost.data.missing import ZERO_BAND as ZERO_THRESHOLD
 
 __all__ = [
     "ZERO_THRESHOLD",

@@ -1,7 +1,7 @@
 """Training and prediction on a Dask cluster."""
 
-from emberboost.distributed.estimators import DaskLGBMClassifier, DaskLGBMRanker, DaskLGBMRegressor
-from emberboost.distributed.predicting import predict
-from emberboost.distributed.training import train
+from emberboost.dask_.estimators import DaskLGBMClassifier, DaskLGBMRanker, DaskLGBMRegressor
+from emberboost.dask_.predicting import predict
+from emberboost.dask_.training import train
 
 __all__ = ["DaskLGBMClassifier", "DaskLGBMRanker", "DaskLGBMRegressor", "predict", "train"]

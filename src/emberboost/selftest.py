@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from emberboost.backends.base import Backend
-from emberboost.backends.gpu.backend import GpuBackend
-from emberboost.backends.select import choose_device, device_backend
+from emberboost.base.errors import InputError
 from emberboost.basic import Dataset
 from emberboost.callback import record_evaluation
 from emberboost.data.table import SparseTable
 from emberboost.engine import train
-from emberboost.errors import InputError
 from emberboost.params import resolve_params
+from emberboost.runtime.backend import Backend
+from emberboost.runtime.gpu.backend import GpuBackend
+from emberboost.runtime.select import choose_device, device_backend
 
 CATEGORICAL = [4, 5]
 MONOTONE = (0, 1, 1, 0, 0, 0)

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from emberboost import log
+from emberboost.base import log
 
 
 @pytest.fixture(autouse=True)

@@ -41,7 +41,7 @@ def test_folds_are_scikit_learns(rows):
 
 
 def test_the_data_is_binned_once_and_devices_agree(rows, device, monkeypatch):
-    from emberboost.boosting import BinnedSet
+    from emberboost.binning.binned_set import BinnedSet
 
     expected = lgb.cv(PARAMS | {"device_type": "cpu"}, lgb.Dataset(*rows), 3, nfold=2)
     data = lgb.Dataset(*rows, params={"device_type": device}).construct()

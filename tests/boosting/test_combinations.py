@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from boosting_kit import draws
-from emberboost.boosting import BinnedSet, Trainer
+from emberboost.binning.binned_set import BinnedSet
+from emberboost.boosting import GBDT
 from emberboost.data import read_table, read_targets, read_training_table
 from emberboost.model import write_text
 from emberboost.params import resolve_params
@@ -96,7 +97,7 @@ def train(job, cuts, **device):
         weights, group = None if weight is None else weight[rows], [QUERY_ROWS] * (table.n_rows // QUERY_ROWS)
         targets = read_targets(table.n_rows, y[rows], weights, None, group, None)
         binned = BinnedSet.build(table, schema, params, collective=collective)
-        trainer = Trainer(params, binned, targets, schema, collective=collective)
+        trainer = GBDT(params, binned, targets, schema, collective=collective)
         trainer.add_validation(BinnedSet.build(read_table(x[rows], schema), schema, params, binned), targets)
         metrics = []
         for _ in range(5):

@@ -6,8 +6,9 @@ import pytest
 
 import emberboost
 from boosting_kit import BAGGING, assert_predictions_close, draws
-from emberboost.boosting import BinnedSet, leaf_fitter
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
+from emberboost.binning.binned_set import BinnedSet
+from emberboost.boosting import leaf_fitter
 from tree_cases import fit, mixed_table, numeric_table, trees_text
 
 X, Y = numeric_table(3, 1500)

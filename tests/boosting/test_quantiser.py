@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from boosting_kit import BY_WEIGHT, assert_predictions_close
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
 from tree_cases import fit, numeric_table, tree_field
 
 X, Y = numeric_table(2, 1000)

@@ -12,7 +12,7 @@ from boosting_kit import (
     fit_reweighted,
     squared_error,
 )
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
 from tree_cases import fit, numeric_table, tree_field, trees_text
 
 N = 1000

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from emberboost import log
+from emberboost.base import log
 from emberboost.cli import main
 
 

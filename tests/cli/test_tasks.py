@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import emberboost as lgb
+from emberboost.base.errors import InputError
 from emberboost.cli.config import parse_config, read_settings
-from emberboost.errors import InputError
 
 CONFIG = """# as LightGBM's examples write it
 task = train

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+from emberboost.base.errors import InputError
 from emberboost.data import Schema, read_table, read_training_table
-from emberboost.errors import InputError
 
 nan = np.nan
 CELLS = {

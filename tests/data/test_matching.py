@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+from emberboost.base.errors import InputError
 from emberboost.data import Schema, read_table, read_training_table
-from emberboost.errors import InputError
 
 FRAME = pd.DataFrame({"Unit price": [1.5, 2.5], "wood": pd.Categorical(["elm", "ash"]), "zip": ["0123", "99"]})
 SCHEMA = read_training_table(FRAME)[1]

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from emberboost.base.errors import InputError
 from emberboost.data import Schema
-from emberboost.errors import InputError
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "schema-v1.json"
 SCHEMA = Schema(

@@ -7,8 +7,8 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
+from emberboost.base.errors import InputError
 from emberboost.data import Sequence, read_table, read_training_table
-from emberboost.errors import InputError
 
 X = np.random.default_rng(0).integers(-3, 4, size=(23, 4)).astype(np.float64)
 

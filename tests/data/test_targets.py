@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+from emberboost.base.errors import InputError
 from emberboost.data import read_targets
-from emberboost.errors import InputError
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from emberboost.formulas import maths
-from emberboost.formulas.language import Array, f64, formula, i64
+from emberboost.formulas.language import Array, f64, i64, kernel
 from loss_kit import CPU
 
 NAMES = ("exp", "expm1", "log", "log1p", "power")
@@ -13,7 +13,7 @@ EDGES = np.concatenate([EDGES, -EDGES, [np.inf, -np.inf, np.nan]])
 has_long_double = np.finfo(np.longdouble).nmant > 60
 
 
-@formula
+@kernel
 def every_function(i: i64, x: Array[f64], y: Array[f64], n: i64, out: Array[f64]) -> None:
     out[i] = maths.exp(x[i])
     out[n + i] = maths.expm1(x[i])

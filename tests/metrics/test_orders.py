@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
 from loss_kit import CPU, evaluate, labels_for, on_shards, targets_of
 
 SIZES = [1, 2, 40, 7, 1150, 33, 67]

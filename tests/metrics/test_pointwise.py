@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from emberboost import log
-from emberboost.errors import InputError
+from emberboost.base import log
+from emberboost.base.errors import InputError
 from loss_kit import CPU, evaluate, labels_for, on_shards, targets_of
 
 ERRORS = ["l2", "rmse", "r2", "l1", "quantile", "huber", "fair", "mape"]

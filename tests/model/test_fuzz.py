@@ -10,11 +10,11 @@ import time
 import numpy as np
 import pytest
 
+from emberboost.base.errors import InputError
 from emberboost.data.table import ArrayTable
-from emberboost.errors import InputError
 from emberboost.model import dump, read_model, write_text
 from emberboost.params import resolve_params
-from emberboost.prediction import Predictor, predictor
+from emberboost.predict import Predictor, predictor
 from model_cases import forest_of, lightgbm_model, make_data
 
 SECONDS = float(os.environ.get("EMBERBOOST_FUZZ_SECONDS", "0"))

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import emberboost
+from emberboost.base.errors import InputError
 from emberboost.data import Schema
-from emberboost.errors import InputError
 from emberboost.model import load_model, read_model, write_text
 from model_cases import CASES, forest_of, lightgbm_model, make_data, predict, probing_rows
 

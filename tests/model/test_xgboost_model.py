@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
 from emberboost.model import read_model, write_text
 from model_cases import make_data, predict, probing_rows
 

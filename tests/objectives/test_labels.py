@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
 from loss_kit import CPU, bind, gradients_of, on_shards, targets_of
 
 THREE = {"num_class": 3}

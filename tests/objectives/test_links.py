@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
 from emberboost.objectives import create_objective, link_from_text
 from emberboost.params import resolve_params
 from loss_kit import CPU, labels_for

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
 from loss_kit import ALONE, CPU, bind, gradients_of, on_shards, targets_of
 
 CASES = [

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from emberboost.errors import InputError
-from emberboost.formulas import hashing
+from emberboost.base.errors import InputError
+from emberboost.numerics import hashing
 from loss_kit import ALONE, CPU, bind, gradients_of, labels_for, on_shards, targets_of
 
 SIZES = [1, 2, 40, 7, 150, 33, 67]

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
 from emberboost.formulas.language import larger
 from emberboost.formulas.maths import exp, power
 from emberboost.objectives.user import loss

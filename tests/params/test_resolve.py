@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from emberboost import log
-from emberboost.errors import InputError
+from emberboost.base import log
+from emberboost.base.errors import InputError
 from emberboost.params import MAIN_NAME, SPECS, overlay, resolve_params
 from emberboost.params.values import read_value
 

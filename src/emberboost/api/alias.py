@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-from emberboost.errors import LightGBMError
+from emberboost.base.errors import LightGBMError
 
 _MODULES = ("basic", "callback", "compat", "dask", "engine", "plotting", "sklearn")
 # Tools such as mlflow tell models apart by the module that their class names.

@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from emberboost.api.archive import Arrays
+from emberboost.base.archive import Arrays
+from emberboost.base.errors import InputError
 from emberboost.data import Schema, Table, read_table
 from emberboost.data.matching import WidthError
-from emberboost.errors import InputError
 from emberboost.params import Params, resolve_params
 from emberboost.params.saved import as_lists
 
 if TYPE_CHECKING:
-    from emberboost.boosting import BinnedSet
+    from emberboost.binning.binned_set import BinnedSet
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class Bins:
 
     @classmethod
     def build(cls, table: Table, schema: Schema, params: Params, collective: Any = None) -> Bins:
-        from emberboost.boosting import BinnedSet
+        from emberboost.binning.binned_set import BinnedSet
 
         return cls(BinnedSet.build(table, schema, params, collective=collective), schema, _settings(params))
 
@@ -49,7 +49,7 @@ class Bins:
 
     @classmethod
     def from_stored(cls, facts: dict[str, Any], arrays: Arrays) -> Bins:
-        from emberboost.boosting import BinnedSet
+        from emberboost.binning.binned_set import BinnedSet
 
         if not isinstance(facts.get("schema"), str) or not isinstance(facts.get("settings"), dict):
             raise InputError("The stored Dataset is damaged: its schema or its settings are missing.")
@@ -60,7 +60,7 @@ class Bins:
 
 
 def _settings(params: Params) -> dict[str, Any]:
-    from emberboost.boosting import BINNING_PARAMS
+    from emberboost.binning.binned_set import BINNING_PARAMS
 
     return {name: getattr(params, name) for name in sorted(BINNING_PARAMS)}
 

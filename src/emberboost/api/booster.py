@@ -11,22 +11,23 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost import log, model
+from emberboost import model
 from emberboost.api import inspection
 from emberboost.api.config import read_config, write_config
 from emberboost.api.dataset import Dataset
 from emberboost.api.evaluation import EvalResult
-from emberboost.api.files import FilePath, write_text_file
 from emberboost.api.functions import Function, Metrics
 from emberboost.api.pickling import Stored
 from emberboost.api.predicting import BY_NAME, default_device, prediction_params, prediction_table, suits_one_row
 from emberboost.api.session import Session
+from emberboost.base import log
+from emberboost.base.device_arrays import to_host
+from emberboost.base.errors import InputError, LightGBMError
+from emberboost.base.files import FilePath, write_text_file
 from emberboost.data import Schema, read_targets
-from emberboost.data.device import to_host
 from emberboost.data.inference import find_features
 from emberboost.data.sources import is_stream, open_source
 from emberboost.data.table import SparseTable
-from emberboost.errors import InputError, LightGBMError
 from emberboost.model import Forest, Tree
 from emberboost.params import (
     Params,
@@ -42,7 +43,7 @@ from emberboost.params import (
 from emberboost.params.saved import as_lists
 
 if TYPE_CHECKING:
-    from emberboost.prediction import Predictor
+    from emberboost.predict import Predictor
 
 # What a model file says about these concerned the run that wrote it.
 _OF_THE_FIRST_RUN = table.names_in(table.command, table.network, table.file) | {"num_gpu", "gpu_device_id_list"}
@@ -499,7 +500,7 @@ class Booster(Stored):
     def _get_predictor(self) -> Predictor:
         forest = self._forest
         if self._predictor is None:
-            from emberboost.prediction import Predictor
+            from emberboost.predict import Predictor
 
             self._row_shape, self._predictor = (1, forest.n_features), Predictor(forest)
         return self._predictor

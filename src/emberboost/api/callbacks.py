@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from emberboost import log
 from emberboost.api.evaluation import EvalResult, describe
-from emberboost.errors import InputError
+from emberboost.base import log
+from emberboost.base.errors import InputError
 from emberboost.params import overlay
 
 History = dict[str, dict[str, list[Any]]]

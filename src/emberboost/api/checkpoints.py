@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from emberboost import log
-from emberboost.api.archive import Archive, under_prefix, with_prefix
 from emberboost.api.booster import Booster
 from emberboost.api.callbacks import CallbackEnv
 from emberboost.api.evaluation import EvalResult
-from emberboost.api.files import FilePath
 from emberboost.api.session import Session
-from emberboost.errors import InputError
-from emberboost.memory import host_bytes
+from emberboost.base import log
+from emberboost.base.archive import Archive, under_prefix, with_prefix
+from emberboost.base.errors import InputError
+from emberboost.base.files import FilePath
+from emberboost.base.memory import host_bytes
 from emberboost.model import read_model
 from emberboost.params import INTERNAL_PARAMS, SPECS, table
 from emberboost.params.saved import format_value

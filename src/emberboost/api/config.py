@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
 from emberboost.params import SPECS, Params
 
 _VERSION = 1

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberboost.api.dataset import Dataset
+from emberboost.base.errors import InputError
 from emberboost.data import Schema, read_table
 from emberboost.data.matching import match_columns, place_labels
-from emberboost.errors import InputError
 from emberboost.model import Forest
 from emberboost.params import Params
 
@@ -26,7 +26,7 @@ def raw_rows(dataset: Dataset, schema: Schema, purpose: str) -> tuple[Any, NDArr
 
 def initial_scores(forest: Forest, dataset: Dataset, params: Params) -> NDArray[np.float64]:
     """The forest's raw predictions, [n_outputs, n]."""
-    from emberboost.prediction import Predictor
+    from emberboost.predict import Predictor
 
     data, rows = raw_rows(dataset, forest.schema, "set predictor (init_model)")
     scores = Predictor(forest).raw_scores(read_table(data, forest.schema), params)

@@ -12,12 +12,12 @@ from emberboost.api.booster import Booster
 from emberboost.api.callbacks import Callback, record_evaluation
 from emberboost.api.dataset import Dataset
 from emberboost.api.evaluation import EvalResult
-from emberboost.api.files import FilePath, write_text_file
 from emberboost.api.folds import given_folds, make_folds
 from emberboost.api.functions import Metrics
 from emberboost.api.pickling import Stored
 from emberboost.api.rounds import Rounds, gather_callbacks, read_init_model, settle_rounds, warn_about_command_params
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
+from emberboost.base.files import FilePath, write_text_file
 from emberboost.params import overlay, resolve_params
 
 

@@ -12,12 +12,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost import log
 from emberboost.api import fields
 from emberboost.api.bins import Bins
 from emberboost.api.dataset_file import load_dataset, save_dataset
 from emberboost.api.dataset_params import DATASET_PARAMS, changed_setting, only, resolve_for_binning
-from emberboost.api.files import FilePath
 from emberboost.api.pickling import Stored
 from emberboost.api.raw_data import distinct_names, join_columns, take_rows
 from emberboost.api.raw_source import (
@@ -28,10 +26,12 @@ from emberboost.api.raw_source import (
     warn_of_unused_columns,
     warn_of_unused_label,
 )
+from emberboost.base import log
+from emberboost.base.errors import InputError, LightGBMError
+from emberboost.base.files import FilePath
 from emberboost.data import Schema, Targets, read_targets, read_training_table
 from emberboost.data.inference import check_feature_names, find_features, is_auto
 from emberboost.data.sources import is_path, is_stream
-from emberboost.errors import InputError, LightGBMError
 from emberboost.params import by_main_name, lookup, overlay
 
 _KEEP_RAW = "after freed raw data. Pass free_raw_data=False to Dataset to keep it."

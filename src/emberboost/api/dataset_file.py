@@ -6,12 +6,12 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from emberboost.api.archive import Archive, under_prefix, with_prefix
 from emberboost.api.bins import Bins
 from emberboost.api.fields import FIELDS, get_attribute
-from emberboost.api.files import FilePath
+from emberboost.base.archive import Archive, under_prefix, with_prefix
+from emberboost.base.errors import InputError
+from emberboost.base.files import FilePath
 from emberboost.data import Targets, read_targets
-from emberboost.errors import InputError
 
 _ARCHIVE = Archive("binary data", version=2)
 _LIGHTGBM_MAGIC = b"______LightGBM_Binary_File_Token______"

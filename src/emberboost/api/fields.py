@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emberboost.base.errors import InputError
 from emberboost.data import Targets, read_targets
-from emberboost.errors import InputError
 
 FIELDS = ("label", "weight", "init_score", "group", "position")
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberboost.api.dataset import Dataset
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
 from emberboost.params.choices import MULTICLASS_OBJECTIVES
 
 Fold = tuple[Any, Any]  # The rows to train on, and those to measure on.

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from emberboost.api.evaluation import EvalResult
-from emberboost.data.device import import_array, is_foreign_array, to_host
-from emberboost.errors import InputError
+from emberboost.base.device_arrays import import_array, is_foreign_array, to_host
+from emberboost.base.errors import InputError
 
 Function = Callable[..., Any]
 Metrics = Function | Iterable[Function | None] | None

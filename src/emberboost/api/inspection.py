@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from emberboost import log
-from emberboost.errors import InputError, LightGBMError
+from emberboost.base import log
+from emberboost.base.errors import InputError, LightGBMError
 from emberboost.model import Forest
 from emberboost.model.tree import CATEGORICAL, SPLIT, join_records
 

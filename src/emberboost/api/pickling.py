@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any, ClassVar, SupportsIndex
 
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
 
 _VERSION_KEY = "emberboost_format"
 

@@ -6,9 +6,9 @@ import sys
 from time import monotonic
 from typing import Any
 
-from emberboost import log
 from emberboost.api.callbacks import CallbackEnv
 from emberboost.api.evaluation import describe
+from emberboost.base import log
 
 _SECONDS_BETWEEN_LINES = 10.0
 

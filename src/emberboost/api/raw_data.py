@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost import log
+from emberboost.base import log
 from emberboost.data.sources import Frame, is_pandas_frame, is_path, is_stream, open_source
 
 

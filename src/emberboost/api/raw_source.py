@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from emberboost import log
 from emberboost.api.dataset_file import is_dataset_file
 from emberboost.api.fields import FIELDS
+from emberboost.base import log
+from emberboost.base.errors import InputError
 from emberboost.data import Schema, Table
 from emberboost.data.sources import Frame, is_path, open_source
-from emberboost.errors import InputError
 from emberboost.params import Params, lookup
 
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from emberboost import log
 from emberboost.api.booster import Booster
 from emberboost.api.callbacks import Callback, CallbackEnv, LogEvaluation, RecordEvaluation, ResetParameter
 from emberboost.api.checkpoints import Checkpoint
 from emberboost.api.evaluation import EvalResult
 from emberboost.api.progress import Progress
 from emberboost.api.stopping import EarlyStopException, EarlyStopping, early_stopping
-from emberboost.errors import InputError
+from emberboost.base import log
+from emberboost.base.errors import InputError
 from emberboost.model import Forest, load_model
 from emberboost.params import SPECS, by_main_name, lookup, setting, spellings, without
 from emberboost.params.values import read_value

@@ -12,9 +12,9 @@ from emberboost.api.dataset import Dataset
 from emberboost.api.dataset_params import DATASET_PARAMS, changed_setting, only
 from emberboost.api.evaluation import EvalResult
 from emberboost.api.functions import DeviceFields, Function, Metrics, OnDevice, as_list, read_gradients, read_results
+from emberboost.base.errors import InputError
 from emberboost.data import Targets, read_table
 from emberboost.data.table import ArrayTable
-from emberboost.errors import InputError
 from emberboost.model import Forest
 from emberboost.params import MAIN_NAME, by_main_name, lookup, overlay, resolve_params, to_saved, without
 from emberboost.params.resolve import apply_verbosity, is_loss_formula
@@ -28,7 +28,7 @@ def _host_function(objective: Any) -> Function | None:
 
 class Session:
     def __init__(self, given: Mapping[str, Any], train_set: Dataset, init_forest: Forest | None) -> None:
-        from emberboost.boosting import Trainer
+        from emberboost.boosting import GBDT
 
         apply_verbosity(given)
         self.bins, targets = train_set._build(given)
@@ -47,9 +47,7 @@ class Session:
         self._device_fields: dict[int, DeviceFields] = {}
         start = None if init_forest is None else replace(init_forest.copy(), best_iteration=0)
         earlier = start, self._scores(train_set)
-        self.trainer = Trainer(
-            self.params, self.bins.binned, targets, self.bins.schema, *earlier, train_set._collective
-        )
+        self.trainer = GBDT(self.params, self.bins.binned, targets, self.bins.schema, *earlier, train_set._collective)
         self.trainer.forest.parameters = to_saved(self.params)
         self._release(train_set)
 

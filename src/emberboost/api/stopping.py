@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from emberboost import log
 from emberboost.api.booster import Booster
 from emberboost.api.callbacks import CallbackEnv
 from emberboost.api.evaluation import EvalResult, describe
-from emberboost.errors import InputError
+from emberboost.base import log
+from emberboost.base.errors import InputError
 from emberboost.params import lookup
 
 

@@ -6,7 +6,6 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from emberboost import log
 from emberboost.api.booster import Booster
 from emberboost.api.callbacks import Callback
 from emberboost.api.dataset import Dataset
@@ -14,6 +13,7 @@ from emberboost.api.evaluation import EvalResult
 from emberboost.api.functions import Metrics
 from emberboost.api.inspection import warn_about_id_columns
 from emberboost.api.rounds import Rounds, gather_callbacks, read_init_model, settle_rounds, warn_about_command_params
+from emberboost.base import log
 
 
 def train(

@@ -6,14 +6,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from emberboost.backends import Backend, Buffer, Collective
-from emberboost.backends.exact_sums import ExactSums
-from emberboost.boosting.raw_values import RawValues
-from emberboost.formulas import linear
-from emberboost.formulas.linear import COPY_SHIFT, Chunk, LeafPlan
-from emberboost.formulas.records import Rules
-from emberboost.model.tree import CATEGORICAL, ZERO_BAND, LinearLeaves, Tree
+from emberboost.binning.raw_values import RawValues
+from emberboost.boosting import leaf_kernels as linear
+from emberboost.boosting.leaf_kernels import COPY_SHIFT, Chunk, LeafPlan
+from emberboost.data.missing import ZERO_BAND
+from emberboost.model.tree import CATEGORICAL, LinearLeaves, Tree
+from emberboost.numerics.exact_sums import ExactSums
 from emberboost.params import Params
+from emberboost.runtime import Backend, Buffer, Collective
+from emberboost.tree.state import TreeParams
 
 CHUNK_ROWS = 512
 MOST_COUNTERS = 2**14
@@ -35,7 +36,7 @@ class LeafFitter:
         backend, n_leaves = self._backend, values.size
         plans, sums = self._sum(output, leaf_of_row, np.zeros(n_leaves + 1, np.int32), np.zeros(0, np.int32))
         smoothing = 0.0 if parents is None else params.path_smooth
-        rules = Rules.single(
+        rules = TreeParams.single(
             l1=params.lambda_l1, l2=params.lambda_l2, max_step=params.max_delta_step, smoothing=smoothing
         )
         pulls = values if parents is None else backend.upload(parents)

@@ -9,29 +9,29 @@ from typing import Any
 
 import numpy as np
 
-from emberboost import log
-from emberboost.backends import Buffer
-from emberboost.backends.grower import GrowthTask
-from emberboost.backends.sparse.grower import create_grower
-from emberboost.backends.stepwise.grower import StepwiseGrower
-from emberboost.backends.stepwise.options import stepwise_options
-from emberboost.backends.tree_transfer import TreeReader
+from emberboost.base import log
+from emberboost.base.errors import InputError
 from emberboost.boosting.leaf_fitter import LeafFitter, flat_leaves, without_zeros
 from emberboost.boosting.quantiser import Quantiser
-from emberboost.boosting.rules import constrained_features, growth_rules, interaction_groups
 from emberboost.boosting.sampling import create_sampler
+from emberboost.boosting.score_kernels import clear_gradient, copy_derivative
 from emberboost.boosting.scored_set import ScoredSet
 from emberboost.data.schema import Schema
-from emberboost.errors import InputError
-from emberboost.formulas.scores import clear_gradient, copy_derivative
 from emberboost.model.tree import Tree
 from emberboost.objectives import BoundObjective
 from emberboost.params import Params
+from emberboost.runtime import Buffer
+from emberboost.tree.grower import GrowthTask
+from emberboost.tree.settings import constrained_features, growth_rules, interaction_groups
+from emberboost.tree.sparse import create_grower
+from emberboost.tree.stepwise.grower import StepwiseGrower
+from emberboost.tree.stepwise.options import stepwise_options
+from emberboost.tree.transfer import TreeReader
 
 ERASED_SHARE = 0.1  # Of the rows: when more lose their gradient to rounding, the user should know.
 
 
-class Learner:
+class TreeLearner:
     def __init__(
         self,
         params: Params,
@@ -85,7 +85,7 @@ class Learner:
             self._leaf_of_row = backend.empty(train.n_rows, np.int32)
             self._leaf_values = backend.empty(self.grower.size("max_leaves"), np.float64)
         self.can_run_ahead = bool(
-            backend.runs_ahead and objective and not objective.state().size and train.collective.n_shards == 1
+            backend.runs_ahead and objective and not objective.state().size and train.collective.n_workers == 1
         )
 
     def start(self, round_number: int, derivatives: tuple[Any, Any] | None = None) -> None:
@@ -159,7 +159,7 @@ class Learner:
                 for output in idle:  # Without gradients it finds no split.
                     train.backend.map(clear_gradient, train.n_rows, gradients, output * train.n_rows)
 
-            self._replay_gradients = train.backend.record(queue) if objective.is_replayable else queue
+            self._replay_gradients = train.backend.capture_graph(queue) if objective.is_replayable else queue
         self._replay_gradients()
 
     def _copy_derivatives(self, derivatives: tuple[Any, Any]) -> None:
@@ -194,7 +194,7 @@ class Learner:
         values, train = self._leaf_values, self._train
         queue = partial(objective.renew_leaves, self._scores, output, self._leaf_of_row, values.size, values)
         queue()  # The first call allocates, so it cannot be recorded.
-        self._replay_renewals[output] = train.backend.record(queue) if train.collective.n_shards == 1 else queue
+        self._replay_renewals[output] = train.backend.capture_graph(queue) if train.collective.n_workers == 1 else queue
 
     def _refuse_gradients(self, round_number: int) -> None:
         gradients = self._train.backend.download(self.gradients)

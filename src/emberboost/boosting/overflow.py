@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
 from emberboost.model.tree import Tree
 
 

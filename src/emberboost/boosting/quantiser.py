@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from emberboost.backends import Buffer
-from emberboost.backends.lanes import lanes_for
+from emberboost.boosting.sampling_kernels import find_largest, quantise_row
 from emberboost.boosting.scored_set import ScoredSet
-from emberboost.formulas.sampling import find_largest, quantise_row
 from emberboost.params import Params
+from emberboost.runtime import Buffer
+from emberboost.runtime.chunks import chunks_for
 
 
 class Quantiser:
@@ -17,7 +17,7 @@ class Quantiser:
         self._train = train
         self._gradients = gradients
         self._largest = train.backend.empty(2 * train.n_outputs, np.int64)
-        self._lanes = lanes_for(train.backend, train.n_rows, train.n_outputs)
+        self._lanes = chunks_for(train.backend, train.n_rows, train.n_outputs)
         self.rounded = train.backend.empty(gradients.size, np.float32) if keeps_originals else gradients
 
     def round(self, round_number: int) -> None:
@@ -26,7 +26,7 @@ class Quantiser:
         backend.clear(largest)
         search = (*self._lanes, self._gradients, n_rows, largest)
         backend.map(find_largest, n_lanes * train.n_outputs, *search, cost=n_rows // n_lanes)
-        if train.collective.n_shards > 1:
+        if train.collective.n_workers > 1:
             backend.write(largest, np.max(train.collective.gather(backend.download(largest)), axis=0))
         key = (params.seed, round_number, *train.runs)
         levels = (params.stochastic_rounding, params.num_grad_quant_bins, largest)

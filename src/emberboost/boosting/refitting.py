@@ -6,19 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from emberboost import log
-from emberboost.backends import Backend, Buffer, Collective, select_backend
+from emberboost.base import log
+from emberboost.base.errors import InputError
+from emberboost.binning.raw_values import RawValues, copy_values
 from emberboost.boosting.leaf_fitter import LeafFitter
 from emberboost.boosting.overflow import require_finite
-from emberboost.boosting.raw_values import RawValues, copy_values
 from emberboost.boosting.scored_set import starting_scores
 from emberboost.data.table import Table
 from emberboost.data.targets import Targets
-from emberboost.errors import InputError
 from emberboost.model.forest import Forest
 from emberboost.model.tree import Tree
 from emberboost.objectives import BoundTargets, create_objective
 from emberboost.params import Params
+from emberboost.runtime import Backend, Buffer, Collective, select_backend
 
 
 def refit(forest: Forest, leaves: np.ndarray, targets: Targets, params: Params, table: Table) -> Forest:

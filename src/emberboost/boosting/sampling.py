@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from emberboost import log
-from emberboost.backends import Buffer
-from emberboost.backends.percentiles import Percentiles
+from emberboost.base import log
+from emberboost.base.errors import InputError
+from emberboost.boosting.sampling_kernels import bag_query, bag_row, keep_one_side, weigh_row
 from emberboost.boosting.scored_set import ScoredSet
-from emberboost.errors import InputError
-from emberboost.formulas.sampling import bag_query, bag_row, keep_one_side, weigh_row
+from emberboost.numerics.percentiles import Percentiles
 from emberboost.params import Params
+from emberboost.runtime import Buffer
 
 
 class Sampler(ABC):
@@ -65,7 +65,7 @@ class Bagging(Sampler):
             self._bag_number = bag_number
 
 
-class OneSideSampling(Sampler):
+class Goss(Sampler):
     """GOSS: the rows with the largest |gradient * hessian|, ties included, and a weighted sample of the others."""
 
     reweights = True
@@ -104,7 +104,7 @@ class OneSideSampling(Sampler):
                 percentiles.select(level, importances, 0, threshold)
 
             find_threshold()  # The first call allocates, so it cannot be recorded.
-            self._replay = backend.record(find_threshold) if collective.n_shards == 1 else find_threshold
+            self._replay = backend.capture_graph(find_threshold) if collective.n_workers == 1 else find_threshold
         key, choice = (self._seed, round_number, *self._train.runs), (self._importances, self._threshold)
         backend.map(keep_one_side, n_rows, *key, *choice, self._chance, *self._gradients, self.in_bag, cost=2)
 
@@ -117,7 +117,7 @@ def create_sampler(params: Params, train: ScoredSet, gradients: Buffer) -> Sampl
         log.warning("pos_bagging_fraction and neg_bagging_fraction have no effect but in bagging for one binary label.")
         by_class = False
     if is_goss:
-        return OneSideSampling(params, train, gradients)
+        return Goss(params, train, gradients)
     if by_class or (params.bagging_freq > 0 and params.bagging_fraction < 1):
         return Bagging(params, train, by_class)
     return None

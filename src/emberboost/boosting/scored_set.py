@@ -6,17 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
-from emberboost.backends import Backend, Buffer, Collective
-from emberboost.backends.stepwise.ledger import CostLedger
-from emberboost.backends.tree_transfer import upload_trees
-from emberboost.boosting.binned_set import BinnedSet
-from emberboost.boosting.raw_values import RawValues
+from emberboost.base.errors import InputError
+from emberboost.binning.binned_set import BinnedSet
+from emberboost.binning.raw_values import RawValues
+from emberboost.boosting.score_kernels import add_constant, divide_score
 from emberboost.data.targets import Targets
-from emberboost.errors import InputError
-from emberboost.formulas.scores import add_constant, divide_score
 from emberboost.metrics import BoundMetric, Metric, Result
 from emberboost.model.tree import Tree
 from emberboost.objectives import BoundTargets
+from emberboost.runtime import Backend, Buffer, Collective
+from emberboost.tree.constraints.cegb import CostLedger
+from emberboost.tree.transfer import upload_trees
 
 
 class ScoredSet:

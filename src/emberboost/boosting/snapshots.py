@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from emberboost.data.bins import Bins
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
+from emberboost.binning.bins import Bins
 from emberboost.model.tree import CATEGORICAL, Tree
 
 _DAMAGED = "The checkpoint is damaged: {}. Delete it to start afresh."

@@ -8,10 +8,10 @@ import os
 import sys
 from collections.abc import Sequence
 
-from emberboost import log
+from emberboost.base import log
+from emberboost.base.errors import LightGBMError
 from emberboost.cli.arguments import parse_arguments
 from emberboost.cli.terminal import Notes, prepare_streams, tell
-from emberboost.errors import LightGBMError
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # what a shell reports for these signals
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
 from emberboost.params import lookup, overlay, without
 
 _SETTING = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)\s*=(.*)", re.DOTALL)

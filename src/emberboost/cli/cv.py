@@ -5,11 +5,11 @@ from __future__ import annotations
 from argparse import Namespace
 
 import emberboost as lgb
+from emberboost.base.errors import InputError
 from emberboost.cli.fitting import progress_callbacks
 from emberboost.cli.inputs import setting
 from emberboost.cli.problem import check_params, read_problem
 from emberboost.cli.terminal import count, print_table
-from emberboost.errors import InputError
 
 
 def run(arguments: Namespace) -> None:

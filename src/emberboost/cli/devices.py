@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from emberboost.backends import list_devices
 from emberboost.cli.terminal import print_table, printable
+from emberboost.runtime import list_devices
 
 
 def run(arguments: Namespace) -> None:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from emberboost import Booster
+from emberboost.base.errors import InputError
 from emberboost.cli import results
 from emberboost.cli.inputs import check_output, load_model_and_rows
 from emberboost.cli.terminal import bar, count, print_table, printable
 from emberboost.cli.writing import write_table
 from emberboost.data import Table
-from emberboost.errors import InputError
 
 _SHOWN = 20
 

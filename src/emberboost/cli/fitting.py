@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import emberboost as lgb
-from emberboost import Booster, Dataset, log
+from emberboost import Booster, Dataset
+from emberboost.base import log
 from emberboost.callback import CallbackEnv, progress
 from emberboost.cli.inputs import setting
 from emberboost.cli.terminal import count, tell

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from emberboost import Booster, Dataset, log
+from emberboost import Booster, Dataset
+from emberboost.base import log
+from emberboost.base.errors import InputError
 from emberboost.cli.inputs import find_listed, open_data, setting
 from emberboost.cli.task_choice import Task, choose_task
 from emberboost.cli.terminal import count
@@ -21,7 +23,6 @@ from emberboost.data.inference import find_features
 from emberboost.data.schema import CATEGORY, NUMBER
 from emberboost.data.sources import CODES, Frame
 from emberboost.data.table import SparseTable
-from emberboost.errors import InputError
 from emberboost.params import lookup, overlay, resolve_params, without
 from emberboost.params.choices import MULTICLASS_OBJECTIVES
 

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost import Booster, log
-from emberboost.api.files import write_text_file
+from emberboost import Booster
+from emberboost.base import log
+from emberboost.base.files import write_text_file
 from emberboost.cli import charts, results
 from emberboost.cli.charts import escape
 from emberboost.cli.fitting import History

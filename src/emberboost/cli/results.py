@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from emberboost import Booster
+from emberboost.base.errors import InputError
 from emberboost.cli.inputs import find_listed, prediction_settings
 from emberboost.cli.writing import Columns
 from emberboost.data import Schema, Table
@@ -19,7 +20,6 @@ from emberboost.data.files.libsvm import LibsvmFile
 from emberboost.data.schema import CATEGORY, DATETIME, NUMBER
 from emberboost.data.sources import Frame
 from emberboost.data.table import SparseTable
-from emberboost.errors import InputError
 from emberboost.params.choices import MULTICLASS_OBJECTIVES
 
 _CHUNK_CELLS = 1 << 23

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from emberboost.backends.select import choose_device
+from emberboost.base.errors import DeviceError
 from emberboost.cli.terminal import printable
-from emberboost.errors import DeviceError
 from emberboost.params import resolve_params
+from emberboost.runtime.select import choose_device
 from emberboost.selftest import run_selftest
 
 

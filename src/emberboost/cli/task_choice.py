@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emberboost.base.errors import InputError
 from emberboost.cli.inputs import setting
 from emberboost.data.columns import Column
 from emberboost.data.labels import Label, LabelCodes
 from emberboost.data.schema import CATEGORY, NUMBER
-from emberboost.errors import InputError
 from emberboost.params import lookup
 from emberboost.params.choices import MULTICLASS_OBJECTIVES
 

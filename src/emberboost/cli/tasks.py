@@ -8,15 +8,16 @@ from typing import Any
 import pyarrow as pa
 
 import emberboost as lgb
-from emberboost import Booster, Dataset, log
-from emberboost.api.files import atomic_write
+from emberboost import Booster, Dataset
+from emberboost.base import log
+from emberboost.base.errors import InputError
+from emberboost.base.files import atomic_write
 from emberboost.cli.fitting import fit_and_save, progress_callbacks
 from emberboost.cli.inputs import check_output, setting
 from emberboost.cli.predict import outputs_per_row
 from emberboost.cli.results import chunks_of, predict_columns
 from emberboost.cli.writing import write_lines
 from emberboost.data.files import read_data_file, read_prediction_file
-from emberboost.errors import InputError
 from emberboost.params import Params, by_main_name, resolve_params, without
 
 # LightGBM's example files set these, and it reads them only when it trains on several machines.

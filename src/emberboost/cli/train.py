@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 import emberboost as lgb
-from emberboost import Booster, log
+from emberboost import Booster
+from emberboost.base import log
+from emberboost.base.errors import InputError
 from emberboost.cli.fitting import History, fit_and_save, progress_callbacks
 from emberboost.cli.inputs import RECORD, check_output, setting
 from emberboost.cli.problem import Problem, check_params, read_problem, read_validation_rows, select_rows
 from emberboost.cli.terminal import bar, count, print_table
 from emberboost.data import read_table, read_training_table
-from emberboost.errors import InputError
 from emberboost.params import lookup, overlay, table, without
 
 _WITH_HOLDOUT = {"num_iterations": 1000, "early_stopping_round": 50}

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emberboost.api.files import atomic_write
+from emberboost.base.files import atomic_write
 from emberboost.data.labels import NUMBER_PATTERN
 
 Columns = Sequence[tuple[str, Any]]  # (name, NumPy or Arrow array)

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emberboost.base.errors import InputError
 from emberboost.data.labels import Label, plain_label, sort_key
 from emberboost.data.schema import CATEGORY, DATETIME, DURATION, NUMBER, TIME
-from emberboost.errors import InputError
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EPOCH = dt.datetime(1970, 1, 1)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emberboost.base.errors import InputError
 from emberboost.data.columns import Column, moment_label
 from emberboost.data.labels import Label, number_in
 from emberboost.data.schema import CATEGORY, NUMBER, Schema
 from emberboost.data.table import FLOAT32, FLOAT64
-from emberboost.errors import InputError
 
 
 def code_type(n_labels: int) -> np.dtype[Any]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from emberboost.base.errors import InputError
 from emberboost.data.columns import UNREAD_NUMBERS, Column
 from emberboost.data.conversion import code_type
 from emberboost.data.labels import number_in
@@ -17,7 +18,6 @@ from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
 from emberboost.data.sources import CODES, Frame
 from emberboost.data.streamed import StreamedTable, with_all_labels
 from emberboost.data.table import MAX_FEATURES, MAX_ROWS, Table
-from emberboost.errors import InputError
 
 
 class UnknownFeatureError(InputError, TypeError):

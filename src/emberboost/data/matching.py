@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost import log
+from emberboost.base import log
+from emberboost.base.errors import InputError
 from emberboost.data.columns import UNREAD_NUMBERS, Column, blank_column
 from emberboost.data.conversion import convert_column
 from emberboost.data.inference import are_positions, suggest
@@ -19,7 +20,6 @@ from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
 from emberboost.data.sources import Frame
 from emberboost.data.streamed import StreamedTable, with_all_labels
 from emberboost.data.table import ResizedTable, SparseTable, Table
-from emberboost.errors import InputError
 
 _MEMO_SIZE = 64
 _PREDICT_ANYWAY = " Pass the same columns, or set predict_disable_shape_check=true to predict anyway."

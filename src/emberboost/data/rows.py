@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from emberboost.base.device_arrays import library_of
 from emberboost.data.columns import read_scalar, refuse_nested
 from emberboost.data.conversion import label_as_number, wrong_kind
-from emberboost.data.device import library_of
 from emberboost.data.labels import plain_label
 from emberboost.data.matching import match_columns, place_labels
 from emberboost.data.schema import CATEGORY, NUMBER, Schema

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
+from emberboost.base.errors import InputError
 from emberboost.data.labels import Label, LabelCodes, plain_label
-from emberboost.errors import InputError
 
 NUMBER = "number"  # booleans too
 CATEGORY = "category"  # read as the position of its label

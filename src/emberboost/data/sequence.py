@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emberboost.base.errors import InputError
 from emberboost.data.table import FLOAT64
-from emberboost.errors import InputError
 
 
 class Sequence(abc.ABC):

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emberboost.base.device_arrays import import_array, is_foreign_array, library_of, to_host
+from emberboost.base.errors import InputError
 from emberboost.data.columns import Column, read_column
-from emberboost.data.device import import_array, is_foreign_array, library_of, to_host
 from emberboost.data.sequence import SequenceTable, is_sequence
 from emberboost.data.sparse_frames import SparsePart, is_sparse_type, sparse_positions, sparse_table
 from emberboost.data.table import MAX_ROWS, ArrayTable, SparseTable, StackedTable, Table
-from emberboost.errors import InputError
 
 # Asked of a text column that the user calls categorical: numbers if they can serve as codes, else labels.
 CODES = "codes"

@@ -1,1 +1,1 @@
-"""Scalar maths, written once: compiled for the CPU and printed as C for devices."""
+"""What compiled code is written with, a user's loss included: `language` and `maths`."""

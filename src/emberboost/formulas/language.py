@@ -78,14 +78,19 @@ class Record:
         return array
 
 
-def formula(function: Function) -> Function:
-    """Mark a function as a formula. It stays callable as plain Python."""
-    function.is_formula = True  # type: ignore[attr-defined]
+def device_function(function: Function) -> Function:
+    """Mark a function that kernels may call, on any device. It stays callable as plain Python."""
+    function.is_device_function = True  # type: ignore[attr-defined]
     return function
 
 
-def is_formula(value: object) -> bool:
-    return getattr(value, "is_formula", False) is True
+def kernel(function: Function) -> Function:
+    """Mark a device function whose first argument is an index, for `Backend.map` to run over a range."""
+    return device_function(function)
+
+
+def is_device_function(value: object) -> bool:
+    return getattr(value, "is_device_function", False) is True
 
 
 def outer_names(function: Callable[..., Any]) -> dict[str, Any]:
@@ -154,13 +159,13 @@ BUILT_INS: tuple[Callable[..., Any], ...] = (
 )
 
 
-@formula
+@device_function
 def larger(a: f64, b: f64) -> f64:
     """`max` for floats, which Python and C define differently on NaN. Gives `a` unless `b` is greater."""
     return b if b > a else a
 
 
-@formula
+@device_function
 def smaller(a: f64, b: f64) -> f64:
     """`min` for floats. Gives `a` unless `b` is less."""
     return b if b < a else a

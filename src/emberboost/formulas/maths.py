@@ -7,7 +7,17 @@ from __future__ import annotations
 
 from math import inf, nan
 
-from emberboost.formulas.language import bits_of, f64, float_from_bits, floor, formula, i64, larger, smaller, u64
+from emberboost.formulas.language import (
+    bits_of,
+    device_function,
+    f64,
+    float_from_bits,
+    floor,
+    i64,
+    larger,
+    smaller,
+    u64,
+)
 
 LN2_HIGH = 0.6931471803691238  # The leading 32 bits of ln 2: its product with an exponent is exact.
 LN2_LOW = 1.9082149292705877e-10
@@ -20,7 +30,7 @@ SPLITTER = 2.0**27 + 1
 TWO_THIRDS_LOW = 3.700743415417188e-17  # 2/3 less its nearest double.
 
 
-@formula
+@device_function
 def exact_sum(a: f64, b: f64) -> tuple[f64, f64]:
     """Return the rounded sum and what the rounding lost."""
     total = a + b
@@ -28,14 +38,14 @@ def exact_sum(a: f64, b: f64) -> tuple[f64, f64]:
     return total, (a - (total - from_b)) + (b - from_b)
 
 
-@formula
+@device_function
 def _halves(x: f64) -> tuple[f64, f64]:
     lifted = x * SPLITTER
     high = lifted - (lifted - x)
     return high, x - high
 
 
-@formula
+@device_function
 def exact_product(a: f64, b: f64) -> tuple[f64, f64]:
     """Return the rounded product and what the rounding lost."""
     product = a * b
@@ -44,13 +54,13 @@ def exact_product(a: f64, b: f64) -> tuple[f64, f64]:
     return product, (((a_high * b_high - product) + a_high * b_low) + a_low * b_high) + a_low * b_low
 
 
-@formula
+@device_function
 def two_to(whole: f64) -> f64:
     """2 to a whole power from -1022 to 1023."""
     return float_from_bits(bits_of(whole + (ROUNDER + 1023.0)) << 52)
 
 
-@formula
+@device_function
 def _exp_parts(x: f64, extra: f64) -> tuple[f64, f64, f64]:
     """Return k, head and tail with exp(x + extra) = 2^k (1 + head + tail), for a tiny `extra`."""
     k = (x * LOG2_E + ROUNDER) - ROUNDER
@@ -67,19 +77,19 @@ def _exp_parts(x: f64, extra: f64) -> tuple[f64, f64, f64]:
     return k, head, rest + r2 * (low + (middle + high * r4) * r4)
 
 
-@formula
+@device_function
 def _exp_of_sum(x: f64, extra: f64) -> f64:
     k, head, tail = _exp_parts(smaller(larger(x, -746.0), 710.0), extra)
     half = (k * 0.5 + ROUNDER) - ROUNDER  # Two factors reach the subnormals and infinity without a branch.
     return (1.0 + (head + tail)) * two_to(half) * two_to(k - half)
 
 
-@formula
+@device_function
 def exp(x: f64) -> f64:
     return _exp_of_sum(x, 0.0)
 
 
-@formula
+@device_function
 def expm1(x: f64) -> f64:
     if x == 0.0:
         return x
@@ -90,7 +100,7 @@ def expm1(x: f64) -> f64:
     return ((scale - 1.0) + scale * head) + scale * tail
 
 
-@formula
+@device_function
 def _log_parts(x: f64) -> tuple[f64, f64]:
     """Return k and f with x = 2^k (1 + f) and 1 + f within a factor sqrt(2) of 1, for a positive, finite x."""
     tiny = x < LEAST_NORMAL
@@ -99,7 +109,7 @@ def _log_parts(x: f64) -> tuple[f64, f64]:
     return f64(k - 54 if tiny else k), float_from_bits(u64(bits - k * (1 << 52))) - 1.0
 
 
-@formula
+@device_function
 def _log_of_sum(x: f64, relative_extra: f64) -> f64:
     """log(x (1 + relative_extra)) for a tiny `relative_extra`."""
     if not 0.0 < x < inf:
@@ -115,12 +125,12 @@ def _log_of_sum(x: f64, relative_extra: f64) -> f64:
     return k * LN2_HIGH + (f + ((s * (bend + curve) + (k * LN2_LOW + relative_extra)) - bend))
 
 
-@formula
+@device_function
 def log(x: f64) -> f64:
     return _log_of_sum(x, 0.0)
 
 
-@formula
+@device_function
 def log1p(x: f64) -> f64:
     whole, lost = exact_sum(1.0, x)
     if whole == 1.0:
@@ -128,7 +138,7 @@ def log1p(x: f64) -> f64:
     return _log_of_sum(whole, lost / whole if whole > 0.0 else 0.0)
 
 
-@formula
+@device_function
 def _long_log(x: f64) -> tuple[f64, f64]:
     """The logarithm of a positive, finite x to about 64 bits, as a sum of two."""
     k, f = _log_parts(x)
@@ -148,7 +158,7 @@ def _long_log(x: f64) -> tuple[f64, f64]:
     return exact_sum(high, (low + first_loss + second_loss + k * LN2_LOW) + cube * z * series)
 
 
-@formula
+@device_function
 def power(base: f64, exponent: f64) -> f64:
     size = abs(base)
     if exponent == 0.0 or base == 1.0 or (size == 1.0 and abs(exponent) == inf):
@@ -167,18 +177,18 @@ def power(base: f64, exponent: f64) -> f64:
     return sign * _exp_of_sum(product, lost + low * exponent if abs(product) < 750.0 else 0.0)
 
 
-@formula
+@device_function
 def sign_of(x: f64) -> f64:
     """1 or -1; zero and NaN stay as they are."""
     return 1.0 if x > 0.0 else (-1.0 if x < 0.0 else x)
 
 
-@formula
+@device_function
 def logistic(x: f64) -> f64:
     return 1.0 / (1.0 + exp(-x))
 
 
-@formula
+@device_function
 def softplus(x: f64) -> f64:
     """log(1 + exp(x)), without overflow."""
     return larger(x, 0.0) + log1p(exp(-abs(x)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from emberboost import log
+from emberboost.base import log
 from emberboost.metrics.areas import AreaMetric, AucMu
 from emberboost.metrics.base import BoundMetric, Metric, Result
 from emberboost.metrics.pointwise import POINTWISE, ClassMetric, PointwiseMetric

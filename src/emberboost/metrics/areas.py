@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from emberboost.backends import Buffer
-from emberboost.backends.exact_sums import weight_scale
-from emberboost.errors import InputError
-from emberboost.formulas import areas
+from emberboost.base.errors import InputError
+from emberboost.metrics import area_kernels as areas
+from emberboost.metrics.auc_segments import Contests
 from emberboost.metrics.base import BoundMetric, Result
-from emberboost.metrics.contests import Contests
+from emberboost.numerics.exact_sums import weight_scale
 from emberboost.objectives import labels
+from emberboost.runtime import Buffer
 
 
 class ContestMetric(BoundMetric):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from emberboost.backends import Backend, Buffer, Collective
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
 from emberboost.objectives import BoundTargets, Link, Objective
 from emberboost.objectives.labels import Labels, Survey, survey
 from emberboost.params import Params
+from emberboost.runtime import Backend, Buffer, Collective
 
 Result = tuple[str, float, bool]  # A name, its value, and whether higher is better.
 

@@ -6,13 +6,13 @@ import math
 
 import numpy as np
 
-from emberboost.backends import Buffer
-from emberboost.backends.exact_sums import ExactSums
-from emberboost.formulas import metrics as kinds
-from emberboost.formulas.links import SOFTPLUS, SORTED
+from emberboost.metrics import pointwise_kernels as kinds
 from emberboost.metrics.base import BoundMetric, Result
+from emberboost.numerics.exact_sums import ExactSums
 from emberboost.objectives import Link, labels
+from emberboost.objectives.link_kernels import SOFTPLUS, SORTED
 from emberboost.objectives.pointwise import single_alpha
+from emberboost.runtime import Buffer
 
 NO_SPREAD = 1e-35  # Below this sum of squares, labels count as constant.
 XGBOOST_LEAST_PROBABILITY = 1e-16

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from emberboost.backends import Buffer
-from emberboost.backends.exact_sums import ExactSums
-from emberboost.formulas import ranking
 from emberboost.metrics.base import BoundMetric, Result
+from emberboost.numerics.exact_sums import ExactSums
+from emberboost.objectives import ranking_kernels as ranking
 from emberboost.objectives.queries import Queries, label_gains
+from emberboost.runtime import Buffer
 
 DEFAULT_CUTOFFS = (1, 2, 3, 4, 5)
 

@@ -8,8 +8,9 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost.errors import InputError
-from emberboost.model.tree import CATEGORICAL, LEAF, MISSING_NAN, MISSING_SHIFT, SPLIT, Tree, join_records
+from emberboost.base.errors import InputError
+from emberboost.data.missing import MISSING_NAN
+from emberboost.model.tree import CATEGORICAL, LEAF, MISSING_SHIFT, SPLIT, Tree, join_records
 
 MAX_OUTPUTS = 1 << 16
 MAX_LEAVES = 1 << 22  # In one tree.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 
-from emberboost.errors import InputError
-from emberboost.memory import read_file
+from emberboost.base.errors import InputError
+from emberboost.base.memory import read_file
 from emberboost.model.checks import read_json, refuse
 from emberboost.model.forest import Forest
 from emberboost.model.text import read_text

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
 from emberboost.model.tree import SPLIT, Tree, join_records
 
 if TYPE_CHECKING:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost.formulas import predict_keys as keys
+from emberboost.data.missing import MISSING_NAN, MISSING_ZERO, ZERO_BAND
 from emberboost.model import tree
+from emberboost.predict import keys
 
 
 class KeyTests(NamedTuple):
@@ -25,7 +26,7 @@ def key_tests(splits: NDArray[Any], is_narrow: bool) -> KeyTests:
     is_set = kind & tree.CATEGORICAL != 0
     missing_type, goes_high = (kind >> tree.MISSING_SHIFT) & 3, kind & tree.DEFAULT_LEFT == 0
     reading = np.select(
-        [is_set, missing_type == tree.MISSING_NAN, missing_type == tree.MISSING_ZERO],
+        [is_set, missing_type == MISSING_NAN, missing_type == MISSING_ZERO],
         [keys.AS_CATEGORY, keys.NAN_IS_LOWEST + goes_high, keys.ZERO_IS_LOWEST + goes_high],
         keys.NAN_IS_ZERO,
     )
@@ -38,8 +39,8 @@ def key_tests(splits: NDArray[Any], is_narrow: bool) -> KeyTests:
 
 def _thresholds(stored: NDArray[np.float64], rounds_to_zero: NDArray[np.bool_]) -> NDArray[np.float64]:
     """Move a threshold inside the zero band to the edge that keeps the whole band on zero's side."""
-    edge = np.where(stored < 0, np.nextafter(-tree.ZERO_BAND, -1), tree.ZERO_BAND)
-    return np.where(rounds_to_zero & (np.abs(stored) <= tree.ZERO_BAND), edge, stored)
+    edge = np.where(stored < 0, np.nextafter(-ZERO_BAND, -1), ZERO_BAND)
+    return np.where(rounds_to_zero & (np.abs(stored) <= ZERO_BAND), edge, stored)
 
 
 def _ordered_keys(thresholds: NDArray[np.float64], is_narrow: bool) -> NDArray[np.uint64]:

@@ -8,16 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost.formulas import predict, records
+from emberboost.model import routing as predict
 
 # A categorical split's threshold indexes `cat_boundaries`.
 SPLIT = np.dtype(predict.StoredSplit.dtype.descr)
 LEAF = np.dtype([("value", "f8"), ("weight", "f8"), ("count", "i8")])
 
 CATEGORICAL, DEFAULT_LEFT, MISSING_SHIFT = predict.CATEGORICAL, predict.DEFAULT_LEFT, predict.MISSING_SHIFT
-MISSING_NONE, MISSING_ZERO, MISSING_NAN = records.MISSING_NONE, records.MISSING_ZERO, records.MISSING_NAN
 CATEGORY_NAN_LEFT, KEEPS_TINY_VALUES = predict.CATEGORY_NAN_LEFT, predict.KEEPS_TINY_VALUES
-ZERO_BAND = records.ZERO_BAND
 
 NO_BOUNDARIES = np.zeros(1, np.int32)
 NO_WORDS = np.zeros(0, np.uint32)

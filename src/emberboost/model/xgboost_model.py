@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost import log
+from emberboost.base import log
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
 from emberboost.model.checks import MAX_OUTPUTS, check_trees, excerpt, refuse
 from emberboost.model.forest import Forest

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emberboost.data.missing import MISSING_NAN, ZERO_BAND
 from emberboost.model.checks import MAX_LEAVES, MAX_OUTPUTS, excerpt, read_count, refuse
 from emberboost.model.tree import (
     CATEGORICAL,
@@ -14,10 +15,8 @@ from emberboost.model.tree import (
     DEFAULT_LEFT,
     KEEPS_TINY_VALUES,
     LEAF,
-    MISSING_NAN,
     MISSING_SHIFT,
     SPLIT,
-    ZERO_BAND,
     Tree,
 )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
 from emberboost.model.checks import MAX_OUTPUTS
 from emberboost.objectives.base import BoundObjective, Objective
 from emberboost.objectives.classification import Logistic, Softmax

@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from emberboost.backends import Backend, Buffer, Collective
 from emberboost.data.targets import Targets
 from emberboost.objectives.links import MULTI_OUTPUT, Link, link_from_text
 from emberboost.objectives.targets import BoundTargets
+from emberboost.runtime import Backend, Buffer, Collective
 
 
 class Objective(ABC):

@@ -6,19 +6,19 @@ import math
 
 import numpy as np
 
-from emberboost import log
-from emberboost.backends import Backend, Buffer, Collective
-from emberboost.errors import InputError
-from emberboost.formulas import losses, maths
-from emberboost.formulas.labels import IS_CLASS, IS_POSITIVE
-from emberboost.formulas.metrics import LEAST_PROBABILITY
-from emberboost.objectives import labels
+from emberboost.base import log
+from emberboost.base.errors import InputError
+from emberboost.formulas import maths
+from emberboost.metrics.pointwise_kernels import LEAST_PROBABILITY
+from emberboost.objectives import labels, losses
 from emberboost.objectives.base import BoundObjective, Objective, line_for_labels
+from emberboost.objectives.label_kernels import IS_CLASS, IS_POSITIVE
 from emberboost.objectives.labels import LabelError, Survey, survey
 from emberboost.objectives.links import number_text
 from emberboost.objectives.pointwise import log_odds
 from emberboost.objectives.targets import BoundTargets
 from emberboost.params import Params
+from emberboost.runtime import Backend, Buffer, Collective
 
 CPU_BLOCK_ROWS = 512
 XGBOOST_LEAST_HESSIAN = 1e-16

@@ -7,10 +7,9 @@ from typing import NoReturn
 
 import numpy as np
 
-from emberboost.backends import Backend, Collective
-from emberboost.backends.exact_sums import ExactSums
-from emberboost.errors import InputError
-from emberboost.formulas.labels import (
+from emberboost.base.errors import InputError
+from emberboost.numerics.exact_sums import ExactSums
+from emberboost.objectives.label_kernels import (
     N_HITS,
     N_INVALID,
     N_SUMS,
@@ -20,6 +19,7 @@ from emberboost.formulas.labels import (
     survey_labels,
 )
 from emberboost.objectives.targets import BoundTargets
+from emberboost.runtime import Backend, Collective
 
 LARGEST = float(np.finfo(np.float32).max)
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emberboost.backends import Backend, Buffer
-from emberboost.errors import InputError
-from emberboost.formulas import links
-from emberboost.formulas.links import EXP, IDENTITY, LOGISTIC, SIGNED_SQUARE, SOFTMAX, SOFTPLUS, SORTED
+from emberboost.base.errors import InputError
+from emberboost.objectives import link_kernels as links
+from emberboost.objectives.link_kernels import EXP, IDENTITY, LOGISTIC, SIGNED_SQUARE, SOFTMAX, SOFTPLUS, SORTED
+from emberboost.runtime import Backend, Buffer
 
 # LightGBM knows neither word, so it refuses these models rather than misreads them.
 MULTI_OUTPUT = "multi_output"  # Followed by the line of each output's objective.

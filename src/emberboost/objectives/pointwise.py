@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from emberboost import log
-from emberboost.backends import Backend, Buffer, Collective
+from emberboost.base import log
+from emberboost.base.errors import InputError
 from emberboost.data.targets import Targets
-from emberboost.errors import InputError
-from emberboost.formulas import losses, maths
-from emberboost.formulas.labels import take_signed_roots
-from emberboost.formulas.metrics import LEAST_PROBABILITY
-from emberboost.objectives import labels
+from emberboost.formulas import maths
+from emberboost.metrics.pointwise_kernels import LEAST_PROBABILITY
+from emberboost.objectives import labels, losses
 from emberboost.objectives.base import BoundObjective, Objective, is_weighted, line_for_labels
+from emberboost.objectives.label_kernels import take_signed_roots
 from emberboost.objectives.labels import Labels, Survey, survey
 from emberboost.objectives.targets import BoundTargets
 from emberboost.params import Params
+from emberboost.runtime import Backend, Buffer, Collective
 
 
 def log_odds(mean: float) -> float:

@@ -6,19 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from emberboost import log
-from emberboost.backends import Backend, Buffer, Collective
-from emberboost.backends.percentiles import Percentiles, Residuals
-from emberboost.errors import InputError
-from emberboost.formulas import losses
-from emberboost.formulas.labels import weigh_by_size
-from emberboost.objectives import labels
+from emberboost.base import log
+from emberboost.base.errors import InputError
+from emberboost.numerics.percentiles import Percentiles, Residuals
+from emberboost.objectives import labels, losses
 from emberboost.objectives.base import BoundObjective
+from emberboost.objectives.label_kernels import weigh_by_size
 from emberboost.objectives.labels import survey
 from emberboost.objectives.links import MULTI_QUANTILE, number_text
 from emberboost.objectives.pointwise import BoundPointwise, Pointwise, Traits
 from emberboost.objectives.targets import BoundTargets
 from emberboost.params import Params
+from emberboost.runtime import Backend, Buffer, Collective
 
 GRADIENTS = {"regression_l1": losses.l1_gradients, "mape": losses.mape_gradients, "quantile": losses.quantile_gradients}
 

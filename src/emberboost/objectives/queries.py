@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from emberboost.backends import Backend, Buffer, Collective
-from emberboost.backends.sorting import MAX_ITEMS, Sorter
-from emberboost.errors import InputError
-from emberboost.formulas import ranking
+from emberboost.base.errors import InputError
+from emberboost.numerics.sorting import MAX_ITEMS, Sorter
 from emberboost.objectives import labels
+from emberboost.objectives import ranking_kernels as ranking
 from emberboost.objectives.targets import BoundTargets
 from emberboost.params import Params
+from emberboost.runtime import Backend, Buffer, Collective
 
 DEFAULT_GAINS = tuple(2.0**label - 1 for label in range(31))
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from emberboost import log
-from emberboost.backends import Backend, Buffer, Collective
-from emberboost.backends.exact_sums import ExactSums
-from emberboost.backends.sorting import MAX_ITEMS
-from emberboost.errors import InputError
-from emberboost.formulas import ranking
+from emberboost.base import log
+from emberboost.base.errors import InputError
+from emberboost.numerics.exact_sums import ExactSums
+from emberboost.numerics.sorting import MAX_ITEMS
 from emberboost.objectives import labels
+from emberboost.objectives import ranking_kernels as ranking
 from emberboost.objectives.base import BoundObjective, Objective
 from emberboost.objectives.queries import DEFAULT_GAINS, Queries, label_gains
 from emberboost.objectives.targets import BoundTargets
 from emberboost.params import Params
+from emberboost.runtime import Backend, Buffer, Collective
 
 MAX_POSITIONS = 100_000
 MAX_PAIRS_OF_A_QUERY = 10**10
@@ -51,7 +51,7 @@ class LambdaRank(BoundObjective):
         self._positions = None
         if targets.host.position is not None:
             self._positions = PositionBiases(backend, targets.host.position, collective, self._params)
-            self.is_replayable = collective.n_shards == 1
+            self.is_replayable = collective.n_workers == 1
 
     def start_scores(self) -> list[float]:
         return [0.0]

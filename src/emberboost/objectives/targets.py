@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emberboost.backends import Backend, Buffer
+from emberboost.base.errors import InputError
 from emberboost.data.targets import Targets
-from emberboost.errors import InputError
+from emberboost.runtime import Backend, Buffer
 
 
 @dataclass(frozen=True, eq=False)

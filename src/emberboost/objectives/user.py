@@ -8,10 +8,10 @@ from functools import update_wrapper
 from types import CellType, FunctionType
 from typing import overload
 
-from emberboost.errors import InputError
-from emberboost.formulas.language import f64, formula
-from emberboost.formulas.printer import Unit
-from emberboost.formulas.signatures import FormulaError, signature_of
+from emberboost.base.errors import InputError
+from emberboost.compiler.emit_c import Unit
+from emberboost.compiler.signatures import FormulaError, signature_of
+from emberboost.formulas.language import device_function, f64
 from emberboost.objectives.links import MULTI_OUTPUT
 from emberboost.objectives.pointwise import Pointwise, Traits
 from emberboost.params import Params
@@ -30,7 +30,7 @@ class Loss:
             raise InputError(f"start_score must be finite, not {start_score}.")
         derivatives = _as_formula(function)
 
-        @formula
+        @device_function
         def weighted_gradients(score: f64, label: f64, weight: f64, unused: f64) -> tuple[f64, f64]:
             gradient, hessian = derivatives(score, label)
             return gradient * weight, hessian * weight
@@ -70,7 +70,7 @@ def _as_formula(function: Derivatives) -> Derivatives:
     implied = {**dict.fromkeys(function.__code__.co_varnames[:2], float), "return": tuple[float, float]}
     copy.__annotations__ = implied | function.__annotations__
     copy.__dict__["syntax"] = function.__dict__.get("syntax")  # A worker has it, but no source to read.
-    signature = signature_of(formula(copy))
+    signature = signature_of(device_function(copy))
     if (*signature.parameters.values(), signature.result) != ("f64", "f64", ("f64", "f64")):
         raise FormulaError(f"Loss '{function.__name__}' must take two floats and return tuple[float, float].")
     Unit().add_formula(copy)  # What no device could run is refused on the CPU too.

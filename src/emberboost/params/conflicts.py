@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from emberboost import log
-from emberboost.errors import InputError
+from emberboost.base import log
+from emberboost.base.errors import InputError
 from emberboost.params.choices import METRICS, MULTICLASS_METRICS, MULTICLASS_OBJECTIVES
 from emberboost.params.table import MAX_LEAVES, Params
 

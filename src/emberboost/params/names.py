@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from emberboost import log
+from emberboost.base import log
 from emberboost.params.table import MAIN_NAME, SPECS
 
 # Other libraries' names for things that have another name here.

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from emberboost import log
-from emberboost.errors import InputError
+from emberboost.base import log
+from emberboost.base.errors import InputError
 from emberboost.params.conflicts import settle
 from emberboost.params.names import by_main_name, lookup
 from emberboost.params.table import SPECS, Params

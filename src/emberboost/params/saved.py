@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from emberboost import log
-from emberboost.errors import InputError
+from emberboost.base import log
+from emberboost.base.errors import InputError
 from emberboost.params.table import SPECS, Params
 from emberboost.params.values import convert
 

@@ -123,7 +123,7 @@ class Params:
 
     num_leaves: int = tree(
         31,
-        "Growth stops at this many leaves. Raise it for finer detail; lower it if the model overfits.",
+        "TreeState stops at this many leaves. Raise it for finer detail; lower it if the model overfits.",
         "num_leaf max_leaves max_leaf max_leaf_nodes",
         Range(at_least=2, at_most=MAX_LEAVES),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
 from emberboost.params.table import SPECS
 
 _ONE_DEVICE = (

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from emberboost.errors import InputError
+from emberboost.base.errors import InputError
 from emberboost.params.names import did_you_mean
 from emberboost.params.spec import Choice, Range, Spec
 

@@ -1,7 +1,7 @@
 import pytest
 
-from emberboost import log
-from emberboost.boosting import binned_set
+from emberboost.base import log
+from emberboost.binning import binned_set
 from emberboost.data.files import batches
 
 

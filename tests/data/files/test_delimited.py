@@ -11,10 +11,10 @@ import pytest
 from numpy.testing import assert_array_equal
 from pyarrow import feather, parquet
 
-from emberboost import log
+from emberboost.base import log
+from emberboost.base.errors import InputError
 from emberboost.data import read_table, read_training_table
 from emberboost.data.files import Conventions, open_file, opening
-from emberboost.errors import InputError
 
 CLEAN = """city,amount,day,member
 Zürich,1234.5,2024-01-31,true

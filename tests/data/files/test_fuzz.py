@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from emberboost import log
+from emberboost.base import log
+from emberboost.base.errors import InputError
 from emberboost.cli.config import read_settings
 from emberboost.data import Schema, read_table, read_targets, read_training_table
 from emberboost.data.files import open_file, read_data_file
 from emberboost.data.files.libsvm import LibsvmFile
-from emberboost.errors import InputError
 from emberboost.params import Params, resolve_params
 
 TABLE = b"""y,city,amount,day,at

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from emberboost.base.errors import InputError
 from emberboost.data import Schema, read_training_table
 from emberboost.data.files import read_data_file, read_prediction_file
-from emberboost.errors import InputError
 from emberboost.params import Params, resolve_params
 
 TABLE = "x,y,w,q,id,z\n1,0,2,7,a,5\n2,1,3,7,b,6\n3,0,4,9,c,7\n"

@@ -15,13 +15,13 @@ from emberboost.api.dataset import Dataset
 from emberboost.api.dataset_params import only
 from emberboost.api.estimators import inputs, settings
 from emberboost.api.estimators.bases import HAS_SKLEARN, BaseEstimator, NotFittedError
-from emberboost.api.files import FilePath
 from emberboost.api.pickling import Stored
 from emberboost.api.predicting import BY_NAME, default_device
 from emberboost.api.training import train
+from emberboost.base.errors import InputError, LightGBMError
+from emberboost.base.files import FilePath
 from emberboost.data import names_files
 from emberboost.data.schema import default_names
-from emberboost.errors import InputError, LightGBMError
 from emberboost.params import lookup, overlay, table, without
 from emberboost.params.resolve import is_loss_formula
 

@@ -8,15 +8,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost import log
 from emberboost.api.booster import Booster
 from emberboost.api.callbacks import Callback
 from emberboost.api.estimators.base import LGBMModel
 from emberboost.api.estimators.bases import ClassifierMixin
 from emberboost.api.predicting import BY_NAME
 from emberboost.api.rounds import read_init_model
-from emberboost.data.device import array_module, to_host
-from emberboost.errors import InputError
+from emberboost.base import log
+from emberboost.base.device_arrays import array_module, to_host
+from emberboost.base.errors import InputError
 from emberboost.params import lookup, overlay
 from emberboost.params.choices import MULTICLASS_OBJECTIVES, OBJECTIVES
 

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberboost.api.functions import Function, OnDevice
-from emberboost.data.device import import_array, is_foreign_array, to_host
+from emberboost.base.device_arrays import import_array, is_foreign_array, to_host
+from emberboost.base.errors import InputError, LGBMDeprecationWarning
 from emberboost.data.sequence import is_sequence
 from emberboost.data.sources import is_stream
-from emberboost.errors import InputError, LGBMDeprecationWarning
 
 
 def read_features(X: Any) -> Any:

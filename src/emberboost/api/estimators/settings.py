@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from emberboost import log
+from emberboost.base import log
 from emberboost.params import MAIN_NAME, SPECS, spellings
 
 _NOT_FOR_TRAIN = ("importance_type", "n_estimators", "class_weight")

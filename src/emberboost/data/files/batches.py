@@ -13,13 +13,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from emberboost import log
+from emberboost.base import log
+from emberboost.base.errors import InputError
+from emberboost.base.memory import require_room
 from emberboost.data.columns import Column, join_columns, read_column
 from emberboost.data.files.column_types import cast_column, common_type
 from emberboost.data.sources import Frame, Passes, Rows
 from emberboost.data.table import MAX_ROWS
-from emberboost.errors import InputError
-from emberboost.memory import require_room
 
 BATCH_BYTES = 32 << 20
 MAX_BATCH_ROWS = 1 << 18

@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from emberboost.base.errors import InputError
 from emberboost.data.columns import is_text_type
-from emberboost.errors import InputError
 
 _types = pa.types
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from emberboost.base.errors import InputError
 from emberboost.data.labels import NUMBER_PATTERN
 from emberboost.data.table import MAX_FEATURES, SparseTable
-from emberboost.errors import InputError
 
 _VALUE = rf"(?:{NUMBER_PATTERN}|(?i:[+-]?nan))"
 _PAIR = rf"^(?:[0-9]{{1,18}}:{_VALUE}|qid:[0-9]{{1,15}})$"

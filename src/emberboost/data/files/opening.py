@@ -14,8 +14,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from emberboost.errors import InputError
-from emberboost.memory import host_bytes, read_file, read_whole
+from emberboost.base.errors import InputError
+from emberboost.base.memory import host_bytes, read_file, read_whole
 
 _CHUNK = 1 << 24
 _MAX_LAYERS = 3  # of compression, one inside the other

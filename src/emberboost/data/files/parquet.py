@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from emberboost import log
+from emberboost.base import log
+from emberboost.base.errors import InputError
 from emberboost.data.files.batches import Batches, Part
-from emberboost.errors import InputError
 
 _MAGIC = b"PAR1"
 _BUFFER_BYTES = 1 << 16  # For each column. Without a buffer, Arrow reads a row group's whole column at once.

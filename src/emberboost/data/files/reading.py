@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from emberboost.base.errors import InputError
 from emberboost.data.columns import Column
 from emberboost.data.files import parquet
 from emberboost.data.files.batches import frame_of_parts
@@ -18,7 +19,6 @@ from emberboost.data.files.delimited import read_delimited
 from emberboost.data.files.libsvm import LibsvmFile, is_libsvm, read_libsvm
 from emberboost.data.files.opening import read_bytes, to_utf8
 from emberboost.data.sources import Frame, Paths, frame_of
-from emberboost.errors import InputError
 
 
 @contextlib.contextmanager

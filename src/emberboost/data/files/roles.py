@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost import log
+from emberboost.base import log
+from emberboost.base.errors import InputError
 from emberboost.data.columns import Column, blank_column
 from emberboost.data.files.cells import Conventions
 from emberboost.data.files.libsvm import LibsvmFile
@@ -23,7 +24,6 @@ from emberboost.data.matching import conform, find_columns, matches_by_name
 from emberboost.data.schema import CATEGORY, NUMBER, Schema
 from emberboost.data.sources import Frame, Paths
 from emberboost.data.table import Table
-from emberboost.errors import InputError
 
 if TYPE_CHECKING:
     from emberboost.params import Params

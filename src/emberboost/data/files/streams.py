@@ -12,12 +12,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from emberboost.data.device import library_of
+from emberboost.base.device_arrays import library_of
+from emberboost.base.errors import InputError
 from emberboost.data.files import batches
 from emberboost.data.files.batches import Batches, Part, frame_of_parts
 from emberboost.data.files.parquet import dataset_parts, open_file_part, without_index
 from emberboost.data.sources import Frame, UnknownDataError, is_pandas_frame
-from emberboost.errors import InputError
 
 _MOST_BATCHES_JOINED = 4096  # Tiny batches take far more memory than their values.
 

@@ -1,1 +1,0 @@
-"""The CPU back end: compiled functions that release the GIL, on a thread pool of our own."""

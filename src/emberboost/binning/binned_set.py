@@ -1,0 +1,288 @@
+"""A table in bins, kept on the back end that binned it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from emberboost.base.errors import InputError
+from emberboost.base.memory import require_room
+from emberboost.binning.binned_rows import BinnedRows
+from emberboost.binning.bins import Bins, Mappers
+from emberboost.binning.edge_search import find_bins
+from emberboost.binning.raw_values import (
+    Values,
+    copy_values,
+    join_values,
+    take_values,
+    values_from_arrays,
+    values_to_arrays,
+)
+from emberboost.binning.sparse.nonzeros import Entries, bin_entries
+from emberboost.binning.sparse.rows import SparseRows
+from emberboost.data.schema import Schema
+from emberboost.data.streamed import bands_of
+from emberboost.data.table import MAX_ROWS, ArrayTable, SparseTable, StackedTable, Table
+from emberboost.params import Params
+from emberboost.runtime.backend import Backend, Matrix
+from emberboost.runtime.collective import Collective
+from emberboost.runtime.cpu import CpuBackend
+from emberboost.runtime.select import cpu_backend, select_backend, select_for_array
+
+BINNING_PARAMS = frozenset(
+    {
+        "max_bin",
+        "max_bin_by_feature",
+        "min_data_in_bin",
+        "bin_construct_sample_cnt",
+        "data_random_seed",
+        "use_missing",
+        "zero_as_missing",
+        "forcedbins_filename",
+        "linear_tree",
+    }
+)
+MIN_PART_CELLS = 1 << 16
+COPIED_BLOCK_BYTES = 128 << 20  # For tables whose blocks have to be assembled first.
+STREAMED_BLOCKS_PER_COPIED = 4  # Smaller ones where memory is the point.
+COLUMN_BYTES = 500  # About what one column's records, name and range take.
+CELLS_PER_ENTRY = 8  # A sparse table with up to this many cells for each entry is kept in planes.
+SPARSE_ARRAYS = ("entry_facts", "entry_starts", "entry_rows", "entry_bins")
+_DAMAGED = "The stored bins are damaged: {}. Build the Dataset again."
+
+
+class BinnedSet:
+    def __init__(self, rows: BinnedRows, values: Values | None = None) -> None:
+        self.values = values  # Kept only for linear trees.
+        self._copies = [rows]  # One for each back end that has needed them.
+        self.bins = rows.bins
+        self.n_rows = rows.n_rows
+
+    @property
+    def mappers(self) -> Mappers:
+        return self.bins.mappers
+
+    @property
+    def n_features(self) -> int:
+        return len(self.mappers)
+
+    @property
+    def feature_infos(self) -> list[str]:
+        return self.bins.feature_infos
+
+    @property
+    def backend(self) -> Backend:
+        return self._copies[0].backend
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self._copies[0], SparseRows)
+
+    @property
+    def format_version(self) -> int:
+        """The earliest that can hold what `to_arrays` gives. Version 2 added sparse bins and sparse raw values."""
+        return 2 if self.is_sparse or isinstance(self.values, SparseTable) else 1
+
+    @property
+    def n_bytes(self) -> int:
+        """Of one copy of the bins."""
+        rows = self._copies[0]
+        return rows.entries.rows.nbytes + rows.entries.bins.nbytes if isinstance(rows, SparseRows) else rows.planes.size
+
+    @property
+    def n_cells(self) -> int:
+        """Of a dense table that takes about as long to train on."""
+        rows = self._copies[0]
+        return (
+            CELLS_PER_ENTRY * rows.entries.rows.size if isinstance(rows, SparseRows) else self.n_rows * self.n_features
+        )
+
+    @classmethod
+    def build(
+        cls,
+        table: Table,
+        schema: Schema,
+        params: Params,
+        reference: BinnedSet | None = None,
+        collective: Collective | None = None,
+    ) -> BinnedSet:
+        """Bin a table, with the edges of `reference` if there is one."""
+        backend = reference.backend if reference else _backend_for(table, params)
+        if reference is None:
+            _require_room_to_sample(backend, table, params)
+        if isinstance(table, SparseTable):
+            shards = collective or Collective()
+            bins = reference.bins if reference else find_bins(backend, table, None, schema, params, shards)
+            return cls(_bin_sparse(backend, table, bins, params), copy_values(table) if params.linear_tree else None)
+        is_viewed = isinstance(table, ArrayTable) and table.array.dtype == table.dtype and _is_flat(table)
+        block_bytes = backend.max_block_bytes if is_viewed else min(backend.max_block_bytes, COPIED_BLOCK_BYTES)
+        if table.is_streamed:
+            block_bytes //= STREAMED_BLOCKS_PER_COPIED
+
+        def block_rows(band: Table) -> int:
+            return max(block_bytes // (band.n_features * band.dtype.itemsize), 1)
+
+        is_whole = table.n_rows <= block_rows(table) and len(_large_parts(table)) == 1
+        whole = backend.place_matrix(table.block(0, table.n_rows)) if is_whole else None
+
+        def blocks(band: Table) -> Iterator[Matrix]:
+            for part in _large_parts(band):
+                for start in range(0, part.n_rows, block_rows(band)):
+                    yield whole or backend.place_matrix(part.block(start, start + block_rows(band)))
+
+        bins = (
+            reference.bins
+            if reference
+            else find_bins(backend, table, whole, schema, params, collective or Collective())
+        )
+        if backend.device_type == "cpu":
+            _require_room_for_planes(bins, table.n_rows, "Use fewer rows or columns, or pass a sparse matrix.")
+        rows = BinnedRows(backend, bins, table.n_rows)
+        rows.is_streamed = table.is_streamed
+        for first, band in [(0, table)] if whole else bands_of(table):
+            rows.fill(blocks(band), range(first, first + band.n_features))
+        if table.on_device:
+            backend.download(rows.planes, 0, 1)  # The caller may change or free its array once we return.
+        return cls(rows, copy_values(table) if params.linear_tree else None)
+
+    def on(self, backend: Backend) -> BinnedRows:
+        for rows in self._copies:
+            if rows.is_readable_by(backend):
+                return rows
+        if isinstance(rows, SparseRows):
+            self._copies.append(rows.on(backend))
+        else:
+            self._copies.append(BinnedRows(backend, self.bins, self.n_rows, backend.upload(self._planes())))
+        return self._copies[-1]
+
+    def subset(self, rows: np.ndarray) -> BinnedSet:
+        rows = np.asarray(rows)
+        if rows.size and not 0 <= rows.min() <= rows.max() < self.n_rows:
+            raise InputError(f"A subset's rows must lie from 0 to {self.n_rows - 1}, not {rows.min()} to {rows.max()}.")
+        return BinnedSet(self._copies[0].take(rows), None if self.values is None else take_values(self.values, rows))
+
+    def joined(self, other: BinnedSet) -> BinnedSet:
+        """Return this set's columns followed by the other's."""
+        values = None if self.values is None or other.values is None else join_values(self.values, other.values)
+        bins = Bins(self.mappers + other.mappers)
+        if self.is_sparse or other.is_sparse:
+            left, right = SparseRows.of(self._copies[0]), SparseRows.of(other._copies[0])
+            entries = left.entries.beside(right.entries)
+            return BinnedSet(SparseRows(self.backend, left.host, bins, entries, left.may_bundle), values)
+        planes = self.backend.upload(np.concatenate([self._planes(), other._planes()]))
+        return BinnedSet(BinnedRows(self.backend, bins, self.n_rows, planes), values)
+
+    def _planes(self) -> np.ndarray:
+        return self.backend.download(self._copies[0].planes).reshape(self.bins.n_planes, self.n_rows)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        rows = self._copies[0]
+        if isinstance(rows, SparseRows):
+            facts = np.array([rows.n_rows, rows.may_bundle], np.int64)
+            own = dict(zip(SPARSE_ARRAYS, (facts, *rows.entries[1:]), strict=True))
+        else:
+            own = {"planes": self._planes()}
+        return {**self.bins.to_arrays(), **own, **values_to_arrays(self.values)}
+
+    def dense_pieces(self) -> Iterator[np.ndarray]:
+        """Yield the bytes that `to_arrays` gives for the same table when it is dense, a little at a time."""
+        rows, values = self._copies[0], self.values
+        yield from self.bins.to_arrays().values()
+        if isinstance(rows, SparseRows):
+            _, starts, entry_rows, bins = rows.entries
+            for f, n_planes in enumerate(self.bins.features["n_planes"].tolist()):
+                column, own = np.full(self.n_rows, self.bins.zero_bins[f]), slice(starts[f], starts[f + 1])
+                column[entry_rows[own]] = bins[own]
+                yield from ((column >> (8 * byte)).astype(np.uint8) for byte in range(n_planes))
+        else:
+            yield self._planes()
+        if isinstance(values, SparseTable):
+            step = max(COPIED_BLOCK_BYTES // (8 * self.n_features), 1)
+            yield from (values.block(start, start + step) for start in range(0, self.n_rows, step))
+        elif values is not None:
+            yield values
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> BinnedSet:
+        """Rebuild what `to_arrays` gave, trusting none of it: kernels index histograms by these bins."""
+        is_sparse = not arrays.keys().isdisjoint(SPARSE_ARRAYS)
+        if absent := {"edges", "kinds", "ranges", *(SPARSE_ARRAYS if is_sparse else ["planes"])} - arrays.keys():
+            raise InputError(_DAMAGED.format(f"{min(absent)} is absent"))
+        bins = Bins.from_arrays(arrays)
+        rows = _read_entries(arrays, bins) if is_sparse else _read_planes(arrays["planes"], bins)
+        return cls(rows, values_from_arrays(arrays, rows.n_rows, len(bins.mappers)))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return BinnedSet.from_arrays, (self.to_arrays(),)
+
+
+def _bin_sparse(backend: Backend, table: SparseTable, bins: Bins, params: Params) -> BinnedRows:
+    """Keep only the entries, unless planes take little more room: they are then much the faster to train on."""
+    host = CpuBackend(params.num_threads)
+    entries = bin_entries(host, table, bins)
+    if params.is_enable_sparse and bins.n_planes * table.n_rows > CELLS_PER_ENTRY * entries.rows.size:
+        return SparseRows(backend, host, bins, entries, params.enable_bundle)
+    _require_room_for_planes(bins, table.n_rows, "Use fewer rows or columns, or leave is_enable_sparse at true.")
+    return BinnedRows(backend, bins, table.n_rows, backend.upload(entries.to_planes(host, bins)))
+
+
+def _read_planes(planes: np.ndarray, bins: Bins) -> BinnedRows:
+    if (
+        planes.dtype != np.uint8
+        or planes.ndim != 2
+        or len(planes) != bins.n_planes
+        or not 0 < planes.shape[1] <= MAX_ROWS
+    ):
+        raise InputError(_DAMAGED.format("their planes have the wrong shape"))
+    for column, first, n_planes, n_bins in bins.features[["column", "first_plane", "n_planes", "n_bins"]].tolist():
+        values = sum(planes[first + byte].astype(np.int64) << (8 * byte) for byte in range(n_planes))
+        if np.max(values) >= n_bins:
+            raise InputError(_DAMAGED.format(f"column {column} has a bin past its last"))
+    return BinnedRows(cpu_backend(), bins, planes.shape[1], np.array(planes).reshape(-1))
+
+
+def _read_entries(arrays: dict[str, np.ndarray], bins: Bins) -> SparseRows:
+    facts, *lists = (np.require(arrays[name], requirements=["C", "A", "W"]) for name in SPARSE_ARRAYS)
+    n_rows, may_bundle = facts.tolist() if facts.dtype == np.int64 and facts.shape == (2,) else (0, 0)
+    entries, host = Entries(n_rows, *lists), CpuBackend()
+    if fault := entries.fault(bins):
+        raise InputError(_DAMAGED.format(fault))
+    return SparseRows(host, host, bins, entries, bool(may_bundle))
+
+
+def _require_room_for_planes(bins: Bins, n_rows: int, advice: str) -> None:
+    require_room(bins.n_planes * n_rows, f"Binning {n_rows:,} rows of {len(bins.features):,} usable columns", advice)
+
+
+def _require_room_to_sample(backend: Backend, table: Table, params: Params) -> None:
+    """The CPU sorts a copy of the sample. A sparse one is no larger than its table."""
+    n_rows = min(table.n_rows, params.bin_construct_sample_cnt)
+    n_sampled = 0 if isinstance(table, SparseTable) else n_rows
+    n_copies = (not isinstance(table, ArrayTable) and len(bands_of(table)) == 1) + (backend.device_type == "cpu")
+    column_bytes = n_copies * n_sampled * table.dtype.itemsize + 16 * min(n_sampled, params.max_bin) + COLUMN_BYTES
+    require_room(
+        table.n_features * column_bytes,
+        f"Finding bins from {n_rows:,} rows of {table.n_features:,} columns",
+        "Drop empty and rare columns, or lower bin_construct_sample_cnt.",
+    )
+
+
+def _large_parts(table: Table) -> Sequence[Table]:
+    """A block across two parts would be a copy, which only small parts repay."""
+    if isinstance(table, StackedTable) and table.n_rows * table.n_features >= MIN_PART_CELLS * len(table.parts):
+        return table.parts
+    return [table]
+
+
+def _is_flat(table: ArrayTable) -> bool:
+    return bool(table.on_device or table.array.flags.c_contiguous or table.array.flags.f_contiguous)
+
+
+def _backend_for(table: Table, params: Params) -> Backend:
+    if table.on_device:
+        return select_for_array(params, table.block(0, 0))
+    n_cells = table.n_rows * table.n_features
+    if isinstance(table, SparseTable):
+        n_cells = min(n_cells, CELLS_PER_ENTRY * len(table.values))
+    return select_backend(params, n_cells * params.num_iterations)

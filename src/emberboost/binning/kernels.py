@@ -1,0 +1,122 @@
+"""Turn values into bins, stored as planes of one byte a row."""
+
+from __future__ import annotations
+
+import math
+
+from emberboost.binning.edge_kernels import snapped
+from emberboost.binning.features import Feature
+from emberboost.formulas.language import Array, Real, device_function, f64, i32, i64, kernel, u8, u64
+from emberboost.numerics.hashing import BIN_SAMPLE, draw, uniform
+
+FEATURES_PER_ITEM = 8  # One 32-byte sector of a float32 row.
+MAX_CATEGORY = 2.0**31
+
+
+@kernel
+def sample_row(i: i64, n_sampled: i64, n_rows: i64, seed: i64, rows: Array[i64]) -> None:
+    """Draw one global row id from the i-th of `n_sampled` equal ranges."""
+    size, n_longer = n_rows // n_sampled, n_rows % n_sampled
+    start, stop = i * size + i * n_longer // n_sampled, (i + 1) * size + (i + 1) * n_longer // n_sampled
+    rows[i] = start + i64(uniform(draw(seed, BIN_SAMPLE, 0), start) * f64(stop - start))
+
+
+@kernel
+def gather_sample(
+    i: i64,
+    values: Array[Real],
+    row_stride: i64,
+    column_stride: i64,
+    first_column: i64,
+    n_columns: i64,
+    rows: Array[i64],
+    n_sampled: i64,
+    sample: Array[Real],
+    column_size: i64,
+) -> None:
+    """Copy a few columns of one sampled row into columns that are padded with NaN."""
+    group = i // column_size
+    place = i - group * column_size
+    for column in range(group * FEATURES_PER_ITEM, min((group + 1) * FEATURES_PER_ITEM, n_columns)):
+        is_real = place < n_sampled
+        sample[column * column_size + place] = (
+            f64(values[rows[place] * row_stride + (first_column + column) * column_stride]) if is_real else math.nan
+        )
+
+
+@device_function
+def count_below(edges: Array[f64], first: i64, n_edges: i64, value: f64) -> i64:
+    at, size = max(first, 0), n_edges
+    while size > 1:
+        half = size >> 1
+        at += half & -i64(edges[at + half - 1] < value)
+        size -= half
+    return at - first + i64(size == 1 and edges[at] < value)
+
+
+@device_function
+def bin_value(feature: Feature, edges: Array[f64], category_bins: Array[i32], value: f64) -> i64:
+    if value != value:
+        return i64(feature.nan_bin)
+    if feature.categorical_index < 0:
+        return count_below(edges, feature.first_edge, feature.n_edges, snapped(value))
+    if not -1 < value < MAX_CATEGORY:
+        return 0
+    code = f64(i64(value))
+    place = count_below(edges, feature.first_edge, feature.n_edges, code)
+    is_known = place < feature.n_edges and edges[feature.first_edge + place] == code
+    return i64(category_bins[feature.first_edge + place]) if is_known else 0
+
+
+@device_function
+def store_bin(planes: Array[u8], n_rows: i64, feature: Feature, row: i64, b: i64) -> None:
+    for byte in range(feature.n_planes):
+        planes[(feature.first_plane + byte) * n_rows + row] = (b >> (8 * byte)) & 255
+
+
+@kernel
+def bin_values(
+    i: i64,
+    values: Array[Real],
+    n_block_rows: i64,
+    row_stride: i64,
+    column_stride: i64,
+    features: Array[Feature],
+    n_features: i64,
+    edges: Array[f64],
+    category_bins: Array[i32],
+    planes: Array[u8],
+    n_rows: i64,
+    first_row: i64,
+) -> None:
+    """Bin a few features of one row of a block. Neighbouring items are neighbouring rows."""
+    group = i // n_block_rows
+    row = i - group * n_block_rows
+    for f in range(group * FEATURES_PER_ITEM, min((group + 1) * FEATURES_PER_ITEM, n_features)):
+        feature = features[f]
+        value = f64(values[row * row_stride + feature.column * column_stride])
+        store_bin(planes, n_rows, feature, first_row + row, bin_value(feature, edges, category_bins, value))
+
+
+@kernel
+def take_row(
+    i: i64, source: Array[u8], n_source: i64, rows: Array[i32], n_planes: i64, planes: Array[u8], n: i64
+) -> None:
+    for plane in range(n_planes):
+        planes[plane * n + i] = source[plane * n_source + rows[i]]
+
+
+@kernel
+def pack_row(
+    i: i64, planes: Array[u8], n_rows: i64, lane_planes: Array[i32], words_per_row: i64, packed: Array[u64]
+) -> None:
+    """Gather one row's bins of one tile of features, eight to a word. A lane without a feature has plane -1."""
+    tile = i // n_rows
+    row = i - tile * n_rows
+    for word in range(words_per_row):
+        bins = u64(0)
+        for byte in range(8):
+            plane = lane_planes[(tile * words_per_row + word) * 8 + byte]
+            if plane >= 0:
+                bins |= u64(planes[plane * n_rows + row]) << (8 * byte)
+        packed[i * words_per_row + word] = bins

@@ -1,0 +1,136 @@
+"""Waiting for Dask's futures and for calls to workers, without ever waiting for what cannot come."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import pickle
+from collections.abc import Collection, Mapping
+from time import monotonic
+from typing import Any
+
+from emberboost.base.errors import InputError, LightGBMError
+from emberboost.dask_.connections import WorkerLostError
+
+SECONDS_BETWEEN_CHECKS = 1.0
+SECONDS_TO_CLOSE = 2.0
+
+
+def find_client(client: Any) -> Any:
+    try:
+        import distributed
+    except ImportError as error:
+        raise LightGBMError("Training on Dask needs the distributed package. Install emberboost[dask].") from error
+    if client is None:
+        try:
+            return distributed.get_client()
+        except ValueError:
+            raise InputError(
+                "There is no Dask client. Start one, as in distributed.Client(), or pass client=."
+            ) from None
+    if not isinstance(client, distributed.Client):
+        raise TypeError(f"client must be a distributed.Client, not {type(client).__name__}.")
+    return client
+
+
+class Cluster:
+    def __init__(self, client: Any, minutes: float) -> None:
+        self.client = find_client(client)
+        if self.client.asynchronous:
+            raise InputError("Training blocks, so it cannot run on an asynchronous Client. Use an ordinary one.")
+        self.seconds = 60 * minutes  # To wait for a worker that is alive, or for the first to start.
+        self.has_lost_a_worker = False
+
+    def wait(self, futures: list[Any], workers: Collection[str] = ()) -> None:
+        """Return once all are in memory, or raise the error of one. `workers` must stay in the cluster meanwhile."""
+        import dask
+        from distributed import wait
+
+        grace = dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+        since = monotonic()
+        while pending := [future for future in futures if future.status != "finished"]:
+            for future in pending:
+                if future.status == "error":
+                    future.result()
+                if future.status == "cancelled":
+                    raise LightGBMError(
+                        "A partition was cancelled, or lost with its worker, and Dask cannot compute it again. Load "
+                        "the data by tasks instead of scattering it, or replicate it."
+                    )
+            try:
+                wait(pending, SECONDS_BETWEEN_CHECKS)
+            except concurrent.futures.CancelledError:
+                continue
+            except TimeoutError:
+                is_starting = not self._require(workers) and not self.has_lost_a_worker
+                if not self.client.run_on_scheduler(_lacks_a_worker, [future.key for future in pending]):
+                    since = monotonic()
+                elif monotonic() - since > (self.seconds if is_starting else grace):
+                    raise LightGBMError(
+                        f"For {monotonic() - since:.0f} s no worker could compute a partition: the cluster has none, "
+                        "or those that the data is restricted to are lost or paused for lack of memory."
+                    ) from None
+
+    def gather(self, futures: list[Any]) -> list[Any]:
+        self.wait(futures)
+        return list(self.client.gather(futures))
+
+    def call(self, token: str, step: str, arguments: Mapping[str, bytes]) -> list[Any]:
+        """Run a step on each worker, with its pickled arguments. The first to fail decides the error."""
+        calls = {self._send(token, step, address, own): address for address, own in arguments.items()}
+        results, pending = {}, set(calls)
+        try:
+            while pending:
+                done, pending = concurrent.futures.wait(pending, SECONDS_BETWEEN_CHECKS, "FIRST_COMPLETED")
+                if not done:
+                    self._require(arguments)
+                for call in done:
+                    try:
+                        error, results[calls[call]] = pickle.loads(call.result()[calls[call]])
+                    except OSError as broken:
+                        raise WorkerLostError(f"Worker {calls[call]} stopped answering.") from broken
+                    if error is not None:
+                        raise error from RuntimeError(f"On worker {calls[call]}:\n{results[calls[call]]}")
+        finally:
+            for call in pending:
+                call.cancel()
+        return [results[address] for address in arguments]
+
+    def dismiss(self, token: str, workers: Collection[str]) -> None:
+        """End an attempt on the workers that are left. One that misses this notices when its pieces are dropped."""
+        if self.client.status == "running":
+            present = self.client.nthreads()
+            calls = [self._send(token, "close", address, b"") for address in workers if address in present]
+            for call in concurrent.futures.wait(calls, SECONDS_TO_CLOSE).not_done:
+                call.cancel()
+
+    def _send(self, token: str, step: str, address: str, arguments: bytes) -> concurrent.futures.Future[Any]:
+        from emberboost.dask_.worker import serve
+
+        async def send() -> Any:
+            return await self.client.run(serve, token, step, arguments, workers=[address])
+
+        return asyncio.run_coroutine_threadsafe(send(), self.client.loop.asyncio_loop)
+
+    def _require(self, workers: Collection[str]) -> Collection[str]:
+        """Return all the workers in the cluster, which must include these."""
+        if self.client.status != "running":
+            raise LightGBMError("The Dask client was closed, or lost its scheduler, in the middle of the fit.")
+        present: Collection[str] = self.client.nthreads()
+        for address in workers:
+            if address not in present:
+                raise WorkerLostError(f"Worker {address} left the cluster.")
+        return present
+
+
+def _lacks_a_worker(keys: list[Any], dask_scheduler: Any) -> bool:
+    """Whether one of these tasks waits for one that no worker can run."""
+    unseen = [dask_scheduler.tasks[key] for key in keys if key in dask_scheduler.tasks]
+    seen = set(unseen)
+    while unseen:
+        task = unseen.pop()
+        if task.state == "no-worker":
+            return True
+        unseen += (awaited := set(task.waiting_on or ()) - seen)
+        seen |= awaited
+    return not dask_scheduler.workers

@@ -1,0 +1,1 @@
+"""Arithmetic that gives the same bits everywhere: hashed draws, exact sums, sorting and percentiles."""

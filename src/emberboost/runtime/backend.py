@@ -1,0 +1,101 @@
+"""What every back end offers to the layers above it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from emberboost.base.device_arrays import to_host
+
+# A flat array with `dtype` and `size`: a NumPy array on the CPU, a DeviceBuffer elsewhere. Only its own back end may
+# look inside. There are no views: formulas take offsets.
+Buffer = Any
+
+
+class Matrix(NamedTuple):
+    """Feature values on a back end. Strides count elements."""
+
+    values: Buffer
+    n_rows: int
+    row_stride: int
+    column_stride: int
+
+
+def host_matrix(block: Any) -> Matrix:
+    """Describe a block as flat host memory, copying it only if it has gaps or lies on a device."""
+    array = to_host(block)
+    n_rows, n_columns = array.shape
+    if array.flags.c_contiguous or abs(array.strides[0]) > abs(array.strides[1]):
+        return Matrix(np.require(array, requirements=["C", "A"]).reshape(-1), n_rows, n_columns, 1)
+    return Matrix(np.require(array.T, requirements=["C", "A"]).reshape(-1), n_rows, 1, n_rows)
+
+
+class Backend(ABC):
+    """Work is queued in order; only `download` waits for it."""
+
+    device_type: str  # "cpu", "cuda", "opencl", ...
+    max_block_bytes: int  # Of raw values held at once while binning.
+    runs_ahead: bool  # Queued work goes on while the host does something else.
+
+    def within(self, megabytes: float) -> Backend:
+        """Return a back end whose users together keep at most this much on the device, if it is above zero."""
+        return self
+
+    @abstractmethod
+    def empty(self, size: int, dtype: DTypeLike) -> Buffer: ...
+
+    def zeros(self, size: int, dtype: DTypeLike) -> Buffer:
+        buffer = self.empty(size, dtype)
+        self.clear(buffer)
+        return buffer
+
+    @abstractmethod
+    def clear(self, buffer: Buffer) -> None:
+        """Set every byte to zero."""
+
+    @abstractmethod
+    def upload(self, array: np.ndarray) -> Buffer:
+        """Return the array, flattened, for reading only: the CPU shares its memory."""
+
+    @abstractmethod
+    def write(self, buffer: Buffer, array: np.ndarray, start: int = 0) -> None:
+        """Copy an array of the buffer's dtype into it, from element `start`."""
+
+    @abstractmethod
+    def download(self, buffer: Buffer, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """Return a copy of the elements, once all queued work is done."""
+
+    def download_later(self, buffer: Buffer) -> Callable[[], np.ndarray]:
+        """Queue a copy of the buffer as it will be by then, and return a function that waits for that copy alone."""
+        copy = self.download(buffer)
+        return lambda: copy
+
+    @abstractmethod
+    def map(self, formula: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:
+        """Run `formula(i, *arguments)` for each i below n, in no particular order.
+
+        `cost` is one call's work in units of a few nanoseconds; it tells the CPU when threads repay their start.
+        """
+
+    def capture_graph(self, queue_work: Callable[[], None]) -> Callable[[], None]:
+        """Return a cheap way to repeat work that only launches, with the same arguments and no allocation.
+
+        Nothing runs yet. The caller keeps the buffers alive.
+        """
+        return queue_work
+
+    @abstractmethod
+    def place_matrix(self, block: Any) -> Matrix:
+        """Make a 2-D NumPy or CuPy array readable by formulas, without a copy where it already is."""
+
+    @abstractmethod
+    def sorted_column_size(self, n_values: int) -> int:
+        """Return the length that columns must be padded to for `sort_columns`."""
+
+    @abstractmethod
+    def sort_columns(self, values: Buffer, column_size: int) -> None:
+        """Sort each stretch of `column_size` floats in place, NaNs last."""

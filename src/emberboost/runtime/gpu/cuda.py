@@ -1,0 +1,64 @@
+"""NVIDIA GPUs through CuPy."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from emberboost.runtime.gpu.cupy_runtime import CupyRuntime, find_cupy_devices
+from emberboost.runtime.gpu.runtime import DeviceInfo, Runtime
+
+INSTALL = "Install emberboost[cuda13], or emberboost[cuda12] for an NVIDIA driver older than 580."
+
+
+def find_devices() -> list[DeviceInfo]:
+    return find_cupy_devices("cuda", INSTALL, _compiler_problem)
+
+
+def _compiler_problem(cupy: Any) -> str:
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    try:
+        cupy.cuda.nvrtc.getVersion()
+    except (ImportError, OSError, RuntimeError):
+        return f"CuPy finds no NVRTC to compile with. {INSTALL}"
+    return "" if find_nvidia_header_directory("cudart") else f"CuPy finds no CUDA headers. {INSTALL}"
+
+
+def open_device(index: int) -> Runtime:
+    return CudaRuntime(index)
+
+
+class CudaRuntime(CupyRuntime):
+    device_type = "cuda"
+    compile_options = ("--fmad=false",)
+    local_bytes_property = "sharedMemPerBlockOptin"
+
+    def __init__(self, index: int) -> None:
+        super().__init__(index)
+        self._recording = threading.local()
+
+    def _queue(self) -> Any:
+        return getattr(self._recording, "stream", None) or self._stream
+
+    def _allow_local_bytes(self, kernel: Any, local_bytes: int) -> None:
+        if local_bytes > kernel.max_dynamic_shared_size_bytes:  # A kernel must ask for more than 48 KB in all.
+            kernel.max_dynamic_shared_size_bytes = local_bytes
+
+    def capture_graph(self, queue_work: Callable[[], None]) -> Callable[[], None]:
+        with self._device():
+            # A stream of its own keeps other threads' launches out of the graph.
+            stream = self._recording.stream = self._cupy.cuda.Stream(non_blocking=True)
+            stream.begin_capture(self._api.streamCaptureModeRelaxed)
+            try:
+                queue_work()
+            finally:
+                self._recording.stream = None
+                graph = stream.end_capture()
+
+        def replay() -> None:
+            with self._device():
+                graph.launch(self._stream)
+
+        return replay

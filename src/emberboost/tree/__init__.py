@@ -1,0 +1,1 @@
+"""Growing a round's trees: plan, partition, build histograms, all-reduce, evaluate."""

@@ -1,0 +1,1 @@
+"""Policies that narrow, order or price the splits."""

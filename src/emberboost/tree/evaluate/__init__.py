@@ -1,0 +1,1 @@
+"""Find a node's best split from its histogram."""

@@ -1,0 +1,1 @@
+"""Sum the gradients of a node's rows, bin by bin."""

@@ -1,0 +1,222 @@
+// Histograms are summed in local memory, in 32-bit words that carry into the global 64-bit sums when they wrap.
+// Local cell b * TILE_WIDTH + lane holds bin b of a lane's feature. The threads of a warp visit the lanes in different
+// orders, so they hit different banks whatever the bins are.
+
+#define TILE_CELLS (256 * TILE_WIDTH)
+#define GRADIENT_BIAS 0x80000000u  // Signed sums start mid-word, far from wrapping.
+#if TILE_WIDTH >= 16
+#define THREAD_WORDS 4
+typedef uint4 ThreadBins;
+#else
+#define THREAD_WORDS 2
+typedef uint2 ThreadBins;
+#endif
+#define THREAD_LANES (4 * THREAD_WORDS)
+#define ROW_THREADS (TILE_WIDTH / THREAD_LANES)
+#define N_WRAPS (3 * TILE_CELLS)  // The local word after the sums counts their carries.
+#define NO_ROW 0xffffffffu
+
+typedef struct {
+    GLOBAL const u32 *list;  // Null for the root, whose rows are all the rows.
+    GLOBAL const u8 *in_bag;  // Null unless the root has to skip rows.
+    GLOBAL const float2 *gradients;
+    GLOBAL i64 *gradient_sums, *hessian_sums;  // Where the tile's carries go.
+    f32 gradient_scale, hessian_scale;
+    u32 start, stop;
+} Piece;
+
+FUNCTION u32 row_at(const Piece *piece, u32 place) {
+    if (place >= piece->stop) return NO_ROW;
+    if (piece->list) return piece->list[place];
+    return piece->in_bag && !piece->in_bag[place] ? NO_ROW : place;
+}
+
+FUNCTION void carry(LOCAL_POINTER u32 *sums, GLOBAL i64 *sum, u32 before, i32 added) {
+    const u32 after = before + (u32)added;
+    if (added > 0 ? after >= before : after <= before) return;
+    ATOMIC_ADD_I64(sum, added > 0 ? (i64)1 << 32 : -((i64)1 << 32));
+    ATOMIC_ADD_32(&sums[N_WRAPS], 1u);
+}
+
+// Add a row to the four cells whose bins are the bytes of `bins`, starting at byte `turn`.
+FUNCTION void add_to_four(LOCAL_POINTER u32 *sums, const Piece *piece, const bool has_hessian, u32 bins, int first_lane,
+                          int turn, i32 gradient, i32 hessian) {
+    // A sum can only have wrapped if it was within the addend of its word's end.
+    const u32 sign = (u32)(gradient >> 31), gradient_room = ~(((u32)gradient ^ sign) - sign);
+    const u32 turned = bins >> 8 * turn | bins << (-8 * turn & 31);
+    LOCAL_POINTER u32 *cells[4];
+    u32 gradients[4], hessians[4];
+    bool wrapped = has_hessian && hessian < 0;
+    UNROLL for (int k = 0; k < 4; k++) {
+        // Counted in bytes, an address takes one multiply-add.
+        const u32 offset = (turned >> 8 * k & 255) * (4 * TILE_WIDTH) + 4 * ((k + turn) & 3);
+        cells[k] = (LOCAL_POINTER u32 *)((LOCAL_POINTER u8 *)(sums + first_lane) + offset);
+        gradients[k] = ATOMIC_ADD_32(cells[k], (u32)gradient);
+        if (has_hessian) hessians[k] = ATOMIC_ADD_32(cells[k] + TILE_CELLS, (u32)hessian);
+        ATOMIC_ADD_32(cells[k] + 2 * TILE_CELLS, 1u);
+    }
+    UNROLL for (int k = 0; k < 4; k++)
+        wrapped |= ((gradients[k] ^ sign) > gradient_room) | (has_hessian && hessians[k] > ~(u32)hessian);
+    if (!wrapped) return;
+    UNROLL for (int k = 0; k < 4; k++) {
+        carry(sums, piece->gradient_sums + (cells[k] - sums), gradients[k], gradient);
+        if (has_hessian) carry(sums, piece->hessian_sums + (cells[k] - sums), hessians[k], hessian);
+    }
+}
+
+// ROW_THREADS threads share a row. Each loads its next row while it adds the present one.
+FUNCTION void sum_packed(LOCAL_POINTER u32 *sums, const Piece *piece, const bool has_hessian,
+                         GLOBAL const ThreadBins *packed) {
+    const int part = LOCAL_ID % ROW_THREADS, turn = LOCAL_ID / ROW_THREADS % THREAD_LANES;
+    const u32 stride = LOCAL_SIZE / ROW_THREADS;
+    u32 place = piece->start + LOCAL_ID / ROW_THREADS;
+    u32 row = row_at(piece, place), next_row = row_at(piece, place + stride);
+    ThreadBins bins = packed[(i64)(row == NO_ROW ? 0 : row) * ROW_THREADS + part];
+    float2 pair = piece->gradients[row == NO_ROW ? 0 : row];
+    for (; place < piece->stop; place += stride) {
+        const u32 later_row = row_at(piece, place + 2 * stride);
+        const ThreadBins next_bins = packed[(i64)(next_row == NO_ROW ? 0 : next_row) * ROW_THREADS + part];
+        const float2 next_pair = piece->gradients[next_row == NO_ROW ? 0 : next_row];
+        if (row != NO_ROW) {
+            const i32 gradient = (i32)f_fixed_gradient(pair.x, piece->gradient_scale);
+            const i32 hessian = (i32)f_fixed_hessian(pair.y, piece->hessian_scale);
+            // words[w] is word w ^ (turn / 4). Selects keep them in registers, where a computed index would not.
+            const u32 x = turn & 4 ? bins.y : bins.x, y = turn & 4 ? bins.x : bins.y;
+#if THREAD_WORDS == 4
+            const u32 z = turn & 4 ? bins.w : bins.z, w = turn & 4 ? bins.z : bins.w;
+            const u32 words[4] = {turn & 8 ? z : x, turn & 8 ? w : y, turn & 8 ? x : z, turn & 8 ? y : w};
+#else
+            const u32 words[2] = {x, y};
+#endif
+            UNROLL for (int k = 0; k < THREAD_WORDS; k++)
+                add_to_four(sums, piece, has_hessian, words[k], part * THREAD_LANES + ((4 * k) ^ (turn & 12)), turn & 3,
+                            gradient, hessian);
+        }
+        row = next_row, next_row = later_row, bins = next_bins, pair = next_pair;
+    }
+}
+
+FUNCTION void sum_wide(LOCAL_POINTER u32 *sums, const Piece *piece, const bool has_hessian, GLOBAL u8 *planes,
+                       i64 n_rows, GLOBAL Feature *feature, u32 first_bin) {
+    const int first_plane = feature->first_plane, n_planes = feature->n_planes;
+    for (u32 place = piece->start + LOCAL_ID; place < piece->stop; place += LOCAL_SIZE) {
+        const u32 row = row_at(piece, place);
+        if (row == NO_ROW) continue;
+        const float2 pair = piece->gradients[row];
+        const u32 cell = (u32)f_bin_of(planes, n_rows, first_plane, n_planes, row) - first_bin;
+        if (cell >= TILE_CELLS) continue;
+        const i32 gradient = (i32)f_fixed_gradient(pair.x, piece->gradient_scale);
+        const i32 hessian = has_hessian ? (i32)f_fixed_hessian(pair.y, piece->hessian_scale) : 0;
+        carry(sums, piece->gradient_sums + cell, ATOMIC_ADD_32(&sums[cell], (u32)gradient), gradient);
+        carry(sums, piece->hessian_sums + cell, ATOMIC_ADD_32(&sums[TILE_CELLS + cell], (u32)hessian), hessian);
+        ATOMIC_ADD_32(&sums[2 * TILE_CELLS + cell], 1u);
+    }
+}
+
+// Read and zero a word that atomics wrote: a plain load may be served from a stale cache.
+FUNCTION i64 take(GLOBAL i64 *word) {
+    const i64 value = ATOMIC_ADD_I64(word, 0);
+    if (value) ATOMIC_ADD_I64(word, -value);
+    return value;
+}
+
+FUNCTION i64 listed_by(GLOBAL TreeState *growth) { return growth->is_done ? 0 : growth->n_listed; }
+
+// A group's way along the line of work: it has `left` places to go from place `at` of tree t.
+typedef struct {
+    i64 at, left;
+    i32 t, c, tile_index;  // With `start` and `stop`: the piece to sum now. c is -1 when there is none.
+    u32 start, stop, is_owned;
+} Walk;
+
+FUNCTION void find_next_piece(LOCAL_POINTER Walk *walk, GLOBAL TreeState *growths, GLOBAL Child *all_children,
+                              i64 max_children, i64 n_tiles, i64 max_owned_rows) {
+    i64 at = walk->at, left = walk->left;
+    int t = walk->t, c = walk->c;
+    walk->c = -1;
+    while (left > 0 && walk->c < 0) {
+        for (; at >= n_tiles * listed_by(growths + t); t++, c = -1) at -= n_tiles * listed_by(growths + t);
+        GLOBAL Child *children = all_children + t * max_children;
+        if (c < 0) {
+            c = 0;
+            for (int size = growths[t].n_children; size > 1; size -= size / 2)
+                if (n_tiles * children[c + size / 2].list_start <= at) c += size / 2;
+        }
+        while (n_tiles * children[c].list_end <= at) c++;
+        const i64 span = children[c].list_end - children[c].list_start, within = at - n_tiles * children[c].list_start;
+        const i64 tile_index = within / span, from = within - tile_index * span;
+        const bool is_owned = span <= FLUSH_COST + max_owned_rows;  // By the group whose stretch it starts in.
+        const i64 to = is_owned ? span : min_i64(from + left, span);
+        at += to - from, left -= to - from;
+        if (is_owned ? from > 0 : to <= FLUSH_COST) continue;
+        walk->is_owned = is_owned;
+        walk->t = t, walk->c = c, walk->tile_index = (i32)tile_index;
+        walk->start = (u32)max_i64(from - FLUSH_COST, 0), walk->stop = (u32)(to - FLUSH_COST);
+    }
+    walk->at = at, walk->left = left;
+}
+
+// Add the listed rows of every tree's children to their histograms, which must be clear unless they are owned.
+// In:   packed[tile, row, lane]; tiles[n_tiles], the packed ones first; all_carries[group, 2, cell], zero and left so.
+// Grid: as many groups as can run at once. The work is one line, by tree, child, tile and row, on which each tile of a
+//       child first takes FLUSH_COST places. Groups take equal stretches of it.
+KERNEL void GROUP_OF(1024, 1) build_histograms(GROWTH_PARAMETERS, i64 n_trees, GLOBAL Tile *tiles, i64 n_tiles,
+                                               GLOBAL const ThreadBins *packed, GLOBAL i64 *all_carries) {
+    LARGE_LOCAL(u32, sums, N_WRAPS + 1);
+    LOCAL Walk walk;
+    GLOBAL TreeState *growths = all_growths + first_tree;
+    if (LOCAL_ID == 0) {
+        i64 length = 0;
+        for (int t = 0; t < n_trees; t++) length += n_tiles * listed_by(growths + t);
+        const i64 share = max_i64((length + N_GROUPS - 1) / N_GROUPS, MIN_SHARE);
+        sums[N_WRAPS] = 0;
+        walk.at = GROUP_ID * share, walk.left = min_i64(share, length - GROUP_ID * share), walk.t = 0, walk.c = -1;
+        find_next_piece(&walk, growths, all_children, MAX_CHILDREN, n_tiles, rules->max_owned_rows);
+    }
+    for (int cell = LOCAL_ID; cell < TILE_CELLS; cell += LOCAL_SIZE)
+        sums[cell] = GRADIENT_BIAS, sums[TILE_CELLS + cell] = 0, sums[2 * TILE_CELLS + cell] = 0;
+    BARRIER();
+    u32 n_wraps = 0;
+    while (walk.c >= 0) {
+        VIEW_TREE(walk.t);
+        GLOBAL Child *child = tree.children + walk.c;
+        GLOBAL Tile *tile = tiles + walk.tile_index;
+        GLOBAL const ThreadBins *bins = packed + walk.tile_index * n_rows * ROW_THREADS;
+        GLOBAL i64 *histogram = tree.pool + child->slot * SLOT_WORDS + tile->first_cell;
+        GLOBAL i64 *carries = all_carries + GROUP_ID * 2 * TILE_CELLS;
+        const bool has_hessian = !rules->is_constant_hessian, is_owned = walk.is_owned;
+        const i64 n_cells = rules->n_cells;
+        const Piece piece = {tree.growth->first_child == 0 ? (GLOBAL u32 *)0 : tree.list + child->list_start,
+                             rules->has_bag ? in_bag : (GLOBAL u8 *)0,
+                             tree.gradients,
+                             is_owned ? carries : histogram,
+                             is_owned ? carries + TILE_CELLS : histogram + n_cells,
+                             tree.growth->gradient_scale,
+                             tree.growth->hessian_scale,
+                             walk.start,
+                             walk.stop};
+        if (!tile->n_lanes)
+            sum_wide(sums, &piece, has_hessian, planes, n_rows, features + tile->feature, tile->first_bin);
+        else if (has_hessian) sum_packed(sums, &piece, true, bins);
+        else sum_packed(sums, &piece, false, bins);
+        const i64 each_hessian = has_hessian ? 0 : f_fixed_hessian(tree.gradients[0].y, piece.hessian_scale);
+        BARRIER();
+        if (LOCAL_ID == 0) find_next_piece(&walk, growths, all_children, MAX_CHILDREN, n_tiles, rules->max_owned_rows);
+        const bool holds_carries = is_owned && sums[N_WRAPS] != n_wraps;
+        n_wraps = sums[N_WRAPS];
+        for (int cell = LOCAL_ID, n_used = tile->n_cells; cell < n_used; cell += LOCAL_SIZE) {
+            const u32 count = sums[2 * TILE_CELLS + cell];
+            i64 gradient = (i64)sums[cell] - GRADIENT_BIAS, hessian = sums[TILE_CELLS + cell] + count * each_hessian;
+            if (holds_carries) gradient += take(carries + cell), hessian += take(carries + TILE_CELLS + cell);
+            if (is_owned) {
+                histogram[cell] = gradient, histogram[n_cells + cell] = hessian, histogram[2 * n_cells + cell] = count;
+            } else if (count) {
+                ATOMIC_ADD_I64(histogram + cell, gradient);
+                ATOMIC_ADD_I64(histogram + n_cells + cell, hessian);
+                ATOMIC_ADD_I64(histogram + 2 * n_cells + cell, count);
+            }
+            sums[cell] = GRADIENT_BIAS, sums[TILE_CELLS + cell] = 0, sums[2 * TILE_CELLS + cell] = 0;
+        }
+        BARRIER();
+    }
+}

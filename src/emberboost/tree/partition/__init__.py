@@ -1,0 +1,1 @@
+"""Send the rows of a split node to its children."""

@@ -1,0 +1,30 @@
+"""Copies that run on while the caller works. Only CuPy's runtimes stage them, but every runtime gives the same."""
+
+from contextlib import closing
+
+import numpy as np
+
+from emberboost.runtime.gpu.staging import STAGE_BYTES
+
+SIZES = (1, STAGE_BYTES, 3 * STAGE_BYTES + 5, 77, 5 * STAGE_BYTES)
+
+
+def prepared_writes(backend):
+    sources = [np.random.default_rng(size).integers(256, size=size, dtype=np.uint8) for size in SIZES]
+    buffers = [backend.zeros(size, np.uint8) for size in SIZES]
+    return sources, buffers, [(buffer.memory, source) for buffer, source in zip(buffers, sources, strict=True)]
+
+
+def test_each_write_is_whole_when_its_turn_comes_even_if_the_caller_uploads_too(gpu_backend):
+    sources, buffers, writes = prepared_writes(gpu_backend)
+    for _, source, buffer in zip(gpu_backend.runtime.write_each(writes), sources, buffers, strict=True):
+        assert np.array_equal(gpu_backend.download(buffer), source)
+        assert np.array_equal(gpu_backend.download(gpu_backend.upload(sources[2])), sources[2])
+
+
+def test_abandoned_writes_do_not_land_on_later_work(gpu_backend):
+    _, buffers, writes = prepared_writes(gpu_backend)
+    with closing(gpu_backend.runtime.write_each(writes)) as arrivals:
+        next(arrivals)
+    gpu_backend.clear(buffers[-1])
+    assert not gpu_backend.download(buffers[-1]).any()

@@ -1,0 +1,109 @@
+"""The CPU's own short cuts leave the trees as they are: shared lanes, packed counts, slices and the vector search."""
+
+import lightgbm
+import numpy as np
+import pytest
+from numpy.lib.array_utils import byte_bounds
+
+import emberboost
+from emberboost.tree import cpu as grower
+from emberboost.tree.histogram.cpu_packing import CACHE_LINE, aligned_zeros, layout_of
+from tree_cases import assert_same_splits, fit, trees_text
+
+
+def table_of_few_values(seed, n_rows, n_dense):
+    """Flags and small integers, which share lanes, beside dense columns with missing values."""
+    rng = np.random.default_rng(seed)
+    few = rng.integers(rng.choice([2, 2, 2, 3, 5, 16], 30), size=(n_rows, 30))
+    x = np.hstack([few, rng.normal(size=(n_rows, n_dense))])
+    y = x @ (rng.normal(size=x.shape[1]) / x.std(axis=0)) + rng.normal(size=n_rows)
+    x[rng.random(n_rows) < 0.1, -1] = np.nan
+    return x.astype(np.float32), y
+
+
+@pytest.mark.parametrize("n_rows", [3000, 150_000])
+def test_features_that_share_a_lane_split_as_in_lightgbm(n_rows):
+    x, y = table_of_few_values(0, n_rows, 1)
+    x = x[:, :-1]
+    assert_same_splits(fit(x, y, 2, num_threads=3), fit(x, y, 2, library=lightgbm))
+
+
+def table_of_exclusive_columns(seed, n_rows):
+    """Groups of columns with one non-zero a row: flags or counts. A few clash in the last row alone."""
+    rng, groups = np.random.default_rng(seed), []
+    for size, most in zip(rng.choice([2, 3, 5, 40, 300], 5), rng.choice([1, 1, 3, 9], 5), strict=True):
+        chosen = rng.integers(size + rng.integers(2), size=(n_rows, 1)) == np.arange(size)
+        groups.append(chosen * rng.integers(1, most + 1, size=(n_rows, 1)))
+    x = np.hstack(groups).astype(np.float32)
+    y = x @ (rng.normal(size=x.shape[1]) / x.max(axis=0)) + 0.1 * rng.normal(size=n_rows)
+    x[-1, rng.integers(x.shape[1], size=4)] = 1
+    return x, y
+
+
+@pytest.mark.parametrize(("seed", "n_rows"), [*((seed, 9000) for seed in range(6)), (6, 140_000)])
+def test_features_that_share_a_digit_split_as_in_lightgbm(seed, n_rows):
+    x, y = table_of_exclusive_columns(seed, n_rows)
+    expected = fit(x, y, 2, library=lightgbm, enable_bundle=False, feature_pre_filter=False)
+    assert_same_splits(fit(x, y, 2, num_threads=3), expected)
+    assert_same_splits(fit(x, y, 2, force_col_wise=True), expected)
+
+
+def test_one_hot_columns_take_one_lane_unless_a_row_has_two(monkeypatch):
+    layouts = []
+    monkeypatch.setattr(grower, "layout_of", lambda *arguments: layouts.append(layout_of(*arguments)) or layouts[-1])
+    x = np.tile(np.eye(200, dtype=np.float32), (30, 1))
+    fit(x, x[:, 0], 1)
+    x[-1, 50] = 1
+    fit(x, x[:, 0], 1)
+    assert [layout.n_narrow_lanes for layout in layouts] == [1, 2]
+
+
+SAMPLING = [
+    {},
+    {"feature_fraction": 0.3, "lambda_l1": 2},
+    {"bagging_fraction": 0.45, "bagging_freq": 1, "feature_fraction_bynode": 0.5, "zero_as_missing": True},
+    {"histogram_pool_size": 0.001, "max_bin_by_feature": [255] * 58 + [700, 300]},
+]
+
+
+@pytest.mark.parametrize("params", SAMPLING, ids=lambda params: "+".join(params))
+def test_any_number_of_threads_grows_a_devices_trees_from_large_nodes_and_two_tiles(gpu_device, params):
+    x, y = table_of_few_values(1, 140_000, 30)  # The root's children lie on both sides of the packed counts' limit.
+    params = {"objective": "binary", "bin_construct_sample_cnt": 10_000, **params}
+    expected = trees_text(fit(x, y > np.median(y), 2, device_type=gpu_device, **params))
+    for n_threads in (1, 3, 16):
+        assert trees_text(fit(x, y > np.median(y), 2, num_threads=n_threads, **params)) == expected
+
+
+@pytest.mark.parametrize("params", SAMPLING, ids=lambda params: "+".join(params))
+def test_growing_from_columns_alone_keeps_no_copy_and_gives_the_same_trees(params, monkeypatch):
+    tile_bytes = []
+
+    def watched_layout(*arguments):
+        layout = layout_of(*arguments)
+        tile_bytes.append(layout.tiles.nbytes)
+        return layout
+
+    monkeypatch.setattr(grower, "layout_of", watched_layout)
+    x, y = table_of_few_values(3, 70_000, 30)
+    params = {"device_type": "cpu", "num_threads": 3, "verbose": -1, "bin_construct_sample_cnt": 10_000, **params}
+    data, texts = emberboost.Dataset(x, y, params=params, free_raw_data=False), []
+    for way in ("force_col_wise", "force_row_wise"):
+        booster = emberboost.train({**params, way: True}, data, 2, keep_training_booster=True)
+        texts.append(trees_text(booster))
+        assert (tile_bytes[-1] == 0) == (way == "force_col_wise")
+    assert texts[0] == texts[1]
+
+
+@pytest.mark.parametrize("shape", [(1, 0), (500, 0), (1, 1), (7, 13)])
+def test_reading_a_line_past_any_tile_stays_in_its_memory(shape):
+    tiles = aligned_zeros(shape, np.uint64)
+    last_end = tiles.ctypes.data + (len(tiles) - 1) * tiles.strides[0] + tiles[-1].nbytes
+    assert tiles.ctypes.data % CACHE_LINE == 0
+    assert last_end + CACHE_LINE <= byte_bounds(tiles.base)[1]
+
+
+def test_a_table_with_only_wide_features():
+    x = np.random.default_rng(2).normal(size=(5000, 2))
+    y = x[:, 0] * x[:, 1]
+    assert_same_splits(fit(x, y, max_bin=600), fit(x, y, library=lightgbm, max_bin=600))
