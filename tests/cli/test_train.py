@@ -99,11 +99,11 @@ def test_a_file_without_a_header_predicts_with_or_without_its_target(run, sales)
 
 
 def test_a_model_is_only_continued_on_its_own_classes(run, sales):
-    run("train sales.csv --target sold num_trees=2")
-    run("train sales.csv --target sold num_trees=3 input_model=model.txt")
+    run("train sales.csv --target sold num_trees=2 --model first.txt")
+    run("train sales.csv --target sold num_trees=3 input_model=first.txt")
     assert lgb.Booster(model_file="model.txt").current_iteration() == 5
     sales.replace({"sold": {"no": "zero"}}).to_csv("other.csv", index=False)
-    assert "['no', 'yes']" in run("train other.csv --target sold input_model=model.txt", fails=True).err
+    assert "['no', 'yes']" in run("train other.csv --target sold input_model=first.txt", fails=True).err
 
 
 def test_cv_prints_the_librarys_score(run, sales):

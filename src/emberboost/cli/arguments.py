@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from emberboost import __version__
-from emberboost.cli.config import is_setting, read_settings
+from emberboost.cli.config import is_setting, read_settings, read_words
 from emberboost.cli.terminal import printable
-from emberboost.params import did_you_mean
+from emberboost.params import did_you_mean, lookup
 from emberboost.params.resolve import apply_verbosity
 
 _COMMANDS = {
@@ -45,7 +45,8 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
         if words[0].startswith("-"):
             top.parse_args(words[:1])
         top.error(f"There is no command {words[0]!r}.{did_you_mean(words[0], _COMMANDS)}".rstrip(".?"))
-    arguments.settings = read_settings(getattr(arguments, "settings", ()))
+    settings = getattr(arguments, "settings", ())
+    arguments.config, arguments.settings = lookup(read_words(settings), "config"), read_settings(settings)
     apply_verbosity(arguments.settings)
     return arguments
 

@@ -15,14 +15,20 @@ def is_setting(word: str) -> bool:
     return _SETTING.fullmatch(word) is not None
 
 
-def read_settings(words: Iterable[str]) -> dict[str, str]:
-    """The words' settings over those of the file that `config=` names. Among words, the last of a name counts."""
+def read_words(words: Iterable[str]) -> dict[str, str]:
+    """The last of a name counts."""
     given: dict[str, str] = {}
     for word in words:
         match = _SETTING.fullmatch(word)
         if match is None:
             raise InputError(f"Cannot use the argument {word!r}. Parameters are written name=value, without spaces.")
         given = overlay(given, {match[1]: _unquoted(match[2])})
+    return given
+
+
+def read_settings(words: Iterable[str]) -> dict[str, str]:
+    """The words' settings over those of the file that `config=` names."""
+    given = read_words(words)
     path = lookup(given, "config")
     if not path:
         return without(given, "config")

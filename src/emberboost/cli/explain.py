@@ -11,7 +11,8 @@ import numpy as np
 from emberboost import Booster
 from emberboost.base.errors import InputError
 from emberboost.cli import results
-from emberboost.cli.inputs import check_output, load_model_and_rows
+from emberboost.cli.inputs import load_model_and_rows
+from emberboost.cli.outputs import check_outputs
 from emberboost.cli.terminal import bar, count, print_table, printable
 from emberboost.cli.writing import write_table
 from emberboost.data import Table
@@ -20,7 +21,7 @@ _SHOWN = 20
 
 
 def run(arguments: Namespace) -> None:
-    check_output(arguments.output, [arguments.model, arguments.data])
+    check_outputs(arguments, [arguments.output], [arguments.model, arguments.data])
     if arguments.keep and not arguments.output:
         raise InputError("--keep adds columns to the file that --output names. Add --output FILE.")
     booster, source, table = load_model_and_rows(arguments)

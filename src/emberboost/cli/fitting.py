@@ -11,6 +11,7 @@ from emberboost import Booster, Dataset
 from emberboost.base import log
 from emberboost.callback import CallbackEnv, progress
 from emberboost.cli.inputs import setting
+from emberboost.cli.outputs import snapshot_path
 from emberboost.cli.terminal import count, tell
 from emberboost.params import without
 
@@ -30,7 +31,7 @@ class _Keeper:
         rounds = env.iteration + 1
         self.finished = env.model, rounds
         if self.snapshot_period > 0 and rounds % self.snapshot_period == 0:
-            self.save(env.model, f"{self.path}.snapshot_iter_{rounds}", rounds)
+            self.save(env.model, snapshot_path(self.path, rounds), rounds)
 
 
 def progress_callbacks(params: Mapping[str, Any]) -> list[Any]:

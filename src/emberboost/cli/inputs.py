@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from argparse import Namespace
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -70,21 +69,6 @@ def load_model_and_rows(arguments: Namespace) -> tuple[Booster, Frame | LibsvmFi
 def recorded(booster: Booster) -> dict[str, Any]:
     record = booster.attributes.get(RECORD)
     return record if isinstance(record, dict) else {}
-
-
-def check_output(path: str | None, inputs: Iterable[str]) -> None:
-    """Before the work rather than after it."""
-    if path is None or path == "-":
-        return
-    folder = os.path.dirname(os.path.abspath(path))
-    if not path or os.path.isdir(path):
-        raise InputError(f"Cannot write to {path!r}: it is a folder. Give a file's name.")
-    if not os.path.isdir(folder):
-        raise InputError(f"Cannot write to {path}: there is no folder {folder}.")
-    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
-        raise InputError(f"Cannot write to {path}: permission denied.")
-    if os.path.isfile(path) and any(os.path.isfile(other) and os.path.samefile(path, other) for other in inputs):
-        raise InputError(f"Writing to {path} would destroy an input of this command. Choose another name.")
 
 
 def _are_positions_in(left_out: Any, frame: Frame, n_features: int) -> bool:

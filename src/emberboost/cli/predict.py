@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from emberboost import Booster
-from emberboost.cli.inputs import check_output, load_model_and_rows, setting
+from emberboost.cli.inputs import load_model_and_rows, setting
+from emberboost.cli.outputs import check_outputs
 from emberboost.cli.results import (
     classes_of,
     in_chunks,
@@ -23,7 +24,7 @@ from emberboost.cli.writing import Columns, write_table
 
 
 def run(arguments: Namespace) -> None:
-    check_output(arguments.output, [arguments.model, arguments.data])
+    check_outputs(arguments, [arguments.output], [arguments.model, arguments.data])
     booster, source, table = load_model_and_rows(arguments)
     settings, kept = arguments.settings, kept_columns(source, arguments.keep)
     chunks = in_chunks(table, outputs_per_row(booster, settings), kept, lambda rows: _columns(booster, rows, settings))

@@ -17,7 +17,8 @@ from emberboost.base.files import write_text_file
 from emberboost.cli import charts, results
 from emberboost.cli.charts import escape
 from emberboost.cli.fitting import History
-from emberboost.cli.inputs import check_output, load_model_and_rows, recorded
+from emberboost.cli.inputs import load_model_and_rows, recorded
+from emberboost.cli.outputs import check_outputs
 from emberboost.cli.terminal import count
 from emberboost.data import Schema, Table
 from emberboost.data.schema import DATETIME, NUMBER
@@ -51,7 +52,7 @@ circle {{ opacity: .6; }}
 
 
 def run(arguments: Namespace) -> None:
-    check_output(arguments.output, [arguments.model, arguments.data])
+    check_outputs(arguments, [arguments.output], [arguments.model, arguments.data])
     booster, _, table = load_model_and_rows(arguments)
     write_report(booster, table, arguments.data, arguments.output, arguments.settings)
 

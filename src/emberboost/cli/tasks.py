@@ -13,7 +13,8 @@ from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.base.files import atomic_write
 from emberboost.cli.fitting import fit_and_save, progress_callbacks
-from emberboost.cli.inputs import check_output, setting
+from emberboost.cli.inputs import setting
+from emberboost.cli.outputs import check_outputs, check_training_outputs
 from emberboost.cli.predict import outputs_per_row
 from emberboost.cli.results import chunks_of, predict_columns
 from emberboost.cli.writing import write_lines
@@ -35,7 +36,19 @@ def run(arguments: Namespace) -> None:
         raise InputError("No data was given. Add data=FILE, or see `emberboost --help` for the other commands.")
     if params.task in ("predict", "refit") and not params.input_model:
         raise InputError(f"task={params.task} needs a model. Add input_model=FILE.")
+    _check_outputs(arguments, params)
     {"train": _train, "predict": _predict, "refit": _refit, "save_binary": _save_binary}[params.task](settings, params)
+
+
+def _check_outputs(arguments: Namespace, params: Params) -> None:
+    data = list(dict.fromkeys((params.data, *params.valid)))
+    binaries = [f"{path}.bin" for path in data]
+    if params.task == "predict":
+        check_outputs(arguments, [params.output_result], [params.data])
+    elif params.task == "save_binary":
+        check_outputs(arguments, binaries, data)
+    else:
+        check_training_outputs(arguments, params.output_model, data, binaries if params.save_binary else ())
 
 
 def _datasets(settings: dict[str, Any], params: Params, save: bool) -> tuple[Dataset, dict[str, Dataset]]:
@@ -55,7 +68,6 @@ def _save_binary(settings: dict[str, Any], params: Params) -> None:
 
 
 def _train(settings: dict[str, Any], params: Params) -> None:
-    check_output(params.output_model, [params.data, *params.valid])
     train_set, measured = _datasets(settings, params, params.save_binary)
     if params.is_provide_training_metric:
         measured = {"training": train_set} | measured
@@ -65,7 +77,6 @@ def _train(settings: dict[str, Any], params: Params) -> None:
 
 def _predict(settings: dict[str, Any], params: Params) -> None:
     """Writes as LightGBM does: no header, and tabs between a row's values."""
-    check_output(params.output_result, [params.data, params.input_model])
     booster = Booster(model_file=params.input_model)
     table = read_prediction_file(params.data, booster.schema, params)
     with atomic_write(params.output_result, "the predictions") as file:
@@ -76,7 +87,6 @@ def _predict(settings: dict[str, Any], params: Params) -> None:
 
 
 def _refit(settings: dict[str, Any], params: Params) -> None:
-    check_output(params.output_model, [params.data])
     booster = Booster(model_file=params.input_model)
     file = read_data_file(params.data, params, booster.schema)
     changes = without(by_main_name(settings), "task", "data", "valid", "refit_decay_rate", "categorical_feature")

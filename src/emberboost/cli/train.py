@@ -13,7 +13,8 @@ from emberboost import Booster
 from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.cli.fitting import History, fit_and_save, progress_callbacks
-from emberboost.cli.inputs import RECORD, check_output, setting
+from emberboost.cli.inputs import RECORD, setting
+from emberboost.cli.outputs import check_training_outputs
 from emberboost.cli.problem import Problem, check_params, read_problem, read_validation_rows, select_rows
 from emberboost.cli.terminal import bar, count, print_table
 from emberboost.data import read_table, read_training_table
@@ -27,9 +28,9 @@ _TOP_FEATURES = 10
 
 def run(arguments: Namespace) -> None:
     path = arguments.model or lookup(arguments.settings, "output_model") or "model.txt"
-    inputs = [arguments.data, *arguments.valid]
-    for output in (path, arguments.report, arguments.checkpoint):
-        check_output(output, inputs)
+    check_training_outputs(
+        arguments, path, [arguments.data, *arguments.valid], [arguments.report, arguments.checkpoint]
+    )
     problem = read_problem(arguments)
     check_params(problem)
     params, share = dict(problem.params), arguments.holdout

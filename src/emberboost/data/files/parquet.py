@@ -64,7 +64,7 @@ def path_parts(paths: Sequence[str], base: str) -> list[Part]:
     """Files, and the files in folders. A folder named like year=2024, below `base`, adds a column."""
     from pyarrow import dataset
 
-    files = [file for path in paths for file in (_files_in(path) if os.path.isdir(path) else [path])]
+    files = [file for path in paths for file in (files_in(path) if os.path.isdir(path) else [path])]
     for file in files:
         if not os.path.isfile(file):
             raise InputError(f"There is no file {file}.")
@@ -119,14 +119,19 @@ def open_file_part(file: Any) -> Part:
     return _part_of("The ParquetFile", lambda: contextlib.nullcontext(file), {}, None)
 
 
-def _files_in(folder: str) -> list[str]:
-    """In Arrow's order, and without what it leaves out: names that start with a dot or an underscore."""
+def files_in(folder: str) -> list[str]:
+    """In Arrow's order, and without what it leaves out."""
     from pyarrow import fs
 
     whole = os.path.abspath(folder)
     found = fs.LocalFileSystem().get_file_info(fs.FileSelector(whole, recursive=True))
     inner = [os.path.relpath(path, whole) for path in sorted(info.path for info in found if info.is_file)]
-    return [os.path.join(folder, x) for x in inner if not any(n.startswith((".", "_")) for n in x.split(os.sep))]
+    return [os.path.join(folder, x) for x in inner if not is_hidden(x)]
+
+
+def is_hidden(inner_path: str) -> bool:
+    """Whether a folder's reader passes over the file at this path within it."""
+    return any(name.startswith((".", "_")) for name in inner_path.split(os.sep))
 
 
 def _partition_values(fragment: Any, data: Any) -> dict[str, Any]:

@@ -112,14 +112,19 @@ def query_sizes(ids: NDArray[Any]) -> NDArray[np.int64]:
     return np.diff(starts, append=len(ids))
 
 
-def with_side_files(file: DataFile, path: Paths) -> DataFile:
-    """Adds PATH.weight, .query, .init and .position, where they exist and no column has that role."""
+def side_files(path: Paths) -> dict[str, str]:
+    """Those of PATH.weight, .query, .init and .position that exist, by the field that they give."""
     if isinstance(path, list | tuple):
-        return file
+        return {}
+    suffixes = {"weight": "weight", "group": "query", "init_score": "init", "position": "position"}
+    return {role: side for role, suffix in suffixes.items() if os.path.isfile(side := f"{os.fsdecode(path)}.{suffix}")}
+
+
+def with_side_files(file: DataFile, path: Paths) -> DataFile:
+    """Adds the fields that have a side file and no column."""
     found: dict[str, Any] = {}
-    for role, suffix in (("weight", "weight"), ("group", "query"), ("init_score", "init"), ("position", "position")):
-        side = f"{os.fsdecode(path)}.{suffix}"
-        if getattr(file, role) is None and os.path.isfile(side):
+    for role, side in side_files(path).items():
+        if getattr(file, role) is None:
             with reading(side):
                 found[role] = read_side_file(to_utf8(read_bytes(side)).decode(), role, file.data.n_rows)
             log.info(f"Read {role} from {side}.")
