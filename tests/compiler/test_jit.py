@@ -4,15 +4,14 @@ import copy
 import os
 import pickle
 import threading
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
 
 from emberboost.compiler.jit import jit
 from emberboost.compiler.llvm import machine
-from emberboost.compiler.llvm.entry import Struct
-from emberboost.formulas.language import device_function, f64
+from emberboost.formulas.language import Struct, device_function, f64
 
 
 @device_function
@@ -20,22 +19,27 @@ def halved(value: f64) -> f64:
     return value / 2
 
 
+class Table(Struct):
+    grid: Any
+    sums: Any
+
+
 @jit
-def halve_tails(bundle, start):
-    for row in range(len(bundle.grid)):
-        tail = bundle.grid[row][start:100]
+def halve_tails(table, start):
+    for row in range(len(table.grid)):
+        tail = table.grid[row][start:100]
         for i in range(len(tail)):
-            bundle.sums[row] += halved(tail[i])
+            table.sums[row] += halved(tail[i])
 
 
-@pytest.mark.parametrize("duplicate", [lambda bundle: bundle, copy.deepcopy, lambda b: pickle.loads(pickle.dumps(b))])
-def test_a_bundle_has_rows_slices_and_lengths_as_numpy_does(duplicate):
-    first = Struct(grid=np.arange(15, dtype=np.int32).reshape(3, 5), sums=np.zeros(3))
-    bundle = duplicate(first)
-    halve_tails(bundle, 2)
+@pytest.mark.parametrize("duplicate", [lambda table: table, copy.deepcopy, lambda b: pickle.loads(pickle.dumps(b))])
+def test_a_struct_has_rows_slices_and_lengths_as_numpy_does(duplicate):
+    first = Table(grid=np.arange(15, dtype=np.int32).reshape(3, 5), sums=np.zeros(3))
+    table = duplicate(first)
+    halve_tails(table, 2)
 
-    assert bundle.sums.tolist() == (bundle.grid[:, 2:] / 2).sum(axis=1).tolist()
-    assert bundle is first or not first.sums.any()
+    assert table.sums.tolist() == (table.grid[:, 2:] / 2).sum(axis=1).tolist()
+    assert table is first or not first.sums.any()
 
 
 @jit

@@ -17,11 +17,15 @@ from emberboost.compiler.signatures import (
     Pointer,
     c_identifier,
     c_type,
+    fields_of,
+    is_record,
+    is_struct,
+    leaf_kinds,
     scalar_name,
     signature_of,
 )
 from emberboost.compiler.source import Source, always_returns
-from emberboost.formulas.language import BUILT_INS, Record, bits_of, is_device_function
+from emberboost.formulas.language import BUILT_INS, bits_of, is_device_function
 
 _ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*"}
 _BITWISE = {ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^"}
@@ -75,11 +79,28 @@ class Unit:
             self._types.add(kind)
             if isinstance(kind, tuple):
                 name, fields = c_type(kind), [f"{self.add_type(item)} item{i};" for i, item in enumerate(kind)]
-            else:
+            elif is_struct(kind):
+                name, fields = c_type(kind), [f"{self.add_type(k)} {field};" for field, k in fields_of(kind).items()]
+                self._parts.append(f"#define PARAMETERS_{name}(name) {flat_parameters('name##', kind)}")
+                self._parts.append(f"#define UNPACK_{name}(name) const {name} name = {rebuilt('name##', kind)}")
+            elif is_record(kind):
                 name = kind.__name__
                 fields = [f"{scalar_name(kind.dtype[field])} {field};" for field in kind.dtype.names or ()]
             self._parts.append(f"typedef struct {{ {' '.join(fields)} }} {name};")
         return c_type(kind)
+
+
+def flat_parameters(name: str, kind: Kind) -> str:
+    """Declare a kernel's argument. OpenCL allows neither a bool there, nor a pointer inside a struct."""
+    return ", ".join(f"{c_type('u8' if held == 'bool' else held)} {leaf}" for leaf, held in leaf_kinds(name, kind))
+
+
+def rebuilt(name: str, kind: Kind) -> str:
+    """Gather what `flat_parameters` declares into one value."""
+    if is_struct(kind):
+        parts = (rebuilt(f"{name}_{field}", inner) for field, inner in fields_of(kind).items())
+        return f"MAKE_STRUCT({kind.__name__}, {', '.join(parts)})"
+    return f"(bool){name}" if kind == "bool" else name
 
 
 def _widened(value: Value) -> Value:
@@ -171,6 +192,8 @@ class _FunctionPrinter(Source):
             self.variables.setdefault(target.id, value.kind)
         place = self.expression(target)
         in_memory = not isinstance(target, ast.Name)
+        if isinstance(target, ast.Attribute) and is_struct(self.expression(target.value).kind):
+            self.refuse(target, "a struct's fields never change; build another")
         if in_memory and not isinstance(place.kind, str):
             self.refuse(target, "copy a record field by field")
         stores_integer = place.kind in _INTEGERS and value.kind in (*_INTEGERS, "bool")
@@ -188,6 +211,8 @@ class _FunctionPrinter(Source):
         value = self.expression(node)
         if kind == "f64" and value.literal is not None:
             value = self.constant(node, float(value.literal))
+        if kind in _INTEGERS and value.kind in _INTEGERS and kind != value.kind:
+            return f"({kind}){value.text}"
         if kind not in (value.kind, _widened(value).kind):
             self.refuse(node, f"{c_type(kind)} is needed here, not {c_type(value.kind)}; add a cast or a comparison")
         return value.text
@@ -214,8 +239,8 @@ class _FunctionPrinter(Source):
                 sign = "<<" if isinstance(op, ast.LShift) else ">>"
                 return Value(f"({shifted.text} {sign} {self.converted(right, 'i64')})", shifted.kind)
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-                template, kinds = _OPERATORS[type(op)]
-                a, b = self.matched(node, self.expression(left), self.expression(right), kinds)
+                template, allowed = _OPERATORS[type(op)]
+                a, b = self.matched(node, self.expression(left), self.expression(right), allowed)
                 return Value(template.format(a.text, b.text), a.kind)
             case ast.UnaryOp(ast.Not(), operand):
                 return Value(f"(!{self.converted(operand, 'bool')})", "bool")
@@ -234,6 +259,10 @@ class _FunctionPrinter(Source):
             case ast.IfExp(test, yes, no):
                 a, b = self.matched(node, self.expression(yes), self.expression(no), (*SCALARS, "bool"))
                 return Value(f"({self.converted(test, 'bool')} ? {a.text} : {b.text})", a.kind)
+            case ast.Call(callee) if is_struct(struct := self.outer_object(callee)):
+                kinds = fields_of(struct)
+                parts = map(self.converted, self.in_order(node, list(kinds)), kinds.values())
+                return Value(f"MAKE_STRUCT({self.unit.add_type(struct)}, {', '.join(parts)})", struct)
             case ast.Call(callee, arguments, []):
                 return self.call(node, self.outer_object(callee), arguments)
         self.refuse(node, "this expression is not part of the formula language")
@@ -251,7 +280,9 @@ class _FunctionPrinter(Source):
         self.refuse(node, "only a bool, a 64-bit integer or a float can be a constant")
 
     def field(self, node: ast.expr, owner: Value, name: str) -> Value:
-        if not (isinstance(owner.kind, type) and name in (owner.kind.dtype.names or ())):
+        if is_struct(owner.kind) and name in fields_of(owner.kind):
+            return Value(f"{owner.text}.{name}", fields_of(owner.kind)[name])
+        if not (is_record(owner.kind) and name in (owner.kind.dtype.names or ())):
             self.refuse(node, "there is no such field")
         return Value(f"{owner.text}->{name}", scalar_name(owner.kind.dtype[name]))
 
@@ -259,8 +290,7 @@ class _FunctionPrinter(Source):
         if not isinstance(array.kind, Pointer) or index.kind not in _INTEGERS or (index.literal or 0) < 0:
             self.refuse(node, "only an array can be indexed, by an integer that is not negative")
         element = array.kind.element
-        is_record = isinstance(element, type) and issubclass(element, Record)
-        return Value(f"({array.text} + {index.text})" if is_record else f"{array.text}[{index.text}]", element)
+        return Value(f"({array.text} + {index.text})" if is_record(element) else f"{array.text}[{index.text}]", element)
 
     def operand(self, node: ast.expr, kinds: tuple[str, ...]) -> Value:
         value = _widened(self.expression(node))

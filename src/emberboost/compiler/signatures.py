@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import builtins
+import sys
 import typing
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any
 
@@ -13,14 +14,14 @@ import numpy as np
 
 from emberboost.base.errors import InputError
 from emberboost.formulas import language
-from emberboost.formulas.language import Array, Record, outer_names, remembered
+from emberboost.formulas.language import Array, Record, Struct, outer_names, remembered
 
 SCALARS: dict[str, Any] = {
     name: getattr(language, name) for name in ("f64", "f32", "i64", "i32", "u64", "u32", "u16", "u8")
 }
 GENERIC_ELEMENTS = ("Real", "Code")
 CASTS: dict[Any, str] = {kind: name for name, kind in SCALARS.items()} | {float: "f64", int: "i64"}
-_NAMES = CASTS | {bool: "bool", None: "void", language.Real: "Real", language.Code: "Code"}
+_NAMES = CASTS | {bool: "bool", None: "void", language.Real: "Real", language.Code: "Code", Any: "Any"}
 
 
 class FormulaError(InputError):
@@ -32,8 +33,8 @@ class Pointer:
     element: Kind
 
 
-# A scalar's name, an array, a reference to a record, or several results.
-Kind = str | Pointer | type[Record] | tuple["Kind", ...]
+# A scalar's name, an array, a reference to a record, a struct, or several results.
+Kind = str | Pointer | type[Record] | type[Struct] | tuple["Kind", ...]
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,53 @@ def kind_of(annotation: Any) -> Kind:
         return Pointer(kind_of(arguments[0]))
     if origin is tuple:
         return tuple(map(kind_of, arguments))
-    if isinstance(annotation, type) and issubclass(annotation, Record):
+    if isinstance(annotation, type) and issubclass(annotation, Record | Struct):
         return annotation
     if annotation in _NAMES:
         return _NAMES[annotation]
     raise FormulaError(f"{annotation!r} is not a formula type. Use one of {', '.join(SCALARS)}, bool or Array[...].")
+
+
+def is_struct(kind: object) -> typing.TypeGuard[type[Struct]]:
+    return isinstance(kind, type) and issubclass(kind, Struct)
+
+
+def is_record(kind: object) -> typing.TypeGuard[type[Record]]:
+    return isinstance(kind, type) and issubclass(kind, Record)
+
+
+def fields_of(struct: Any) -> dict[str, Kind]:
+    if "_kinds" not in vars(struct):
+        scope = vars(language).copy()
+        for base in reversed(struct.__mro__):
+            scope |= vars(sys.modules[base.__module__]) if base.__module__ in sys.modules else {}
+        struct._kinds = {
+            f.name: kind_of(eval(f.type, scope) if isinstance(f.type, str) else f.type) for f in fields(struct)
+        }
+    kinds: dict[str, Kind] = struct._kinds
+    return kinds
+
+
+def leaf_kinds(name: str, kind: Kind) -> Iterator[tuple[str, Kind]]:
+    """Flatten a struct, as a launch does."""
+    if is_struct(kind):
+        for field, inner in fields_of(kind).items():
+            yield from leaf_kinds(f"{name}_{field}", inner)
+    else:
+        yield name, kind
+
+
+def typed_fields(struct: Struct) -> dict[str, Any]:
+    if "_typed" not in vars(struct):
+        owner, kinds = type(struct).__name__, fields_of(type(struct))
+        vars(struct)["_typed"] = {name: _typed(owner, name, kinds[name], getattr(struct, name)) for name in kinds}
+    typed: dict[str, Any] = vars(struct)["_typed"]
+    return typed
+
+
+def leaves(values: typing.Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        yield from leaves(typed_fields(value).values()) if isinstance(value, Struct) else (value,)
 
 
 def signature_of(function: Callable[..., Any]) -> Signature:
@@ -88,21 +131,28 @@ def c_type(kind: Kind) -> str:
     if isinstance(kind, str):
         return kind
     if isinstance(kind, tuple):
-        return "tuple_" + "_".join(map(c_type, kind))
+        return c_identifier("tuple_" + "_".join(map(c_type, kind)))
+    if is_struct(kind):
+        return kind.__name__
     target = kind.element if isinstance(kind, Pointer) else kind
     return f"GLOBAL {target.__name__ if isinstance(target, type) else target} *"
 
 
 def typed_arguments(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     """Give the scalars that follow a mapped formula's index their declared types, and check the arrays' types."""
-    typed = []
-    for (name, kind), value in zip(list(signature_of(function).parameters.items())[1:], arguments, strict=True):
-        if isinstance(kind, Pointer):
-            element = kind.element
-            wanted = element.dtype if isinstance(element, type) else SCALARS.get(str(element), value.dtype)
-            if value.dtype != wanted:
-                raise TypeError(f"'{name}' of formula '{function.__name__}' holds {value.dtype}, not {c_type(kind)}")
-            typed.append(value)
-        else:
-            typed.append(np.bool_(value) if kind == "bool" else SCALARS[str(kind)](value))
-    return tuple(typed)
+    parameters = list(signature_of(function).parameters.items())[1:]
+    pairs = zip(parameters, arguments, strict=True)
+    return tuple(_typed(function.__name__, name, kind, value) for (name, kind), value in pairs)
+
+
+def _typed(owner: str, name: str, kind: Kind, value: Any) -> Any:
+    if isinstance(kind, str):
+        return value if kind == "Any" else np.bool_(value) if kind == "bool" else SCALARS[kind](value)
+    if is_struct(kind):
+        if type(value) is not kind:
+            raise TypeError(f"'{name}' of '{owner}' is a {type(value).__name__}, not a {kind.__name__}")
+        return value
+    element = kind.element if isinstance(kind, Pointer) else kind
+    if value.dtype != (element.dtype if is_record(element) else SCALARS.get(str(element), value.dtype)):
+        raise TypeError(f"'{name}' of '{owner}' holds {value.dtype}, not {c_type(kind)}")
+    return value

@@ -47,6 +47,13 @@ class Source:
         names = (node for node in ast.walk(self.tree) if isinstance(node, ast.Name) and node.id == "_")
         return target.id == "_" and not any(isinstance(name.ctx, ast.Load) for name in names)
 
+    def in_order(self, call: ast.Call, names: list[str]) -> list[ast.expr]:
+        """Match a call's arguments, by position or by keyword, with these names."""
+        given = dict(zip(names, call.args, strict=False)) | {word.arg: word.value for word in call.keywords}
+        if set(given) != set(names) or len(call.args) + len(call.keywords) != len(names):
+            self.refuse(call, f"it takes {', '.join(names)}, each once")
+        return [given[name] for name in names]
+
     def outer_object(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Name) and self.is_outer(node) and node.id in self._outer:
             return self._outer[node.id]

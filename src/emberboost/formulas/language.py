@@ -10,8 +10,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, fields
 from types import CodeType
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar, dataclass_transform, overload
 
 import numpy as np
 
@@ -76,6 +77,21 @@ class Record:
         for name, value in values.items():
             array[name] = value
         return array
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+class Struct:
+    """Annotated arrays, scalars, records and other structs that travel as one argument. The fields never change.
+
+    On the host, a record field takes an array of records and means its first. A field of type `Any` is for the CPU.
+    """
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, eq=False, repr=False)(cls)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leave out what the compiler has noted: a copy's arrays lie at other addresses."""
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))  # type: ignore[arg-type]
 
 
 def device_function(function: Function) -> Function:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from emberboost.binning.sparse.value_kernels import locate_sparse_rows, score_sparse_rows
 from emberboost.compiler.jit import jit
-from emberboost.compiler.llvm.entry import Struct
+from emberboost.formulas.language import Struct
 from emberboost.model.flat import flatten
 from emberboost.model.routing import locate_row, score_row
 from emberboost.model.tree import Tree
@@ -46,6 +46,14 @@ class Summation(NamedTuple):
         return range(self.rounds.start * self.n_outputs, self.rounds.stop * self.n_outputs)
 
 
+class _StoredForest(Struct):
+    splits: Any
+    starts: Any
+    sets: Any
+    values: Any
+    terms: Any
+
+
 class Scorer:
     """Keeps the trees on each back end that has used them. Threads that race only repeat each other's work."""
 
@@ -53,7 +61,7 @@ class Scorer:
         self.trees = list(trees)
         flat = self.flat = flatten(self.trees)
         self._arrays = {name: getattr(flat, name) for name in ("splits", "starts", "sets", "values", "terms")}
-        self._host_model = Struct(**self._arrays)
+        self._host_model = _StoredForest(**self._arrays)
         self._stored: dict[object, tuple[Buffer, ...]] = {}
         self._compact: dict[object, CompactForest | None] = {}
 

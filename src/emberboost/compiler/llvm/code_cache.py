@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from emberboost.compiler.signatures import fields_of, is_struct
 from emberboost.formulas.language import is_device_function, outer_names
 
 _CHECKSUM_BYTES = 32
@@ -64,6 +65,8 @@ def digest(function: Any, circumstances: object) -> str:
                 numbers[value] = len(numbers)
                 waiting.append(value)
             yield f"function {numbers[value]}"
+        elif is_struct(value):
+            yield repr(fields_of(value))
         elif isinstance(value, int | float | np.generic):
             yield repr(value)
         else:

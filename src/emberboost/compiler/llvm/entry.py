@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,32 +28,38 @@ from emberboost.compiler.llvm.types import (
     spellings,
     widened,
 )
+from emberboost.compiler.signatures import fields_of, is_record, typed_fields
+from emberboost.formulas.language import Struct as Struct
 
 # NumPy's C interface fixes the first fields of an array: its data, its number of dimensions, its shape and its strides.
 DATA_AT, _, SHAPE_AT, STRIDES_AT = range(object.__basicsize__, object.__basicsize__ + 4 * WORD_BYTES, WORD_BYTES)
 _FORMATS: dict[Kind, str] = {"bool": "?7x", "i64": "q", "u64": "Q", "f32": "f4x", "f64": "d"}
 
 
-class Struct:
-    """Arrays that compiled code receives as one pointer, and sees as attributes."""
+class _Packed(NamedTuple):
+    """A struct's words in memory. Compiled code receives their address."""
 
-    def __init__(self, **arrays: np.ndarray) -> None:
-        self.__setstate__(arrays)
+    kind: Stored
+    key: str  # A string remembers its hash.
+    words: np.ndarray
+    address: int
 
-    def __getstate__(self) -> dict[str, np.ndarray]:
-        """A copy's arrays lie at other addresses."""
-        return {name: vars(self)[name] for name in self._kind.group.names}
 
-    def __setstate__(self, arrays: dict[str, np.ndarray]) -> None:
-        vars(self).update(arrays)
-        self._kind = Stored(Group(tuple(map(span_of, arrays.values())), tuple(arrays)))
-        self._key = repr(self._kind)  # A string remembers its hash.
-        words: list[int] = []
-        for array, kind in zip(arrays.values(), self._kind.group.items, strict=True):
-            sizes = (size for pair in zip(array.shape, array.strides, strict=True) for size in pair)
-            words += [array.ctypes.data, *sizes][: len(spellings(kind))]
-        self._words = np.array(words, np.int64)
-        self._address = self._words.ctypes.data
+def _packed(value: Struct) -> _Packed:
+    if "_packed" not in vars(value):
+        declared, kinds, content = fields_of(type(value)), [], b""
+        for name, field in typed_fields(value).items():
+            kind, words = kind_of(field), [_packed(field).address if isinstance(field, Struct) else field]
+            if isinstance(kind, Span):
+                words = [field.ctypes.data, *(n for pair in zip(field.shape, field.strides, strict=True) for n in pair)]
+                kind = kind.element if is_record(declared[name]) else kind
+            form = _FORMATS.get(kind) or "q" * len(spellings(kind))
+            content += struct.pack(form, *words[: len(spellings(kind))])
+            kinds.append(kind)
+        stored, memory = Stored(Group(tuple(kinds), tuple(declared))), np.frombuffer(content, np.int64).copy()
+        vars(value)["_packed"] = _Packed(stored, repr(stored), memory, memory.ctypes.data)
+    packed: _Packed = vars(value)["_packed"]
+    return packed
 
 
 _COMPOUND = (np.ndarray, tuple, Struct)
@@ -72,8 +78,9 @@ def flatten(values: tuple[Any, ...], key: list[Any], words: list[Any]) -> None:
             key += type(value), len(value)
             flatten(value, key, words)
         else:
-            key.append(value._key)
-            words.append(value._address)
+            packed = _packed(value)
+            key.append(packed.key)
+            words.append(packed.address)
 
 
 def kind_of(value: Any) -> Kind:
@@ -82,7 +89,7 @@ def kind_of(value: Any) -> Kind:
     if isinstance(value, tuple):
         return Group(tuple(map(kind_of, value)), getattr(value, "_fields", ()))
     if isinstance(value, Struct):
-        return value._kind
+        return _packed(value).kind
     return widened(scalar_of(np.asarray(value).dtype))
 
 

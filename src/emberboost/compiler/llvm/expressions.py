@@ -29,7 +29,7 @@ from emberboost.compiler.llvm.types import (
     scalar,
     spellings,
 )
-from emberboost.compiler.signatures import CASTS
+from emberboost.compiler.signatures import CASTS, SCALARS, fields_of, is_struct
 from emberboost.compiler.source import Source
 
 Deferred = Callable[[], Value]  # Compiled in whichever block is current when it is called.
@@ -67,6 +67,8 @@ class Expressions:
                 return self._comparison(node)
             case ast.IfExp(test, yes, no):
                 return self._either(self.truth(test), partial(self.value, yes), partial(self.value, no))
+            case ast.Call(callee) if is_struct(struct := self.source.outer_object(callee)):
+                return self._struct(struct, node)
             case ast.Call(callee, arguments, []):
                 return self._call(self.source.outer_object(callee), arguments)
         raise KindError("this expression cannot be compiled")
@@ -109,6 +111,14 @@ class Expressions:
 
     def length(self, whole: Value) -> Value:
         return scalar("i64", whole.words[1] if isinstance(whole.kind, Span) else len(list(items_of(whole))))
+
+    def _struct(self, struct: Any, call: ast.Call) -> Value:
+        declared, parts = fields_of(struct), []
+        for kind, node in zip(declared.values(), self.source.in_order(call, list(declared)), strict=True):
+            part = self.value(node)
+            part = convert(self.code, part, str(kind)) if kind in ("bool", *SCALARS) else part
+            parts.append(arithmetic.widen(self.code, part))
+        return Value(Group(tuple(part.kind for part in parts), tuple(declared)), group(parts).words)
 
     def _values(self, nodes: list[ast.expr]) -> list[Value]:
         values: list[Value] = []

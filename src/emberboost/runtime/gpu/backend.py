@@ -11,7 +11,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from emberboost.compiler.notice import compiling
-from emberboost.compiler.signatures import GENERIC_ELEMENTS, Pointer, scalar_name, signature_of, typed_arguments
+from emberboost.compiler.signatures import (
+    GENERIC_ELEMENTS,
+    Pointer,
+    leaf_kinds,
+    leaves,
+    scalar_name,
+    signature_of,
+    typed_arguments,
+)
 from emberboost.runtime.backend import Backend, Buffer, Matrix, host_matrix
 from emberboost.runtime.gpu.placement import Placement
 from emberboost.runtime.gpu.program import Program, map_kernel_name
@@ -33,7 +41,7 @@ class Kernel:
         """Queue a launch. A Python int is passed as i64, a float as f64 and a bool as u8."""
         grid = groups if isinstance(groups, tuple) else (groups, 1)
         if grid[0] > 0 and grid[1] > 0:
-            self._launch(grid, threads, [_passed(argument) for argument in arguments], local_bytes)
+            self._launch(grid, threads, [_passed(argument) for argument in leaves(arguments)], local_bytes)
 
 
 def _passed(argument: Any) -> Any:
@@ -164,10 +172,10 @@ class GpuBackend(Backend):
 
 def generic_types(formula: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[tuple[str, str], ...]:
     """Say what Real and Code stand for, given the arguments that follow a mapped formula's index."""
-    kinds = list(signature_of(formula).parameters.values())[1:]
+    kinds = [leaf for pair in signature_of(formula).parameters.items() for _, leaf in leaf_kinds(*pair)][1:]
     found = {
         (str(kind.element), scalar_name(argument.dtype))
-        for kind, argument in zip(kinds, arguments, strict=True)
+        for kind, argument in zip(kinds, leaves(arguments), strict=True)
         if isinstance(kind, Pointer) and kind.element in GENERIC_ELEMENTS
     }
     return tuple(sorted(found))

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from emberboost.compiler.emit_c import Unit
+from emberboost.compiler.emit_c import Unit, flat_parameters, rebuilt
 from emberboost.compiler.signatures import c_identifier, signature_of
-from emberboost.formulas.language import Record
+from emberboost.formulas.language import Record, Struct
 
 PACKAGE = Path(__file__).parents[2]
 PRELUDE = Path(__file__).with_name("prelude.h")
@@ -23,11 +23,12 @@ class Program:
     constants: tuple[tuple[str, int], ...] = ()
     types: tuple[tuple[str, str], ...] = ()  # Such as ("Real", "f32").
     mapped: Callable[..., None] | None = None  # Gets a kernel that runs it for each index.
+    structs: tuple[type[Struct], ...] = ()  # A kernel takes one by PARAMETERS_Name(x), then says UNPACK_Name(x).
 
     def source(self) -> str:
         unit = Unit()
-        for record in self.records:
-            unit.add_type(record)
+        for kind in self.records + self.structs:
+            unit.add_type(kind)
         for function in self.formulas:
             unit.add_formula(function)
         loop = _map_kernel(unit, self.mapped) if self.mapped else ""
@@ -49,9 +50,8 @@ def map_kernel_name(function: Callable[..., None]) -> str:
 
 def _map_kernel(unit: Unit, function: Callable[..., None]) -> str:
     name = unit.add_formula(function)
-    # OpenCL has no bool arguments.
-    kinds = ["u8" if kind == "bool" else kind for kind in signature_of(function).parameters.values()][1:]
-    declared = "".join(f", {unit.add_type(kind)} a{i}" for i, kind in enumerate(kinds))
-    passed = "".join(f", a{i}" for i in range(len(kinds)))
+    kinds = list(signature_of(function).parameters.values())[1:]
+    declared = "".join(f", {flat_parameters(f'a{i}', kind)}" for i, kind in enumerate(kinds))
+    passed = "".join(f", {rebuilt(f'a{i}', kind)}" for i, kind in enumerate(kinds))
     body = f"for (i64 i = GLOBAL_ID; i < n; i += GLOBAL_SIZE) {name}(i{passed});"
     return f"KERNEL void {map_kernel_name(function)}(i64 n{declared}) {{\n    {body}\n}}\n"
