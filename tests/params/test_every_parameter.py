@@ -130,6 +130,9 @@ ELSEWHERE = table.names_in(table.command, table.file, table.device, table.networ
     "verbosity",
     "saved_feature_importance_type",
     "refit_decay_rate",
+    "scores_are_logits",
+    "machine_list_filename",
+    "local_listen_port",
     "predict_disable_shape_check",
 }
 
@@ -168,7 +171,7 @@ def test_no_parameter_is_unaccounted_for():
 def test_the_command_line_writes_the_chosen_importances_and_result_file(tmp_path, monkeypatch):
     from emberboost.cli import main
 
-    monkeypatch.setattr(lgb.log, "_registered", None)  # The command line registers a logger; this takes it back.
+    monkeypatch.setattr("emberboost.base.log._registered", None)  # The command line registers a logger.
     monkeypatch.chdir(tmp_path)
     np.savetxt("rows.csv", np.arange(200.0).reshape(100, 2), delimiter=",")
     stump = ["num_trees=1", "num_leaves=2", "min_data_in_bin=1"]
@@ -191,6 +194,13 @@ def test_a_parameter_changes_the_result_under_every_alias(name, tmp_path, monkey
 
 def test_the_internal_parameters_change_nothing():
     assert outcome({name: other_value(SPECS[name]) for name in INTERNAL_PARAMS}) == outcome({})
+
+
+def test_a_machine_list_does_not_stop_a_fit_on_one_machine():
+    cluster = {"num_machines": 1, "local_listen_port": 12401, "machine_list_file": "mlist.txt"}
+    assert outcome(cluster) == outcome({})
+    with pytest.raises(lgb.InputError, match="num_machines=2"):
+        outcome(cluster | {"num_machines": 2})
 
 
 @pytest.mark.parametrize("name", sorted(UNBUILT))

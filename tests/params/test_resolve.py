@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from emberboost.base import log
 from emberboost.base.errors import InputError
-from emberboost.params import MAIN_NAME, SPECS, overlay, resolve_params
+from emberboost.params import MAIN_NAME, SPECS, from_saved, overlay, resolve_params, to_saved
 from emberboost.params.values import read_value
 
 
@@ -115,3 +115,31 @@ def test_of_two_forced_layouts_the_columns_win(capsys):
     params = resolve_params({"force_col_wise": True, "force_row_wise": True, "verbosity": 0})
     assert (params.force_col_wise, params.force_row_wise) == (True, False)
     assert "opposite layouts" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("params", "hint"),
+    [
+        ({"alpha": 0.9}, "objective=quantile"),
+        ({"objective": "multiclass", "num_class": 3, "unbalance": True}, "objective=binary"),
+        ({"objective": "poisson", "tweedie_variance_power": 1.1}, "objective=tweedie"),
+        ({"objective": "binary", "eval_at": [3]}, "metric=ndcg"),
+    ],
+)
+def test_a_parameter_that_nothing_reads_is_reported_even_when_quiet(params, hint):
+    with pytest.warns(UserWarning, match=f"Unused parameter.*{hint}") as caught:
+        resolve_params(params | {"verbose": -1})
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_parameter_that_a_metric_reads_or_that_asks_for_nothing_is_not_reported():
+    listing = from_saved(to_saved(resolve_params({"objective": "huber", "alpha": 2, "seed": 3})))
+    for params in ({"alpha": 0.2, "metric": "quantile"}, {"is_unbalance": False, "scale_pos_weight": 1}, listing):
+        assert resolve_params(params | {"verbosity": -1}).verbosity == -1
+
+
+def test_the_readers_of_each_parameter_exist():
+    for spec in SPECS.values():
+        assert SPECS["objective"].valid.spellings.keys() >= set(spec.objectives)
+        assert SPECS["metric"].valid.spellings.keys() >= set(spec.metrics)

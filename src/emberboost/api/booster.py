@@ -19,11 +19,12 @@ from emberboost.api.evaluation import EvalResult
 from emberboost.api.functions import Function, Metrics
 from emberboost.api.pickling import Stored
 from emberboost.api.predicting import BY_NAME, default_device, prediction_params, prediction_table, suits_one_row
+from emberboost.api.saving import save_forest
 from emberboost.api.session import Session
 from emberboost.base import log
 from emberboost.base.device_arrays import to_host
 from emberboost.base.errors import InputError, LightGBMError
-from emberboost.base.files import FilePath, write_text_file
+from emberboost.base.files import FilePath
 from emberboost.data import Schema, read_targets
 from emberboost.data.inference import find_features
 from emberboost.data.sources import is_stream, open_source
@@ -276,8 +277,12 @@ class Booster(Stored):
         start_iteration: int = 0,
         importance_type: str = "split",
     ) -> Self:
-        """Write LightGBM's model text, by default up to the best iteration. A failure leaves an old file whole."""
-        write_text_file(filename, self.model_to_string(num_iteration, start_iteration, importance_type), "the model")
+        """Write the model, by default up to the best iteration. A failure leaves an old file whole.
+
+        The format is LightGBM's text, unless the name's suffix stands for another: that is written, or refused.
+        """
+        forest = replace(self._forest, best_iteration=max(self.best_iteration, 0))
+        save_forest(forest, filename, forest.rounds(start_iteration, self._count(0, num_iteration)), importance_type)
         return self
 
     def model_to_string(

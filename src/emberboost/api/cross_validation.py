@@ -17,7 +17,7 @@ from emberboost.api.functions import Metrics
 from emberboost.api.pickling import Stored
 from emberboost.api.rounds import Rounds, gather_callbacks, read_init_model, settle_rounds, warn_about_command_params
 from emberboost.base.errors import InputError
-from emberboost.base.files import FilePath, write_text_file
+from emberboost.base.files import FilePath, checked_suffix, write_text_file
 from emberboost.params import overlay, resolve_params
 
 
@@ -64,6 +64,7 @@ class CVBooster(Stored):
         start_iteration: int = 0,
         importance_type: str = "split",
     ) -> Self:
+        checked_suffix(filename, "the models of a cross-validation", (".json", ".txt"))
         write_text_file(filename, self.model_to_string(num_iteration, start_iteration, importance_type), "the models")
         return self
 

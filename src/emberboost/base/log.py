@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-_PACKAGE_FOLDER = str(Path(__file__).parent)
+_PACKAGE_FOLDER = str(Path(__file__).parents[1])
 
 # As in LightGBM, the last verbosity given stays in force until another is given.
 _verbosity = 1

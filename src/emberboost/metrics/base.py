@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from emberboost.base.errors import InputError
 from emberboost.objectives import BoundTargets, Link, Objective
 from emberboost.objectives.labels import Labels, Survey, survey
+from emberboost.objectives.link_kernels import LOGISTIC, SOFTMAX
 from emberboost.params import Params
 from emberboost.runtime import Backend, Buffer, Collective
 
@@ -34,6 +35,8 @@ class BoundMetric(ABC):
         self.backend, self.targets, self.collective = backend, targets, collective
         self.user = f"metric='{self.name}'"
         self.link = self.objective.link if self.objective else Link()
+        if self.params.scores_are_logits and self.params.objective == "custom":
+            self.link = Link(SOFTMAX if self.params.num_class > 1 else LOGISTIC)
         self.n_outputs = self.objective.n_outputs if self.objective else max(self.params.num_class, targets.n_labels)
         if self.objective:
             targets.require_labels(self.objective.n_labels, self.user)

@@ -1,10 +1,10 @@
 """Aliases, their precedence, and help with misspelt names."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from emberboost.base import log
-from emberboost.params.table import MAIN_NAME, SPECS
+from emberboost.params.table import MAIN_NAME, SPECS, Params
 
 # Other libraries' names for things that have another name here.
 _FOREIGN_NAMES = {
@@ -18,6 +18,7 @@ _FOREIGN_NAMES = {
     "l2_leaf_reg": "lambda_l2",
     "silent": "verbosity",
 }
+_NEVER_TOGETHER = frozenset({"alpha", "fair_c", "poisson_max_delta_step", "tweedie_variance_power"})
 
 
 def _nearest(word: str, known: Iterable[str]) -> str:
@@ -87,6 +88,28 @@ def _warn_unknown(key: str) -> None:
     if nearest:
         name = MAIN_NAME[nearest]
         hint = f" Did you mean {name}?" if name == nearest else f" Did you mean {name} (alias {nearest})?"
-    # Most scripts pass verbose=-1, and a typing slip would then cost them a setting without a word.
-    report = log.caution if hint and log.verbosity() < 0 else log.warning
-    report(f"Unknown parameter: {key}.{hint}")
+    (_report_lost if hint else log.warning)(f"Unknown parameter: {key}.{hint}")
+
+
+def warn_unread(params: Params, names: Collection[str]) -> None:
+    """Report those of these parameters that only other objectives or metrics read."""
+    is_listing = _NEVER_TOGETHER.issubset(names)  # As in a loaded model's `params`, where the user chose few.
+    for spec in (SPECS[name] for name in names):
+        if not (spec.objectives or spec.metrics):
+            continue
+        if params.objective in spec.objectives or set(params.metric).intersection(spec.metrics):
+            continue
+        value = getattr(params, spec.name)
+        if is_listing and (value == spec.default or spec.name.endswith("_seed")):
+            continue
+        if value == spec.default and (spec.type is bool or value == 1) and spec.name not in _NEVER_TOGETHER:
+            continue  # A switch left alone, or a factor of 1, asks for nothing.
+        readers = (("objective", spec.objectives), ("metric", spec.metrics))
+        needed = ", or ".join(f"{kind}={' or '.join(words)}" for kind, words in readers if words)
+        present = f"objective={params.objective}" if spec.objectives else f"metric={','.join(params.metric)}"
+        _report_lost(f"Unused parameter: {spec.name} has no effect with {present}. Did you mean to set {needed}?")
+
+
+def _report_lost(text: str) -> None:
+    """Most scripts pass verbose=-1, and a slip would then cost them a setting without a word."""
+    (log.caution if log.verbosity() < 0 else log.warning)(text)

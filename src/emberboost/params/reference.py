@@ -11,12 +11,13 @@ from emberboost.params.values import TYPES
 _INTRODUCTION = """# Parameters
 
 Names, aliases, defaults and ranges are LightGBM 4.7's, except that `device_type` defaults to `auto`.
-`device_memory_limit` and `multi_strategy` are additions.
+`device_memory_limit`, `multi_strategy` and `scores_are_logits` are additions.
 
 - A value may be a Python value or text, as on a command line: `true`, `0.1`, `1,0,-1`, `[0,1],[2,3]`. `None` and the
   empty string leave a parameter unset.
 - If a parameter is given under several spellings, the main name wins, then the aliases in the order shown.
-- An unknown name warns and offers the nearest known one. A value that cannot be honoured raises `InputError`.
+- An unknown name warns and offers the nearest known one. A parameter that only other objectives or metrics read warns
+  too, and names them. A value that cannot be honoured raises `InputError`.
 
 This page is generated from `params/table.py` by `python -m emberboost.params.reference > docs/parameters.md`."""
 

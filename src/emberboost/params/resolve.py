@@ -6,7 +6,7 @@ from typing import Any
 from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.params.conflicts import settle
-from emberboost.params.names import by_main_name, lookup
+from emberboost.params.names import by_main_name, lookup, warn_unread
 from emberboost.params.table import SPECS, Params
 from emberboost.params.unbuilt import refuse_unbuilt
 from emberboost.params.values import read_value
@@ -43,13 +43,16 @@ def resolve_params(
     # Unset parameters fall through to the class's defaults, so the cost follows what was given, not the table.
     params = object.__new__(Params)
     given = vars(params)
-    for name, value in by_main_name(mapping, warn=warn).items():
+    chosen = by_main_name(mapping, warn=warn)
+    for name, value in chosen.items():
         is_function = name == "objective" and callable(value)
         given[name] = "custom" if is_function else read_value(SPECS[name], value, feature_names)
         if is_function and is_loss_formula(value):
             given["objective_formula"] = value
     settle(params, given, warn)
     refuse_unbuilt(given)
+    if warn:
+        warn_unread(params, chosen)
     if feature_names is not None:
         for name in _PER_FEATURE:
             if given.get(name) and len(given[name]) != len(feature_names):

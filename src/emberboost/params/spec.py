@@ -55,6 +55,8 @@ class Spec:
     valid: Range | Choice | None
     section: str
     saved: bool  # Whether the model text records it.
+    objectives: tuple[str, ...]  # If this or `metrics` names any, nothing else reads the parameter.
+    metrics: tuple[str, ...]
 
 
 class Section:
@@ -64,9 +66,19 @@ class Section:
         self.title, self.saved = title, saved
 
     def __call__(
-        self, default: Any, doc: str, aliases: str = "", valid: Range | Choice | None = None, saved: bool | None = None
+        self,
+        default: Any,
+        doc: str,
+        aliases: str = "",
+        valid: Range | Choice | None = None,
+        saved: bool | None = None,
+        *,
+        objectives: str = "",
+        metrics: str = "",
     ) -> Any:
+        """`objectives` and `metrics` name those that read the parameter, if not all do. Under others it is reported."""
         # Among aliases LightGBM prefers the shortest, then the first in the alphabet.
         ordered = tuple(sorted(aliases.split(), key=lambda alias: (len(alias), alias)))
         entry = {"doc": doc, "aliases": ordered, "valid": valid, "section": self.title}
+        entry |= {"objectives": tuple(objectives.split()), "metrics": tuple(metrics.split())}
         return field(default=default, metadata={**entry, "saved": self.saved if saved is None else saved})

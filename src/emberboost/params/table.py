@@ -123,7 +123,7 @@ class Params:
 
     num_leaves: int = tree(
         31,
-        "TreeState stops at this many leaves. Raise it for finer detail; lower it if the model overfits.",
+        "Growth stops at this many leaves. Raise it for finer detail; lower it if the model overfits.",
         "num_leaf max_leaves max_leaf max_leaf_nodes",
         Range(at_least=2, at_most=MAX_LEAVES),
     )
@@ -189,12 +189,14 @@ class Params:
         "The share of positive rows that a tree sees, for `binary`.",
         "pos_sub_row pos_subsample pos_bagging",
         SHARE,
+        objectives="binary",
     )
     neg_bagging_fraction: float = sampling(
         1.0,
         "The share of negative rows that a tree sees, for `binary`.",
         "neg_sub_row neg_subsample neg_bagging",
         SHARE,
+        objectives="binary",
     )
     bagging_freq: int = sampling(0, "Draw a new bag every this many rounds; 0 turns bagging off.", "subsample_freq")
     bagging_by_query: bool = sampling(False, "Draw whole queries instead of rows.")
@@ -283,31 +285,61 @@ class Params:
         False,
         "Weight the rarer class up until both weigh the same, for `binary` and `multiclassova`.",
         "unbalance unbalanced_sets",
+        objectives="binary multiclassova",
     )
-    scale_pos_weight: float = loss(1.0, "The weight of positive rows, for `binary` and `multiclassova`.", "", POSITIVE)
+    scale_pos_weight: float = loss(
+        1.0,
+        "The weight of positive rows, for `binary` and `multiclassova`.",
+        "",
+        POSITIVE,
+        objectives="binary multiclassova",
+    )
     sigmoid: float = loss(
-        1.0, "The slope of the logistic curve, for `binary`, `multiclassova` and `lambdarank`.", "", POSITIVE
+        1.0,
+        "The slope of the logistic curve, for `binary`, `multiclassova` and `lambdarank`.",
+        "",
+        POSITIVE,
+        objectives="binary multiclassova lambdarank",
     )
-    reg_sqrt: bool = loss(False, "Fit the signed square root of the label, and square the predictions.")
+    reg_sqrt: bool = loss(
+        False,
+        "Fit the signed square root of the label, and square the predictions.",
+        objectives="regression regression_l1 fair quantile mape",
+    )
     alpha: float | tuple[float, ...] = loss(
-        0.9, "The level of `quantile`, or the residual at which `huber` turns linear.", "", POSITIVE
+        0.9,
+        "The level of `quantile`, or the residual at which `huber` turns linear.",
+        "",
+        POSITIVE,
+        objectives="quantile huber",
+        metrics="quantile huber",
     )
-    fair_c: float = loss(1.0, "The scale of the `fair` loss.", "", POSITIVE)
+    fair_c: float = loss(1.0, "The scale of the `fair` loss.", "", POSITIVE, objectives="fair", metrics="fair")
     poisson_max_delta_step: float = loss(
-        0.7, "Shortens the steps of `poisson` by overstating its curvature.", "", POSITIVE
+        0.7, "Shortens the steps of `poisson` by overstating its curvature.", "", POSITIVE, objectives="poisson"
     )
     tweedie_variance_power: float = loss(
-        1.5, "Near 1 `tweedie` acts like `poisson`, near 2 like `gamma`.", "", Range(at_least=1, below=2)
+        1.5,
+        "Near 1 `tweedie` acts like `poisson`, near 2 like `gamma`.",
+        "",
+        Range(at_least=1, below=2),
+        objectives="tweedie",
+        metrics="tweedie",
     )
     lambdarank_truncation_level: int = loss(
-        30, "`lambdarank` counts a pair only if one of its rows ranks this high.", "", POSITIVE
+        30, "`lambdarank` counts a pair only if one of its rows ranks this high.", "", POSITIVE, objectives="lambdarank"
     )
-    lambdarank_norm: bool = loss(True, "Even out the gradients of large and small queries.")
+    lambdarank_norm: bool = loss(True, "Even out the gradients of large and small queries.", objectives="lambdarank")
     lambdarank_position_bias_regularization: float = loss(
-        0.0, "L2 penalty on the learned bias of each position.", "", NOT_NEGATIVE
+        0.0, "L2 penalty on the learned bias of each position.", "", NOT_NEGATIVE, objectives="lambdarank rank_xendcg"
     )
-    label_gain: tuple[float, ...] = loss((), "The gain of each relevance label; 2^label - 1 unless given.")
-    objective_seed: int = loss(5, "Seed for `rank_xendcg`.")
+    label_gain: tuple[float, ...] = loss(
+        (),
+        "The gain of each relevance label; 2^label - 1 unless given.",
+        objectives="lambdarank rank_xendcg",
+        metrics="ndcg",
+    )
+    objective_seed: int = loss(5, "Seed for `rank_xendcg`.", objectives="rank_xendcg")
 
     metric: tuple[str, ...] = evaluation(
         (),
@@ -321,12 +353,24 @@ class Params:
         "The ranks at which `ndcg` and `map` are cut off; 1 to 5 unless given.",
         "ndcg_eval_at ndcg_at map_eval_at map_at",
         POSITIVE,
+        metrics="ndcg map",
     )
     multi_error_top_k: int = evaluation(
-        1, "`multi_error` counts a row as right if its class is among this many best.", "", POSITIVE
+        1,
+        "`multi_error` counts a row as right if its class is among this many best.",
+        "",
+        POSITIVE,
+        metrics="multi_error",
     )
     auc_mu_weights: tuple[float, ...] = evaluation(
-        (), "The cost of each confusion for `auc_mu`: a class by class matrix, row after row."
+        (), "The cost of each confusion for `auc_mu`: a class by class matrix, row after row.", metrics="auc_mu"
+    )
+    scores_are_logits: bool = evaluation(
+        False,
+        "Built-in metrics take a custom objective's scores through the logistic function, or softmax for several "
+        "classes. `LGBMClassifier` sets it.",
+        saved=False,
+        objectives="custom",
     )
     early_stopping_round: int = evaluation(
         0,
@@ -404,7 +448,9 @@ class Params:
 
     num_machines: int = network(1, "The size of a LightGBM socket cluster.", "num_machine", POSITIVE)
     machines: str = network("", "The addresses of such a cluster.", "workers nodes")
-    machine_list_filename: str = network("", "A file of those addresses.", "machine_list_file machine_list mlist")
+    machine_list_filename: str = network(
+        "", "A file of those addresses. One machine does not read it.", "machine_list_file machine_list mlist"
+    )
     local_listen_port: int = network(12400, "This machine's port in such a cluster.", "local_port port", POSITIVE)
     time_out: int = network(120, "On Dask: minutes to wait for another worker.", "", POSITIVE)
     pre_partition: bool = network(False, "On Dask, each worker always holds its own rows.", "is_pre_partition")

@@ -25,8 +25,6 @@ UNBUILT = {
     "gpu_device_id_list": _ONE_DEVICE,
     "num_machines": _NO_SOCKETS,
     "machines": _NO_SOCKETS,
-    "machine_list_filename": _NO_SOCKETS,
-    "local_listen_port": _NO_SOCKETS,
     "time_out": _DASK_ONLY,
     "pre_partition": _DASK_ONLY,
 }

@@ -1,0 +1,31 @@
+"""Writing a model in the format that its file's name asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from emberboost.base.files import FilePath, atomic_write, checked_suffix
+from emberboost.model import Forest, write_text
+
+# From a forest, the rounds to keep and the importance type to the file's content.
+Writer = Callable[[Forest, range, str], bytes]
+
+
+def _lightgbm_text(forest: Forest, rounds: range, importance_type: str) -> bytes:
+    return write_text(forest, rounds.start, len(rounds), importance_type).encode()
+
+
+WRITERS: dict[str, Writer] = {
+    ".txt": _lightgbm_text,
+}
+
+
+def writer_for(path: FilePath) -> Writer:
+    """A suffix that names no format gets LightGBM's text, and one whose format we do not write is refused."""
+    return WRITERS.get(checked_suffix(path, "the model", WRITERS), _lightgbm_text)
+
+
+def save_forest(forest: Forest, path: FilePath, rounds: range, importance_type: str = "split") -> None:
+    content = writer_for(path)(forest, rounds, importance_type)
+    with atomic_write(path, "the model") as file:
+        file.write(content)
