@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from emberboost.api.alias import alias_as_lightgbm
 from emberboost.api.functions import on_device
+from emberboost.api.many import train_many
 from emberboost.base.errors import DeviceError, InputError, LightGBMError
 from emberboost.basic import Booster, Dataset, EvalResult, Sequence, register_logger
 from emberboost.callback import (
@@ -58,6 +59,7 @@ __all__ = [
     "register_logger",
     "reset_parameter",
     "train",
+    "train_many",
 ]
 
 # Names that load on first use, with their modules: scikit-learn alone takes a second to import.
