@@ -1,11 +1,14 @@
 import json
+import struct
 
 import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
+import emberboost as lgb
 from emberboost.base.errors import InputError
 from emberboost.model import read_model, write_text
 from model_cases import make_data, predict, probing_rows
@@ -45,6 +48,8 @@ MODELS = [
     ("class", {"objective": "multi:softmax", "num_class": 3}),
     ("reals", {}),
     ("flags", {"objective": "binary:logistic"}),
+    ("flags", {"objective": "binary:logitraw"}),
+    ("flags", {"objective": "count:poisson"}),
 ]
 
 
@@ -169,3 +174,88 @@ def test_survival_times_match_xgboost():
     model = xgboost.train({"objective": "survival:aft", "nthread": 1}, data, 4)
 
     assert_allclose(predict(read_model(model.save_raw()), x), model.predict(data), **FLOAT32)
+
+
+def sparse_rows(n_rows, n_columns, density):
+    """Some stored values are zeros, which XGBoost tells from the gaps."""
+    rng = np.random.default_rng(25)
+    x = sp.random(n_rows, n_columns, density, "csr", np.float32, rng)
+    x.data = rng.integers(-1, 3, x.nnz).astype(np.float32)
+    return x, x @ rng.normal(size=n_columns) + np.diff(x.indptr)
+
+
+@pytest.mark.parametrize("shape", [(600, 8, 0.3), (3000, 400, 0.2), (3000, 400, 0.01)], ids=str)
+def test_the_gaps_of_a_sparse_matrix_are_missing(device, shape):
+    x, y = sparse_rows(*shape)
+    data = xgboost.DMatrix(x, y)
+    theirs = xgboost.train({"nthread": 1}, data, 10)
+    loaded = lgb.Booster(model_str=theirs.save_raw("json").decode())
+
+    for ours in (loaded, lgb.Booster(model_str=loaded.model_to_string())):
+        assert_allclose(ours.predict(x, device_type=device), theirs.predict(data), atol=1e-4)
+    explained = loaded.predict(x[:50].tocsc(), pred_contrib=True, device_type=device).toarray()
+    assert_allclose(explained, theirs.predict(xgboost.DMatrix(x[:50]), pred_contribs=True), atol=1e-4)
+
+
+def test_gaps_are_missing_in_libsvm_files_but_zeros_in_sparse_frames(tmp_path):
+    from sklearn.datasets import dump_svmlight_file
+
+    x, y = sparse_rows(300, 8, 0.3)
+    theirs = xgboost.train({"nthread": 1}, xgboost.DMatrix(x, y), 5)
+    ours = lgb.Booster(model_str=theirs.save_raw("json").decode())
+    dump_svmlight_file(x, y, str(tmp_path / "rows.svm"))
+    frame = pd.DataFrame(x.toarray()).astype(pd.SparseDtype(np.float32, 0))
+
+    assert_allclose(ours.predict(tmp_path / "rows.svm"), theirs.inplace_predict(x), atol=1e-4)
+    assert_allclose(ours.predict(frame), theirs.inplace_predict(x.toarray()), atol=1e-4)
+
+
+@pytest.mark.parametrize("density", [0.3, 0.05])
+def test_training_goes_on_with_gaps_as_missing(device, density):
+    x, y = sparse_rows(600, 20, density)
+    theirs = xgboost.train({"nthread": 1}, xgboost.DMatrix(x, y), 3)
+    start, dense = lgb.Booster(model_str=theirs.save_raw("json").decode()), np.full(x.shape, np.nan)
+    dense[x.tocoo().coords] = x.data
+    params = {"device_type": device, "verbose": -1, "min_data_in_leaf": 3}
+
+    from_sparse, from_dense = (lgb.train(params, lgb.Dataset(rows, y), 4, init_model=start) for rows in (x, dense))
+
+    assert_array_equal(from_sparse.predict(x), from_dense.predict(dense))
+
+
+@pytest.mark.parametrize("n_parallel", [1, 3])
+def test_an_xgboost_classifier_keeps_its_best_iteration(tmp_path, n_parallel):
+    x, y = make_data(n=600)
+    flags = y + np.random.default_rng(0).normal(size=600) > 0
+    theirs = xgboost.XGBClassifier(n_estimators=99, early_stopping_rounds=30, n_jobs=1, num_parallel_tree=n_parallel)
+    theirs.fit(x[:400], flags[:400], eval_set=[(x[400:], flags[400:])], verbose=False).save_model(tmp_path / "x.json")
+
+    assert theirs.best_iteration < 60
+    assert_allclose(
+        lgb.LGBMClassifier.load_model(tmp_path / "x.json").predict_proba(x), theirs.predict_proba(x), atol=1e-5
+    )
+
+
+def test_a_multi_label_xgboost_classifier_still_gives_every_label(tmp_path):
+    x = np.random.default_rng(26).normal(size=(600, 4))
+    theirs = xgboost.XGBClassifier(n_estimators=5, n_jobs=1).fit(x, (x[:, :3] > 0).astype(int))
+    theirs.save_model(tmp_path / "m.json")
+
+    assert_array_equal(lgb.LGBMClassifier.load_model(tmp_path / "m.json").predict(x), theirs.predict(x))
+
+
+@pytest.mark.parametrize("signature", [b"", b"binf"])
+@pytest.mark.parametrize("base_score", [-0.0, 0.5, 1.7237189e-43])  # The last starts with a brace.
+def test_the_old_binary_format_of_xgboost_is_refused_by_name(signature, base_score):
+    names = b"".join(struct.pack("<Q", len(name)) + name for name in (b"binary:logistic", b"gbtree"))
+
+    with pytest.raises(InputError, match="old binary format"):
+        read_model(signature + struct.pack("<fIi124x", base_score, 12, 0) + names + bytes(160))
+
+
+def test_early_releases_store_the_base_score_of_logitraw_as_a_probability():
+    model, x = fit("flag", {"objective": "binary:logitraw", "base_score": 0.0}), make_data(1, 50)[0]
+    document = json.loads(model.save_raw("json")) | {"version": [1, 0, 2]}
+    document["learner"]["learner_model_param"]["base_score"] = "0.2"
+
+    assert_allclose(predict(read_model(json.dumps(document)), x), model.inplace_predict(x) + np.log(0.25), **FLOAT32)

@@ -41,7 +41,8 @@ class Bins:
 
     def matches(self, other: Bins) -> bool:
         """Whether a bin means the same values in both."""
-        return self.schema.labels == other.schema.labels and self.binned.mappers == other.binned.mappers
+        ours, theirs = ((bins.schema.labels, bins.schema.gaps_are_missing) for bins in (self, other))
+        return ours == theirs and self.binned.mappers == other.binned.mappers
 
     def to_stored(self) -> tuple[dict[str, Any], Arrays]:
         settings = {name: as_lists(value) for name, value in self.settings.items()}

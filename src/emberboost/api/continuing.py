@@ -43,7 +43,7 @@ def continued_schema(old: Schema, new: Schema) -> Schema:
         new.labels[at] if known is None else tuple(dict.fromkeys((*known, *(new.labels[at] or ()))))
         for known, at in zip(old.labels, order, strict=True)
     )
-    if order == tuple(range(new.n_features)) and labels == new.labels:
+    if order == tuple(range(new.n_features)) and labels == new.labels and old.gaps_are_missing == new.gaps_are_missing:
         return new
     return replace(
         old,

@@ -122,7 +122,7 @@ def categorical_mapper(
 class Bins:
     """Every column's mapper, and flat tables of the columns that can be split on."""
 
-    def __init__(self, mappers: Mappers) -> None:
+    def __init__(self, mappers: Mappers, gaps_are_missing: bool = False) -> None:
         self.mappers = mappers
         columns = np.flatnonzero(mappers.n_bins > 1)
         # One spare element keeps the tables from being empty.
@@ -153,7 +153,8 @@ class Bins:
             order = np.argsort(self.edges[own])
             self.edges[own], self.category_bins[own] = self.edges[own][order], order + 1
             zero_bin[f] = order[0] + 1 if self.edges[own.start] == 0 else 0
-        self.zero_bins = zero_bin.astype(np.int32)  # [feature]: where a sparse table's absent cells fall.
+        # [feature]: where a sparse table's absent cells fall.
+        self.zero_bins = (nan_bin if gaps_are_missing else zero_bin).astype(np.int32)
 
         self.n_planes = int(features["n_planes"].sum())
         self.n_categorical = int(is_categorical.sum())

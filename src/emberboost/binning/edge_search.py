@@ -47,12 +47,15 @@ def find_bins(
 
     if collective.n_workers == 1:
         bands = _bands_to_sort(backend, table, params) if whole else [range(table.n_features)]
-        return Bins(reduce(operator.add, [search(table, whole, band, band) for band in bands]))
+        return Bins(reduce(operator.add, [search(table, whole, band, band) for band in bands]), schema.gaps_are_missing)
     # Each shard takes the sample of some columns, so that none holds another's rows.
     limits = [table.n_features * rank // collective.n_workers for rank in range(collective.n_workers + 1)]
     columns, band = range(*limits[collective.rank : collective.rank + 2]), _own_band(table, limits, params, collective)
     own = [search(band, None, range(len(columns)), columns)] if columns else []
-    return Bins(reduce(operator.add, [mappers for found in collective.gather(own) for mappers in found]))
+    return Bins(
+        reduce(operator.add, [mappers for found in collective.gather(own) for mappers in found]),
+        schema.gaps_are_missing,
+    )
 
 
 def _bands_to_sort(backend: Backend, table: Table, params: Params) -> list[range]:
@@ -115,7 +118,8 @@ def _search(
     categorical = {}
     for column in schema.categorical:
         first, n_values = searches[["first_value", "n_values"]][column].tolist()
-        limits = (int(max_bins[column]), params.min_data_in_bin, params.use_missing, n_sampled - n_values)
+        n_more_zeros = n_sampled - n_values if isinstance(table, SparseTable) and table.absent == 0 else 0
+        limits = (int(max_bins[column]), params.min_data_in_bin, params.use_missing, n_more_zeros)
         values = backend.download(sample, first, first + n_values)
         categorical[column] = categorical_mapper(schema.feature_names[column], values, *limits)
     return Mappers.found(backend.download(results), backend.download(edges), categorical)

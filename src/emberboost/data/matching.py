@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,8 +45,12 @@ class WidthError(InputError):
 
 
 def conform(source: Table | Frame, schema: Schema, check_shape: bool) -> Table:
+    if schema.gaps_are_missing and isinstance(source, SparseTable):
+        source = source.with_missing_gaps()
     if not isinstance(source, Frame):
         return _fit_width(source, schema, check_shape)
+    if schema.gaps_are_missing and source.sparse:  # A frame's sparse columns leave out zeros, not missing values.
+        source = replace(source, numbers=lambda _: None, sparse=frozenset())
     positions = match_columns(source.names, source.n_columns, schema, check_shape)
     if not positions:
         raise InputError("The data is empty: it has no columns.")

@@ -42,6 +42,7 @@ class Schema:
     column_names: tuple[str, ...] | None = None  # of the training frame, which later frames must then have
     # LightGBM's files list the labels of a frame's category columns in order, without saying which those were.
     unplaced_labels: tuple[Labels, ...] = ()
+    gaps_are_missing: bool = False  # A sparse matrix's absent cells are missing, as in XGBoost, rather than zeros.
     _memo: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -102,6 +103,7 @@ class Schema:
         """One line of ASCII."""
         fields = ("feature_names", "categorical", "kinds", "labels", "column_names", "unplaced_labels")
         content = {"version": FORMAT_VERSION} | {name: getattr(self, name) for name in fields}
+        content |= {"gaps_are_missing": True} if self.gaps_are_missing else {}
         return json.dumps(content, separators=(",", ":"), allow_nan=False)
 
     @classmethod
@@ -133,6 +135,7 @@ class Schema:
             tuple(None if entry is None else tuple(map(plain_label, entry)) for entry in labels),
             None if columns is None else tuple(columns),
             tuple(tuple(map(plain_label, entry)) for entry in unplaced),
+            gaps_are_missing=content.get("gaps_are_missing") is True,
         )
 
 

@@ -86,15 +86,18 @@ class ColumnTable:
 
 
 class SparseTable:
-    """Compressed rows: row r has `values[starts[r]:starts[r + 1]]` in those `features`. Absent cells are zeros.
+    """Compressed rows: row r has `values[starts[r]:starts[r + 1]]` in those `features`. Other cells are `absent`.
 
     Binning and prediction read these arrays. `block` and `take` serve whatever needs a few rows in full.
     """
 
     on_device = is_streamed = False
 
-    def __init__(self, starts: NDArray[Any], features: NDArray[Any], values: NDArray[Any], n_features: int) -> None:
-        """A row may list its features in any order, but none twice."""
+    def __init__(
+        self, starts: NDArray[Any], features: NDArray[Any], values: NDArray[Any], n_features: int, absent: float = 0.0
+    ) -> None:
+        """A row may list its features in any order, but none twice. `absent` is 0 or NaN."""
+        self.absent = absent
         self.starts, self.features, self.values = starts.astype(np.int64, copy=False), features, values
         self.n_rows = len(starts) - 1
         self.n_features = n_features
@@ -122,13 +125,15 @@ class SparseTable:
             return parts[0]
         starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
         values = np.concatenate([part.values for part in parts], dtype=exact_float_type(part.dtype for part in parts))
-        return cls(starts, np.concatenate([part.features for part in parts]), values, parts[0].n_features)
+        return cls(
+            starts, np.concatenate([part.features for part in parts]), values, parts[0].n_features, parts[0].absent
+        )
 
     def block(self, start: int, stop: int) -> Any:
         return self.take(np.arange(start, min(stop, self.n_rows)))
 
     def take(self, rows: NDArray[np.integer[Any]]) -> Any:
-        part, out = self.select(rows), np.zeros((len(rows), self.n_features), self.dtype)
+        part, out = self.select(rows), np.full((len(rows), self.n_features), self.absent, self.dtype)
         out[np.repeat(np.arange(len(rows)), np.diff(part.starts)), part.features] = part.values
         return out
 
@@ -142,7 +147,10 @@ class SparseTable:
                 np.require(array[first : self.starts[end]], dtype, ["C", "A", "W"])
                 for array, dtype in ((self.features, np.dtype(np.int32)), (self.values, self.dtype))
             )
-            yield start, SparseTable(self.starts[start : end + 1] - first, features, values, self.n_features)
+            yield (
+                start,
+                SparseTable(self.starts[start : end + 1] - first, features, values, self.n_features, self.absent),
+            )
             start = end
 
     def select(self, rows: NDArray[np.integer[Any]]) -> SparseTable:
@@ -151,18 +159,21 @@ class SparseTable:
         starts = np.concatenate([[0], np.cumsum(counts)])
         cells = np.repeat(self.starts[rows] - starts[:-1], counts)
         cells += np.arange(starts[-1])
-        return SparseTable(starts, self.features[cells], self.values[cells], self.n_features)
+        return SparseTable(starts, self.features[cells], self.values[cells], self.n_features, self.absent)
 
     def keeping(self, kept: NDArray[np.bool_], n_features: int) -> SparseTable:
         """The table of this width with only the `kept` cells."""
         starts = np.concatenate([[0], np.cumsum(kept)])[self.starts]
-        return SparseTable(starts, self.features[kept], self.values[kept], n_features)
+        return SparseTable(starts, self.features[kept], self.values[kept], n_features, self.absent)
 
     def resized(self, n_features: int) -> SparseTable:
-        """The table cut to this width, or padded to it with zeros."""
+        """The table cut to this width, or padded to it with absent cells."""
         if n_features >= self.n_features:
-            return SparseTable(self.starts, self.features, self.values, n_features)
+            return SparseTable(self.starts, self.features, self.values, n_features, self.absent)
         return self.keeping(self.features < n_features, n_features)
+
+    def with_missing_gaps(self) -> SparseTable:
+        return SparseTable(self.starts, self.features, self.values, self.n_features, np.nan)
 
     def beside(self, other: SparseTable) -> SparseTable:
         """This table's columns followed by the other's."""

@@ -14,6 +14,8 @@ from emberboost.model.ubjson import read_ubjson
 from emberboost.model.xgboost_model import read_xgboost
 
 _UBJSON_START = re.compile(rb"\{[iUIlL#]")
+# Most such files have no signature: 136 bytes of sizes, then the objective's and the booster's names, each counted.
+_XGBOOST_BINARY = re.compile(rb"binf|.{137}\0{7}[\w:]{1,64}.\0{7}(?:gbtree|gblinear|dart)", re.DOTALL)
 _JSON_START = re.compile(r"\ufeff?\s*[{\[]")
 
 
@@ -22,6 +24,10 @@ def read_model(content: str | bytes | bytearray) -> Forest:
     if not isinstance(content, str):
         if _UBJSON_START.match(content):
             return read_xgboost(read_ubjson(bytes(content)))
+        if _XGBOOST_BINARY.match(content):
+            refuse(
+                "it is in XGBoost's old binary format. Load it in XGBoost 3.0 or older, and save it as .json or .ubj"
+            )
         content = _decode(content)
     if _JSON_START.match(content):
         return read_xgboost(read_json(content.removeprefix("\ufeff"), "its JSON"))
@@ -39,8 +45,6 @@ def load_model(path: str | os.PathLike[str]) -> Forest:
 def _decode(content: bytes | bytearray) -> str:
     if content.startswith(b"\x80"):
         refuse("it looks like a pickle. If you trust it, open it with pickle.load")
-    if content.startswith(b"binf"):
-        refuse("it is in XGBoost's old binary format. Save it from XGBoost with a name that ends in .json or .ubj")
     try:
         return content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8")
     except UnicodeDecodeError as error:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from emberboost.base import log
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
-from emberboost.model.checks import MAX_OUTPUTS, check_trees, excerpt, refuse
+from emberboost.model.checks import MAX_NODES, MAX_OUTPUTS, check_trees, excerpt, refuse
 from emberboost.model.forest import Forest
 from emberboost.model.tree import Tree
 from emberboost.model.xgboost_trees import Section, TreeReader
@@ -40,7 +40,8 @@ _OBJECTIVES = {
     "rank:map": ("lambdarank", "raw"),
     "rank:pairwise": ("lambdarank", "raw"),
 }
-_PARAMETER_NAMES = {"": "custom", "multi:softmax": "multiclass", "multi_quantile": "custom"}
+_PARAMETER_NAMES = {"": "custom", "multi:softmax": "multiclass"}
+_LOGITRAW_AS_MARGIN = [1, 3, 1]  # Earlier releases store its base score as a probability.
 
 
 @np.errstate(all="ignore")  # Values that overflow are refused by check_trees.
@@ -55,6 +56,9 @@ def read_xgboost(document: object) -> Forest:
     if name not in _OBJECTIVES:
         refuse(f"XGBoost's objective {excerpt(name)} has no counterpart here. These do: {', '.join(_OBJECTIVES)}")
     objective, scale = _OBJECTIVES[name]
+    version = Section(document, "file").integers("version").tolist()
+    if name == "binary:logitraw" and version < _LOGITRAW_AS_MARGIN:
+        scale = "probability"
 
     booster = learner.section("gradient_booster")
     if (kind := booster.text("name")) not in ("gbtree", "dart"):
@@ -65,9 +69,9 @@ def read_xgboost(document: object) -> Forest:
     trees[:n_outputs] = [tree.shifted(start) for tree, start in zip(trees, starts, strict=False)]
     check_trees(trees, n_features)
 
-    is_sorted = name == "reg:quantileerror" and Section(document, "file").integers("version").tolist() >= [3, 4]
-    objective = _objective_line(objective, scale, name, n_outputs, is_sorted)
+    is_sorted = name == "reg:quantileerror" and version >= [3, 4]
     line_name = objective.partition(" ")[0]
+    objective = _objective_line(objective, name, n_outputs, is_sorted)
     return Forest(
         schema=_read_schema(learner, model, n_features),
         feature_infos=["none"] * n_features,
@@ -76,22 +80,35 @@ def read_xgboost(document: object) -> Forest:
         objective=objective,
         parameters={
             "objective": _PARAMETER_NAMES.get(line_name, line_name),
-            "num_class": str(n_outputs),
+            "num_class": str(n_outputs if name.startswith("multi:") else 1),
         },
         trees=trees,
+        best_iteration=_best_iteration(learner, model, len(trees) // n_outputs),
     )
 
 
-def _objective_line(objective: str, scale: str, name: str, n_outputs: int, is_sorted: bool) -> str:
+def _best_iteration(learner: Section, model: Section, n_rounds: int) -> int:
+    """In our rounds, counted from 1. A model that was cut after early stopping may have fewer than it says."""
+    attributes = learner.section("attributes") if "attributes" in learner else None
+    if attributes is None or "best_iteration" not in attributes:
+        return 0
+    n_parallel = model.section("gbtree_model_param").count("num_parallel_tree", 1, MAX_NODES, default=0)
+    if not n_parallel:  # Before 1.6, only the number of trees that the best rounds hold tells of parallel ones.
+        n_best = attributes.count("best_iteration", 0, MAX_NODES) + 1
+        return min(attributes.count("best_ntree_limit", 0, MAX_NODES, default=n_best), n_rounds)
+    return min((attributes.count("best_iteration", 0, MAX_NODES) + 1) * n_parallel, n_rounds)
+
+
+def _objective_line(objective: str, name: str, n_outputs: int, is_sorted: bool) -> str:
     if name.startswith("multi:"):
         return f"{objective} num_class:{n_outputs}"
     if n_outputs == 1:
         return objective
     if is_sorted:  # From 3.4 on, XGBoost sorts each row's quantiles.
         return "multi_quantile"
-    if scale == "mean" or name == "reg:expectileerror":
+    if name == "reg:expectileerror":
         refuse(f"XGBoost's objective {name!r} with several outputs has no counterpart here")
-    return f"multiclassova num_class:{n_outputs} sigmoid:1" if scale == "probability" else ""
+    return f"multi_output {objective}" if objective else ""
 
 
 def _read_rounds(model: Section, booster: Section, n_features: int, n_outputs: int) -> list[Tree]:
@@ -146,6 +163,7 @@ def _read_schema(learner: Section, model: Section, n_features: int) -> Schema:
         kinds=tuple(NUMBER if entry is None else CATEGORY for entry in labels),
         labels=labels,
         column_names=tuple(names) or None,
+        gaps_are_missing=True,
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from emberboost.base.memory import require_room
-from emberboost.binning.sparse.values import SparseValues, slots_of
+from emberboost.binning.sparse.values import SparseValues, absent_cells, slots_of
 from emberboost.data.table import SparseTable
 from emberboost.predict.compact import Rows
 from emberboost.predict.streaming import Job
@@ -60,9 +60,10 @@ class ChosenColumns:
             if sparse_job:
                 wanted, interleaved = chunks_for(backend, 16 * piece.n_rows)
                 n_lanes = max(min(wanted, SCRATCH_BYTES // row_bytes), 1)
-                scratch = backend.zeros(n_lanes * self.n_features, self.dtype)
-                sparse_job((n_lanes, interleaved, *values, slots, scratch, self.n_features), out)
+                scratch = absent_cells(backend, n_lanes * self.n_features, self.dtype, table.absent)
+                sparse_job((n_lanes, interleaved, *values, slots, scratch, self.n_features, table.absent), out)
             else:
-                job(Rows(values.spread(backend, slots, self.n_features), self.n_features, 1, piece.n_rows), out)
+                dense = values.spread(backend, slots, self.n_features, table.absent)
+                job(Rows(dense, self.n_features, 1, piece.n_rows), out)
             result[start : start + piece.n_rows] = backend.download(out).reshape(-1, width)
         return result

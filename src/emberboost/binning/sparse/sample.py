@@ -17,7 +17,7 @@ SHORT_COLUMN = 96  # Values. Longer columns repay a call to NumPy's sort.
 def sort_by_column(host: CpuBackend, table: SparseTable, in_full: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's sorted values, NaNs last, and where they start and end.
 
-    Zero has a bin of its own, so one absent zero stands for all. Only the columns `in_full` get every one.
+    Zero and NaN have bins of their own, so one absent cell stands for all. Only the columns `in_full` get every one.
     """
     n_rows, counts = table.n_rows, np.zeros(table.n_features, np.int64)
     pieces = [piece for _, piece in table.pieces(0, n_rows)]
@@ -25,7 +25,7 @@ def sort_by_column(host: CpuBackend, table: SparseTable, in_full: np.ndarray) ->
         counts += np.bincount(piece.features, minlength=len(counts))
     sizes = np.where(in_full, n_rows, np.minimum(counts + 1, n_rows))
     starts = np.concatenate([[0], np.cumsum(sizes)])
-    values, places = np.zeros(starts[-1], table.dtype), starts[:-1].copy()
+    values, places = np.full(starts[-1], table.absent, table.dtype), starts[:-1].copy()
     for piece in pieces:
         _deal(piece.features, piece.values, places, values)
     host.map(sort_short_column, len(sizes), starts, values, cost=4 * len(values) // len(sizes))

@@ -17,12 +17,13 @@ def spread_row(
     dense: Array[Real],
     row_stride: i64,
     erases: bool,
+    absent: f64,
 ) -> None:
-    """Write a row's stored values to their slots, or zero those slots again."""
+    """Write a row's stored values to their slots, or make those slots `absent` again."""
     for at in range(row_starts[row], row_starts[row + 1]):
         slot = slots[u32(columns[at])]
         if slot >= 0:
-            dense[row * row_stride + slot] = 0.0 if erases else f64(stored[at])
+            dense[row * row_stride + slot] = absent if erases else f64(stored[at])
 
 
 @kernel
@@ -37,6 +38,7 @@ def score_sparse_rows(
     slots: Array[i32],
     scratch: Array[Real],
     width: i64,
+    absent: f64,
     splits: Array[StoredSplit],
     starts: Array[i64],
     sets: Array[u32],
@@ -51,11 +53,11 @@ def score_sparse_rows(
     divisor: f64,
     scores: Array[f64],
 ) -> None:
-    """`score_row` for a lane's rows. Each passes through the lane's one row of `scratch`, which is zero and left so."""
+    """`score_row` for a lane's rows. Each passes through the lane's one row of `scratch`, all `absent` and left so."""
     x = scratch[lane * width :]
     start, stop, stride = chunk_range(lane, n_lanes, interleaved, n_rows)
     for row in range(start, stop, stride):
-        spread_row(row, row_starts, columns, stored, slots, x, 0, False)
+        spread_row(row, row_starts, columns, stored, slots, x, 0, False, absent)
         score_row(
             row,
             x,
@@ -75,7 +77,7 @@ def score_sparse_rows(
             divisor,
             scores,
         )
-        spread_row(row, row_starts, columns, stored, slots, x, 0, True)
+        spread_row(row, row_starts, columns, stored, slots, x, 0, True, absent)
 
 
 @kernel
@@ -90,6 +92,7 @@ def locate_sparse_rows(
     slots: Array[i32],
     scratch: Array[Real],
     width: i64,
+    absent: f64,
     splits: Array[StoredSplit],
     starts: Array[i64],
     sets: Array[u32],
@@ -101,6 +104,6 @@ def locate_sparse_rows(
     x = scratch[lane * width :]
     start, stop, stride = chunk_range(lane, n_lanes, interleaved, n_rows)
     for row in range(start, stop, stride):
-        spread_row(row, row_starts, columns, stored, slots, x, 0, False)
+        spread_row(row, row_starts, columns, stored, slots, x, 0, False, absent)
         locate_row(row, x, 0, 1, splits, starts, sets, first_tree, n_trees, leaves)
-        spread_row(row, row_starts, columns, stored, slots, x, 0, True)
+        spread_row(row, row_starts, columns, stored, slots, x, 0, True, absent)

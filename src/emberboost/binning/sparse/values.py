@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from emberboost.binning.sparse.value_kernels import spread_row
 from emberboost.data.table import SparseTable
@@ -26,11 +27,16 @@ class SparseValues(NamedTuple):
         )
         return cls(table.n_rows, *(backend.upload(np.asarray(array)) for array in arrays))
 
-    def spread(self, backend: Backend, slots: Buffer, width: int) -> Buffer:
+    def spread(self, backend: Backend, slots: Buffer, width: int, absent: float = 0.0) -> Buffer:
         """Return the wanted columns as [row, slot]."""
-        dense, cost = backend.zeros(self.n_rows * width, self.values.dtype), self.values.size // max(self.n_rows, 1)
-        backend.map(spread_row, self.n_rows, *self[1:], slots, dense, width, False, cost=cost)
+        dense = absent_cells(backend, self.n_rows * width, self.values.dtype, absent)
+        cost = self.values.size // max(self.n_rows, 1)
+        backend.map(spread_row, self.n_rows, *self[1:], slots, dense, width, False, absent, cost=cost)
         return dense
+
+
+def absent_cells(backend: Backend, size: int, dtype: DTypeLike, absent: float) -> Buffer:
+    return backend.upload(np.full(size, absent, dtype)) if absent else backend.zeros(size, dtype)
 
 
 def slots_of(backend: Backend, wanted: np.ndarray, n_columns: int) -> Buffer:
