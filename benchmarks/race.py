@@ -1,7 +1,7 @@
 """Time boosting libraries side by side on the workloads, each in a process of its own.
 
     python race.py --device cuda --shapes tall,medium --regimes default,depth6 \
-        --entrants emberboost,xgboost,falcata,falcata-fixed,falcata-4bin,lightgbm
+        --entrants emberboost,xgboost,bonsai,falcata,falcata-fixed,falcata-4bin,lightgbm
 
 A run starts from a fresh float32 NumPy array in host memory and ends with a first prediction. Each
 entrant first trains on a small table, so that no start-up or compile time is counted. `bin` is
@@ -79,7 +79,36 @@ def xgboost_steps(device: str) -> Steps:
     return build, train, lambda model, x: model.inplace_predict(x)
 
 
+def bonsai_params(p: dict[str, Any], rounds: int, device: str) -> dict[str, Any]:
+    objectives = {"binary": "logloss", "regression": "mse", "multiclass": "softmax"}
+    depth = p.get("max_depth", -1)
+    grower = "cuda_" * (device == "cuda") + ("depthwise" if depth > 0 else "leafwise")
+    own = {"dispatch.grower_name": grower, "dispatch.objective_name": objectives[p["objective"]]}
+    own |= {"booster.n_iters": rounds, "booster.learning_rate": p["learning_rate"]}
+    own |= {"tree.max_depth": depth if depth > 0 else 30, "tree.max_leaves": p["num_leaves"]}
+    own |= {"tree.lambda_l2": p["lambda_l2"], "tree.min_data_in_leaf": p["min_data_in_leaf"]}
+    own |= {"tree.min_child_hess": p["min_sum_hessian_in_leaf"], "objective.n_classes": max(p.get("num_class", 1), 2)}
+    return own
+
+
+def bonsai_predict(model: Any, x: np.ndarray) -> np.ndarray:
+    x = np.ascontiguousarray(x, np.float32)
+    return model.predict_proba(x) if model.objective_name == "softmax" else model.predict(x)
+
+
+def bonsai_steps(device: str) -> Steps:
+    import bonsai
+
+    return (
+        lambda x, y, p: bonsai.Dataset(x, y, max_bin=p["max_bin"], device=device),
+        lambda data, p, rounds: bonsai.train(bonsai_params(p, rounds, device), data),
+        bonsai_predict,
+    )
+
+
 def count_leaves(model: Any) -> int:
+    if hasattr(model, "dump"):
+        return int(model.dump().count("leaf="))
     if hasattr(model, "get_dump"):
         return sum(tree.count("leaf=") for tree in model.get_dump())
     return sum(map(int, re.findall(r"^num_leaves=(\d+)", model.model_to_string(), re.MULTILINE)))
@@ -96,7 +125,8 @@ def loss(task: str, y: np.ndarray, predicted: np.ndarray) -> float:
 
 def run_entrant(args: argparse.Namespace) -> None:
     entrant, shape = args.entrants, args.shapes
-    build, train, predict = xgboost_steps(args.device) if entrant == "xgboost" else lightgbm_steps(entrant, args.device)
+    own_api = {"xgboost": xgboost_steps, "bonsai": bonsai_steps}.get(entrant)
+    build, train, predict = own_api(args.device) if own_api else lightgbm_steps(entrant, args.device)
     x, y, test_x, test_y = (np.load(Path(args.data, f"{i}.npy")) for i in range(4))
     for regime in args.regimes.split(","):
         p = workloads.params(shape, regime)
