@@ -13,8 +13,9 @@ from emberboost.api.dataset_params import only
 from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.data import Schema, Table, names_files, read_table
+from emberboost.data.frame import Frame
 from emberboost.data.matching import AbsentColumnError, find_columns, fold_name
-from emberboost.data.sources import Frame, is_stream, open_source
+from emberboost.data.sources import is_stream, open_source
 from emberboost.params import MAIN_NAME, Params, lookup, overlay, resolve_params, table
 from emberboost.params.resolve import apply_verbosity
 

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberboost.base import log
-from emberboost.data.sources import Frame, is_pandas_frame, is_path, is_stream, open_source
+from emberboost.data.frame import Frame, is_pandas_frame
+from emberboost.data.sources import is_path, is_stream, open_source
 
 
 def take_rows(data: Any, rows: NDArray[np.int64]) -> Any:

@@ -10,7 +10,8 @@ from emberboost.api.fields import FIELDS
 from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.data import Schema, Table
-from emberboost.data.sources import Frame, is_path, open_source
+from emberboost.data.frame import Frame
+from emberboost.data.sources import is_path, open_source
 from emberboost.params import Params, lookup
 
 

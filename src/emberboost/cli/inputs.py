@@ -13,8 +13,8 @@ from emberboost.data import Table
 from emberboost.data.files import Conventions, open_file
 from emberboost.data.files.libsvm import LibsvmFile
 from emberboost.data.files.roles import features_for, find_column
+from emberboost.data.frame import Frame
 from emberboost.data.matching import conform, find_columns
-from emberboost.data.sources import Frame
 from emberboost.params import SPECS, by_main_name, lookup
 from emberboost.params.values import read_value
 

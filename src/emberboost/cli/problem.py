@@ -19,9 +19,9 @@ from emberboost.data import Schema
 from emberboost.data.columns import Column, text_column
 from emberboost.data.files.libsvm import LibsvmFile
 from emberboost.data.files.roles import DataFile, find_column, numbers_of, query_sizes, with_side_files
+from emberboost.data.frame import CODES, Frame
 from emberboost.data.inference import find_features
 from emberboost.data.schema import CATEGORY, NUMBER
-from emberboost.data.sources import CODES, Frame
 from emberboost.data.table import SparseTable
 from emberboost.params import lookup, overlay, resolve_params, without
 from emberboost.params.choices import MULTICLASS_OBJECTIVES

@@ -17,8 +17,8 @@ from emberboost.cli.writing import Columns
 from emberboost.data import Schema, Table
 from emberboost.data.columns import Column
 from emberboost.data.files.libsvm import LibsvmFile
+from emberboost.data.frame import Frame
 from emberboost.data.schema import CATEGORY, DATETIME, NUMBER
-from emberboost.data.sources import Frame
 from emberboost.data.table import SparseTable
 from emberboost.params.choices import MULTICLASS_OBJECTIVES
 

@@ -17,8 +17,8 @@ from emberboost.dask_.allreduce import Butterfly
 from emberboost.dask_.partitions import Fields, Piece
 from emberboost.dask_.schemas import open_partition
 from emberboost.data import Schema, Table, Targets, read_targets
+from emberboost.data.frame import Frame
 from emberboost.data.matching import conform
-from emberboost.data.sources import Frame
 from emberboost.data.table import ArrayTable, SparseTable, StackedTable
 from emberboost.data.targets import read_weight
 

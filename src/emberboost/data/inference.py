@@ -13,9 +13,9 @@ import numpy as np
 from emberboost.base.errors import InputError
 from emberboost.data.columns import UNREAD_NUMBERS, Column
 from emberboost.data.conversion import code_type
+from emberboost.data.frame import CODES, Frame
 from emberboost.data.labels import number_in
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
-from emberboost.data.sources import CODES, Frame
 from emberboost.data.streamed import StreamedTable, with_all_labels
 from emberboost.data.table import MAX_FEATURES, MAX_ROWS, Table
 

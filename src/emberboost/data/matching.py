@@ -15,10 +15,10 @@ from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.data.columns import UNREAD_NUMBERS, Column, blank_column
 from emberboost.data.conversion import convert_column
+from emberboost.data.frame import Frame
 from emberboost.data.inference import are_positions, suggest
 from emberboost.data.labels import MISSING_IN_TEXT, fold_label, tidy_label
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
-from emberboost.data.sources import Frame
 from emberboost.data.streamed import StreamedTable, with_all_labels
 from emberboost.data.table import ResizedTable, SparseTable, Table
 

@@ -11,10 +11,11 @@ import numpy as np
 from emberboost.base.device_arrays import library_of
 from emberboost.data.columns import read_scalar, refuse_nested
 from emberboost.data.conversion import label_as_number, wrong_kind
+from emberboost.data.frame import is_pandas_frame
 from emberboost.data.labels import plain_label
 from emberboost.data.matching import match_columns, place_labels
 from emberboost.data.schema import CATEGORY, NUMBER, Schema
-from emberboost.data.sources import is_cell, is_pandas_frame, pandas_names
+from emberboost.data.sources import is_cell, pandas_names
 from emberboost.data.sparse_frames import column_arrays
 from emberboost.data.table import ArrayTable, Table
 

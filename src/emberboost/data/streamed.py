@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from emberboost.data.columns import Column, join_columns
 from emberboost.data.conversion import code_type, convert_column
+from emberboost.data.frame import Frame, Rows
 from emberboost.data.schema import CATEGORY, Schema
-from emberboost.data.sources import Frame, Rows
 from emberboost.data.table import FLOAT64, Table, exact_float_type
 
 

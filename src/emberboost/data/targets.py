@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from emberboost.base.device_arrays import import_array, is_foreign_array, library_of, to_host
 from emberboost.base.errors import InputError
 from emberboost.data.columns import Column, read_column
+from emberboost.data.frame import Frame
 from emberboost.data.labels import number_in
 from emberboost.data.schema import CATEGORY, NUMBER
-from emberboost.data.sources import Frame, is_cell, open_source
+from emberboost.data.sources import is_cell, open_source
 
 
 @dataclass(frozen=True, eq=False)

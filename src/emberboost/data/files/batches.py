@@ -18,7 +18,7 @@ from emberboost.base.errors import InputError
 from emberboost.base.memory import require_room
 from emberboost.data.columns import Column, join_columns, read_column
 from emberboost.data.files.column_types import cast_column, common_type
-from emberboost.data.sources import Frame, Passes, Rows
+from emberboost.data.frame import Frame, Passes, Rows
 from emberboost.data.table import MAX_ROWS
 
 BATCH_BYTES = 32 << 20

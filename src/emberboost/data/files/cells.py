@@ -14,12 +14,12 @@ import pyarrow.compute as pc
 from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.data.columns import Column, read_column, text_column
-from emberboost.data.files.datetimes import read_moment
-from emberboost.data.files.numbers import MISSING, read_numeral, split_unit
+from emberboost.data.frame import CODES
 from emberboost.data.inference import are_strays
 from emberboost.data.labels import MISSING_IN_TEXT, fold_label, tidy_label
 from emberboost.data.schema import CATEGORY, DATETIME, DURATION, NUMBER, TIME
-from emberboost.data.sources import CODES
+from emberboost.data.text.datetimes import read_moment
+from emberboost.data.text.numbers import MISSING, read_numeral, split_unit
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 _DIGIT = re.compile(r"\d|^[+-]?inf", re.IGNORECASE)

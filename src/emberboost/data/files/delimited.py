@@ -18,8 +18,8 @@ from emberboost.base.errors import InputError
 from emberboost.data.columns import Column
 from emberboost.data.files.cells import Conventions, TextColumn, is_value
 from emberboost.data.files.layout import Layout, find_layout, is_filler, scan
+from emberboost.data.frame import Frame
 from emberboost.data.labels import tidy_label
-from emberboost.data.sources import Frame
 
 MAX_COLUMNS = 2**20
 _MAX_TOTAL_COLUMN = 100

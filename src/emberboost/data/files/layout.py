@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from emberboost.base.errors import InputError
 from emberboost.data.files.cells import is_value
-from emberboost.data.files.numbers import MISSING
 from emberboost.data.inference import are_positions
 from emberboost.data.matching import fold_name
+from emberboost.data.text.numbers import MISSING
 
 _DELIMITERS = (b"\t", b";", b"|", b",")  # In order of preference: a comma may also be a decimal mark.
 _SAMPLE_RECORDS = 200

@@ -18,7 +18,7 @@ from emberboost.data.files.cells import Conventions
 from emberboost.data.files.delimited import read_delimited
 from emberboost.data.files.libsvm import LibsvmFile, is_libsvm, read_libsvm
 from emberboost.data.files.opening import read_bytes, to_utf8
-from emberboost.data.sources import Frame, Paths, frame_of
+from emberboost.data.frame import Frame, Paths, frame_of
 
 
 @contextlib.contextmanager

@@ -18,11 +18,11 @@ from emberboost.data.files.cells import Conventions
 from emberboost.data.files.libsvm import LibsvmFile
 from emberboost.data.files.opening import read_bytes, to_utf8
 from emberboost.data.files.reading import open_file, reading
+from emberboost.data.frame import Frame, Paths
 from emberboost.data.inference import suggest
 from emberboost.data.labels import number_in
 from emberboost.data.matching import conform, find_columns, matches_by_name
 from emberboost.data.schema import CATEGORY, NUMBER, Schema
-from emberboost.data.sources import Frame, Paths
 from emberboost.data.table import Table
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from emberboost.base.errors import InputError
 from emberboost.data.files import batches
 from emberboost.data.files.batches import Batches, Part, frame_of_parts
 from emberboost.data.files.parquet import dataset_parts, open_file_part, without_index
-from emberboost.data.sources import Frame, UnknownDataError, is_pandas_frame
+from emberboost.data.frame import Frame, UnknownDataError, is_pandas_frame
 
 _MOST_BATCHES_JOINED = 4096  # Tiny batches take far more memory than their values.
 

@@ -1,0 +1,1 @@
+"""Numbers, dates and times that are written as text, in a file or in a frame."""
