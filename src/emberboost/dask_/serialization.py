@@ -19,7 +19,7 @@ def dumps(value: Any) -> bytes:
     class Pickler(cloudpickle.Pickler):
         def reducer_override(self, item: Any) -> Any:
             if is_loss_formula(type(item)):
-                return type(item), (item.derivatives, item.start_score)
+                return type(item), (item.derivatives, item.start_score, item.n_labels)
             if isinstance(item, FunctionType) and is_device_function(item):
                 return _reduce_formula(item)
             return super().reducer_override(item)

@@ -3,31 +3,19 @@
 from __future__ import annotations
 
 from emberboost.base import log
-from emberboost.metrics.areas import AreaMetric, AucMu
-from emberboost.metrics.base import BoundMetric, Metric, Result
-from emberboost.metrics.pointwise import POINTWISE, ClassMetric, PointwiseMetric
-from emberboost.metrics.ranking import RankingMetric
+from emberboost.metrics import areas, classes, losses, ranking  # noqa: F401 - they fill the table.
+from emberboost.metrics.base import METRICS, BoundMetric, Metric, Result
 from emberboost.objectives import Objective
 from emberboost.params import Params, did_you_mean
 
 __all__ = ["BoundMetric", "Metric", "Result", "create_metrics"]
 
-_FAMILIES: dict[str, type[BoundMetric]] = {
-    **dict.fromkeys(POINTWISE, PointwiseMetric),
-    **dict.fromkeys(("multi_logloss", "multi_error", "mlogloss", "merror"), ClassMetric),
-    **dict.fromkeys(("auc", "average_precision"), AreaMetric),
-    **dict.fromkeys(("ndcg", "map"), RankingMetric),
-    "auc_mu": AucMu,
-}
-
 
 def create_metrics(params: Params, objective: Objective | None) -> list[Metric]:
     metrics = []
     for name in dict.fromkeys(params.metric):
-        if name in _FAMILIES:
-            metrics.append(Metric(name, params, objective, _FAMILIES[name]))
+        if name in METRICS:
+            metrics.append(Metric(name, params, objective, METRICS[name]))
         elif name != "custom":  # Not an error: LightGBM's users name their own metric here to switch the default off.
-            log.warning(
-                f"Unknown metric: {name}.{did_you_mean(name, _FAMILIES)} No built-in metric is computed for it."
-            )
+            log.warning(f"Unknown metric: {name}.{did_you_mean(name, METRICS)} No built-in metric is computed for it.")
     return metrics

@@ -1,7 +1,7 @@
 """Areas under ROC and precision curves.
 
-An entry is a row in one contest between two sides. Its integer weight is positive on the side that should score high
-and negative on the other. Contests are the segments of a sort.
+Each segment of the sort sets two sides against each other. An entry is a row in one segment. Its integer weight is
+positive on the side that should score high, and negative on the other.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ AREA, FULL_AREA, N_SUMS = 0, 1, 2
 def enter_rows(
     entry: i64, n_rows: i64, labels: Array[f32], weights: Array[f32], weighted: bool, scale: f64, sides: Array[i64]
 ) -> None:
-    """Each label column is a contest."""
+    """Each label column is a segment."""
     weight = whole_weight(weights, weighted, entry % n_rows, scale)
     sides[entry] = weight if f64(labels[entry]) > 0.0 else -weight
 
@@ -26,7 +26,7 @@ def enter_rows(
 def enter_classes(
     entry: i64,
     starts: Array[i64],
-    contest_of: Array[i32],
+    segment_of: Array[i32],
     pairs: Array[i32],
     class_starts: Array[i64],
     rows_by_class: Array[i32],
@@ -36,10 +36,10 @@ def enter_classes(
     rows: Array[i32],
     sides: Array[i64],
 ) -> None:
-    """Contest c holds the rows of class pairs[c, 0], which should score high, and then those of class pairs[c, 1]."""
-    contest = i64(contest_of[entry])
-    high, low = i64(pairs[2 * contest]), i64(pairs[2 * contest + 1])
-    beyond_high = entry - starts[contest] - (class_starts[high + 1] - class_starts[high])
+    """Segment c holds the rows of class pairs[c, 0], which should score high, and then those of class pairs[c, 1]."""
+    segment = i64(segment_of[entry])
+    high, low = i64(pairs[2 * segment]), i64(pairs[2 * segment + 1])
+    beyond_high = entry - starts[segment] - (class_starts[high + 1] - class_starts[high])
     row = i64(rows_by_class[(class_starts[high + 1] if beyond_high < 0 else class_starts[low]) + beyond_high])
     weight = whole_weight(weights, weighted, row, scale)
     rows[entry] = row
@@ -49,7 +49,7 @@ def enter_classes(
 @kernel
 def score_entries(
     entry: i64,
-    contest_of: Array[i32],
+    segment_of: Array[i32],
     pairs: Array[i32],
     rows: Array[i32],
     scores: Array[f64],
@@ -60,8 +60,8 @@ def score_entries(
     margins: Array[f64],
 ) -> None:
     """How far a row lies on the first class's side of the boundary between two (Kleiman and Page, 2019)."""
-    contest, row = i64(contest_of[entry]), i64(rows[entry])
-    high, low = i64(pairs[2 * contest]), i64(pairs[2 * contest + 1])
+    segment, row = i64(segment_of[entry]), i64(rows[entry])
+    high, low = i64(pairs[2 * segment]), i64(pairs[2 * segment + 1])
     margin = scores[high * n_rows + row] - scores[low * n_rows + row]
     if has_costs:
         margin = 0.0
@@ -99,7 +99,7 @@ def _first_tied(keys: Array[u64], start: i64, place: i64) -> i64:
 def _strip(
     kind: i64, hits: i64, misses: i64, hits_so_far: i64, misses_so_far: i64, all_hits: i64, all_misses: i64
 ) -> tuple[f64, f64]:
-    """Return the area of a run of equal scores, and its contest's full area. Under ROC, a tie counts half."""
+    """Return the area of a run of equal scores, and its segment's full area. Under ROC, a tie counts half."""
     full = f64(all_hits)
     if kind == PRECISION:
         height = f64(hits_so_far) / f64(max(hits_so_far + misses_so_far, 1))
@@ -114,24 +114,24 @@ def _strip(
 
 @kernel
 def sum_areas(
-    lane: i64,
-    n_lanes: i64,
+    chunk: i64,
+    n_chunks: i64,
     interleaved: bool,
     words: Array[i64],
     n_copies: i64,
     n: i64,
     starts: Array[i64],
-    contest_of: Array[i32],
+    segment_of: Array[i32],
     keys: Array[u64],
     before: Array[i64],
     kind: i64,
 ) -> None:
     """The last of each run of equal scores adds the run's strip."""
-    at = sum_start(lane, n_copies, AREA)
+    at = sum_start(chunk, n_copies, AREA)
     high, low = 0.0, 0.0
-    first, last, step = chunk_range(lane, n_lanes, interleaved, n)
+    first, last, step = chunk_range(chunk, n_chunks, interleaved, n)
     for place in range(first, last, step):
-        start, stop, after = starts[contest_of[place]], starts[contest_of[place] + 1], place + 1
+        start, stop, after = starts[segment_of[place]], starts[segment_of[place] + 1], place + 1
         if after < stop and keys[after] == keys[place]:
             continue
         tied = _first_tied(keys, start, place)
@@ -146,22 +146,22 @@ def sum_areas(
         )
         high, low = add_term(words, at, high, low, strip)
         if after == stop:
-            deposit(words, sum_start(lane, n_copies, FULL_AREA), full)
+            deposit(words, sum_start(chunk, n_copies, FULL_AREA), full)
     close_sum(words, at, high, low)
 
 
 @kernel
 def sum_listed_areas(
-    lane: i64, n_lanes: i64, interleaved: bool, words: Array[i64], n_copies: i64, n: i64, runs: Array[i64], kind: i64
+    chunk: i64, n_chunks: i64, interleaved: bool, words: Array[i64], n_copies: i64, n: i64, runs: Array[i64], kind: i64
 ) -> None:
     """As `sum_areas`, where runs[6, n] holds what `_strip` takes, for runs that have some weight."""
-    at = sum_start(lane, n_copies, AREA)
+    at = sum_start(chunk, n_copies, AREA)
     high, low = 0.0, 0.0
-    first, last, step = chunk_range(lane, n_lanes, interleaved, n)
+    first, last, step = chunk_range(chunk, n_chunks, interleaved, n)
     for run in range(first, last, step):
         hits, misses, all_hits, all_misses = runs[2 * n + run], runs[3 * n + run], runs[4 * n + run], runs[5 * n + run]
         strip, full = _strip(kind, runs[run], runs[n + run], hits, misses, all_hits, all_misses)
         high, low = add_term(words, at, high, low, strip)
         if hits == all_hits and misses == all_misses:
-            deposit(words, sum_start(lane, n_copies, FULL_AREA), full)
+            deposit(words, sum_start(chunk, n_copies, FULL_AREA), full)
     close_sum(words, at, high, low)

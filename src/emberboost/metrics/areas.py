@@ -6,46 +6,46 @@ import numpy as np
 
 from emberboost.base.errors import InputError
 from emberboost.metrics import area_kernels as areas
-from emberboost.metrics.auc_segments import Contests
-from emberboost.metrics.base import BoundMetric, Result
+from emberboost.metrics.auc_segments import AucSegments
+from emberboost.metrics.base import METRICS, BoundMetric, Result
 from emberboost.numerics.exact_sums import weight_scale
 from emberboost.objectives import labels
 from emberboost.runtime import Buffer
 
 
-class ContestMetric(BoundMetric):
+class SegmentMetric(BoundMetric):
     def weights(self) -> tuple[Buffer, bool]:
-        """As `BoundTargets.weights`, on a scale that all shards share."""
+        """As `BoundTargets.weights`, on a scale that all workers share."""
         if any(self.collective.gather(self.targets.weighted)) and not self.targets.weighted:
             return self.backend.upload(np.ones(self.targets.n_rows, np.float32)), True
         return self.targets.weights
 
 
-class AreaMetric(ContestMetric):
+class AreaMetric(SegmentMetric):
     """With several label columns, AUC is the mean over those that have both classes."""
 
     def prepare(self) -> None:
         n_labels = self.targets.n_labels
         if self.name != "auc" or n_labels == 1:
             self.require_one_output()
-        scale = weight_scale(self.survey(labels.FINITE).weight * n_labels)
+        scale = weight_scale(self.sum_labels(labels.FINITE).weight * n_labels)
         targets = self.targets
         kind = areas.PRECISION if self.name != "auc" else areas.ROC if n_labels == 1 else areas.MEAN_ROC
-        self._contests = Contests(self.backend, self.collective, np.arange(n_labels + 1) * targets.n_rows, kind)
+        self._segments = AucSegments(self.backend, self.collective, np.arange(n_labels + 1) * targets.n_rows, kind)
         rows = (targets.n_rows, targets.label, *self.weights(), scale)
-        self.backend.map(areas.enter_rows, self._contests.n_entries, *rows, self._contests.sides)
+        self.backend.map(areas.enter_rows, self._segments.n_entries, *rows, self._segments.sides)
 
     def evaluate(self, scores: Buffer) -> list[Result]:
-        return [(self.name, self._contests.area(scores), True)]
+        return [(self.name, self._segments.area(scores), True)]
 
 
-class AucMu(ContestMetric):
+class AucMu(SegmentMetric):
     """The mean AUC over each pair of classes that have rows."""
 
     def prepare(self) -> None:
         backend, n_classes = self.backend, self.n_outputs
         self.targets.require_labels(1, self.user)
-        scale = weight_scale(self.survey(labels.classes(n_classes)).weight * n_classes)
+        scale = weight_scale(self.sum_labels(labels.classes(n_classes)).weight * n_classes)
         self._costs = backend.upload(self._read_costs())
         targets = self.targets
         self._n_rows = targets.n_rows
@@ -54,16 +54,16 @@ class AucMu(ContestMetric):
         sizes = np.bincount(classes, minlength=n_classes)
         present = np.flatnonzero(self.collective.sum(sizes)).astype(np.int32)
         pairs = present[np.column_stack(np.triu_indices(len(present), 1))]
-        self._contests = contests = Contests(
+        self._segments = segments = AucSegments(
             backend, self.collective, _starts_of(sizes[pairs].sum(axis=1)), areas.MEAN_ROC
         )
         self._pairs = backend.upload(pairs)
-        self._rows = backend.empty(contests.n_entries, np.int32)
-        self._margins = backend.empty(contests.n_entries, np.float64)
-        layout = (contests.sorter.starts, contests.sorter.segment_of, self._pairs)
+        self._rows = backend.empty(segments.n_entries, np.int32)
+        self._margins = backend.empty(segments.n_entries, np.float64)
+        layout = (segments.sorter.starts, segments.sorter.segment_of, self._pairs)
         by_class = map(backend.upload, (_starts_of(sizes), np.argsort(classes, kind="stable").astype(np.int32)))
-        entries = (*layout, *by_class, *self.weights(), scale, self._rows, contests.sides)
-        backend.map(areas.enter_classes, contests.n_entries, *entries)
+        entries = (*layout, *by_class, *self.weights(), scale, self._rows, segments.sides)
+        backend.map(areas.enter_classes, segments.n_entries, *entries)
 
     def _read_costs(self) -> np.ndarray:
         if not self.params.auc_mu_weights:
@@ -77,12 +77,15 @@ class AucMu(ContestMetric):
         return costs
 
     def evaluate(self, scores: Buffer) -> list[Result]:
-        contests = self._contests
-        entries = (contests.sorter.segment_of, self._pairs, self._rows, scores, self._n_rows)
+        segments = self._segments
+        entries = (segments.sorter.segment_of, self._pairs, self._rows, scores, self._n_rows)
         costs = (self.n_outputs, self._costs, bool(self.params.auc_mu_weights))
-        self.backend.map(areas.score_entries, contests.n_entries, *entries, *costs, self._margins, cost=2)
-        return [(self.name, contests.area(self._margins), True)]
+        self.backend.map(areas.score_entries, segments.n_entries, *entries, *costs, self._margins, cost=2)
+        return [(self.name, segments.area(self._margins), True)]
 
 
 def _starts_of(sizes: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
+
+
+METRICS.update(auc=AreaMetric, average_precision=AreaMetric, auc_mu=AucMu)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from emberboost.base.errors import InputError
 from emberboost.objectives import BoundTargets, Link, Objective
-from emberboost.objectives.labels import Labels, Survey, survey
+from emberboost.objectives.labels import Labels, LabelSums, sum_labels
 from emberboost.objectives.link_kernels import LOGISTIC, SOFTMAX
 from emberboost.params import Params
 from emberboost.runtime import Backend, Buffer, Collective
 
 Result = tuple[str, float, bool]  # A name, its value, and whether higher is better.
+METRICS: dict[str, Callable[..., BoundMetric]] = {}
 
 
 @dataclass(frozen=True)
@@ -22,11 +24,11 @@ class Metric:
     name: str
     params: Params
     objective: Objective | None
-    family: type[BoundMetric]
+    bound: Callable[..., BoundMetric]
 
     def bind(self, backend: Backend, targets: BoundTargets, collective: Collective) -> BoundMetric:
         """Check the labels, and prepare to score these rows."""
-        return self.family(self, backend, targets, collective)
+        return self.bound(self, backend, targets, collective)
 
 
 class BoundMetric(ABC):
@@ -42,8 +44,8 @@ class BoundMetric(ABC):
             targets.require_labels(self.objective.n_labels, self.user)
         self.prepare()
 
-    def survey(self, labels: Labels) -> Survey:
-        return survey(self.backend, self.targets, self.collective, labels, self.user)
+    def sum_labels(self, labels: Labels) -> LabelSums:
+        return sum_labels(self.backend, self.targets, self.collective, labels, self.user)
 
     def require_one_output(self) -> None:
         if self.n_outputs > 1:
@@ -55,4 +57,4 @@ class BoundMetric(ABC):
 
     @abstractmethod
     def evaluate(self, scores: Buffer) -> list[Result]:
-        """Measure raw scores, f64[n_outputs, n_rows], over all shards."""
+        """Measure raw scores, f64[n_outputs, n_rows], over all workers."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from emberboost.metrics.base import BoundMetric, Result
+from emberboost.metrics.base import METRICS, BoundMetric, Result
 from emberboost.numerics.exact_sums import ExactSums
 from emberboost.objectives import ranking_kernels as ranking
 from emberboost.objectives.queries import Queries, label_gains
@@ -39,3 +39,6 @@ class RankingMetric(BoundMetric):
         self._sums.add_rows(terms)
         totals = zip(self._cutoffs, self._sums.take(), strict=True)
         return [(f"{self.name}@{cutoff}", total / self._total_weight, True) for cutoff, total in totals]
+
+
+METRICS.update(ndcg=RankingMetric, map=RankingMetric)

@@ -3,41 +3,47 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 
 import numpy as np
 
+from emberboost.base.errors import InputError
 from emberboost.data.targets import Targets
-from emberboost.objectives.links import MULTI_OUTPUT, Link, link_from_text
+from emberboost.objectives.constants import search_constants
+from emberboost.objectives.entry import Entry
+from emberboost.objectives.links import MULTI_OUTPUT, link_from_text
 from emberboost.objectives.targets import BoundTargets
+from emberboost.params import Params
 from emberboost.runtime import Backend, Buffer, Collective
 
 
-class Objective(ABC):
-    """A loss with its settings, before it has seen data."""
+class Objective:
+    """An entry with its settings, before it has seen data."""
 
-    name: str
-    n_outputs: int  # Trees per round.
-    n_labels = 1  # Label columns.
-    text: str  # The model file's objective line.
-    renews_leaves = False
-
-    @cached_property
-    def link(self) -> Link:
-        return link_from_text(self.text)
-
-    @property
-    def user(self) -> str:
-        """How errors name it."""
-        return f"objective='{self.name}'"
+    def __init__(self, entry: Entry, params: Params, n_labels: int) -> None:
+        self.entry, self.params, self.name = entry, params, params.objective
+        self.user = f"objective='{self.name}'"  # How errors name it.
+        self.sqrt = params.reg_sqrt and entry.takes_sqrt
+        levels: list[tuple[float, ...]] = [(level,) for level in entry.levels(params)] or [()]
+        n_columns = n_labels if entry.is_per_column else 1
+        if len(levels) > 1 and (n_columns > 1 or self.sqrt):
+            raise InputError(f"Several {self.name}s go with neither reg_sqrt nor several label columns.")
+        self.settings = [(*level, *entry.settings(params)) for level in levels] * n_columns  # Of each copy of the loss.
+        self.n_outputs = len(self.settings) * entry.n_scores  # Trees per round.
+        self.n_labels = n_columns * entry.labels.n_columns
+        line = entry.line(params) + " sqrt" * self.sqrt
+        self.text = line if n_columns == 1 else f"{MULTI_OUTPUT} {line or self.name}"  # The model's objective line.
+        self.link = link_from_text(self.text)
 
     def is_constant_hessian(self, targets: Targets | BoundTargets) -> bool:
         """Whether every hessian is 1 in every round."""
-        return False
+        weighted = targets.weighted if isinstance(targets, BoundTargets) else targets.weight is not None
+        return self.entry.unit_hessian and not weighted
 
-    @abstractmethod
     def bind(self, backend: Backend, targets: BoundTargets, collective: Collective) -> BoundObjective:
         """Check the labels, and prepare for training on them."""
+        targets.require_labels(self.n_labels, self.user)
+        bound: BoundObjective = self.entry.bound(self, backend, targets, collective)
+        return bound
 
 
 class BoundObjective(ABC):
@@ -45,14 +51,30 @@ class BoundObjective(ABC):
 
     is_replayable = True  # `compute_gradients` only queues launches, with fixed arguments and no allocation.
     renews_leaves = False
+    has_level = True  # False if adding a constant to every score changes nothing.
+
+    def __init__(self, objective: Objective, backend: Backend, targets: BoundTargets, collective: Collective) -> None:
+        self.objective, self.params, self.user = objective, objective.params, objective.user
+        self.backend, self.targets, self.collective = backend, targets, collective
+        self.prepare()
 
     @abstractmethod
-    def start_scores(self) -> list[float]:
-        """The best constant for each output."""
+    def prepare(self) -> None:
+        """Check the labels, and do the work that does not depend on the scores."""
 
     @abstractmethod
     def compute_gradients(self, scores: Buffer, gradients: Buffer) -> None:
         """Fill gradients, f32[n_outputs, n_rows, 2], with each row's gradient and hessian."""
+
+    def start_scores(self) -> list[float]:
+        """The best constant for each output."""
+        return [0.0] * self.objective.n_outputs
+
+    def best_constants(self, offsets: Buffer, guess: list[float] | None = None) -> list[float]:
+        """The constants that, added to these scores, give the least loss."""
+        guess = guess or [0.0] * self.objective.n_outputs
+        movable = [self.has_level and self.needs_tree(output) for output in range(len(guess))]
+        return search_constants(self.backend, self.collective, self.compute_gradients, offsets, guess, movable)
 
     def needs_tree(self, output: int) -> bool:
         """False for a class that no row has, or every row."""
@@ -62,7 +84,7 @@ class BoundObjective(ABC):
         """Overwrite values, f64[n_leaves], with each leaf's best unshrunk step; call it only if `renews_leaves`.
 
         `scores` lack the new tree. `leaf_of_row` is i32[n_rows], -1 outside the bag. A leaf without weight keeps
-        its value. On one shard this only queues launches, and allocates only when `n_leaves` is the largest so far.
+        its value. On one worker this only queues launches, and allocates only when `n_leaves` is the largest so far.
         """
         raise TypeError("This objective keeps the leaf values that its gradients give.")
 
@@ -75,12 +97,3 @@ class BoundObjective(ABC):
 
     def restore(self, state: np.ndarray) -> None:  # noqa: B027 - most objectives learn nothing.
         """Go back to an earlier `state()`."""
-
-
-def is_weighted(targets: Targets | BoundTargets) -> bool:
-    return targets.weighted if isinstance(targets, BoundTargets) else targets.weight is not None
-
-
-def line_for_labels(line: str, n_labels: int) -> str:
-    """The objective line of a model with one such objective for each label column."""
-    return line if n_labels == 1 else f"{MULTI_OUTPUT} {line}"

@@ -13,9 +13,9 @@ N_INVALID, N_HITS, WEIGHTED_VALUES, WEIGHTS, N_SUMS = 0, 1, 2, 3, 4
 
 
 @kernel
-def survey_labels(
+def total_labels(
     call: i64,
-    n_lanes: i64,
+    n_chunks: i64,
     interleaved: bool,
     words: Array[i64],
     n_copies: i64,
@@ -29,13 +29,13 @@ def survey_labels(
     whole: bool,
     not_zero: bool,
 ) -> None:
-    column, lane = call // n_lanes, call % n_lanes
+    column, chunk = call // n_chunks, call % n_chunks
     first = 0 if summed == IS_CLASS else column * n_rows
-    values_at = sum_start(lane, n_copies, column * N_SUMS + WEIGHTED_VALUES)
-    weights_at = sum_start(lane, n_copies, column * N_SUMS + WEIGHTS)
+    values_at = sum_start(chunk, n_copies, column * N_SUMS + WEIGHTED_VALUES)
+    weights_at = sum_start(chunk, n_copies, column * N_SUMS + WEIGHTS)
     values_high, values_low, weights_high, weights_low = 0.0, 0.0, 0.0, 0.0
     n_invalid, n_hits = 0, 0
-    start, stop, step = chunk_range(lane, n_lanes, interleaved, n_rows)
+    start, stop, step = chunk_range(chunk, n_chunks, interleaved, n_rows)
     for row in range(start, stop, step):
         value = f64(labels[first + row])
         # Integer arithmetic in place of branches, which the labels would make unpredictable.
@@ -55,8 +55,8 @@ def survey_labels(
             values_high = f64(n_hits)
     close_sum(words, values_at, values_high, values_low)
     close_sum(words, weights_at, weights_high, weights_low)
-    deposit(words, sum_start(lane, n_copies, column * N_SUMS + N_INVALID), f64(n_invalid))
-    deposit(words, sum_start(lane, n_copies, column * N_SUMS + N_HITS), f64(n_hits))
+    deposit(words, sum_start(chunk, n_copies, column * N_SUMS + N_INVALID), f64(n_invalid))
+    deposit(words, sum_start(chunk, n_copies, column * N_SUMS + N_HITS), f64(n_hits))
 
 
 @kernel

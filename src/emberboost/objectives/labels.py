@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NoReturn
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from emberboost.objectives.label_kernels import (
     VALUE,
     WEIGHTED_VALUES,
     WEIGHTS,
-    survey_labels,
+    total_labels,
 )
 from emberboost.objectives.targets import BoundTargets
 from emberboost.runtime import Backend, Collective
@@ -36,6 +36,8 @@ class Labels:
     most: float = LARGEST
     whole: bool = False
     not_zero: bool = False
+    n_columns: int = 1
+    test: Callable[..., np.ndarray] | None = None  # Which rows are valid, from their columns; it replaces the limits.
 
 
 FINITE = Labels("finite labels", "Correct or drop such rows.")
@@ -65,8 +67,8 @@ def grades(n_gains: int) -> Labels:
 
 
 @dataclass(frozen=True)
-class Survey:
-    """Totals over all shards; the lists have an entry for each label column or class."""
+class LabelSums:
+    """Totals over all workers; the lists have an entry for each label column or class."""
 
     n_rows: int
     weight: float
@@ -78,7 +80,7 @@ class Survey:
         return [total / self.weight for total in self.weighted_values]
 
 
-def survey(
+def sum_labels(
     backend: Backend,
     targets: BoundTargets,
     collective: Collective,
@@ -86,37 +88,38 @@ def survey(
     user: str,
     summed: int = VALUE,
     n_classes: int = 0,
-) -> Survey:
+) -> LabelSums:
     """Check the labels for `user`, such as "objective='binary'", and sum them: one launch and one wait."""
     if n_classes:
         targets.require_labels(1, user)
     n_columns = n_classes or targets.n_labels
     sums = ExactSums(backend, collective, targets.n_rows, n_columns * N_SUMS, n_columns)
     limits = (labels.least, labels.most, labels.whole, labels.not_zero)
-    sums.add(survey_labels, targets.label, *targets.weights, targets.n_rows, summed, *limits)
+    sums.add(total_labels, targets.label, *targets.weights, targets.n_rows, summed, *limits)
     totals = sums.take()
-    if any(totals[N_INVALID::N_SUMS]):
-        _name_invalid_row(targets, collective, labels, user)
+    if labels.test or any(totals[N_INVALID::N_SUMS]):
+        _refuse_invalid_row(targets, collective, labels, user)
     if not totals[WEIGHTS] > 0:
         raise InputError(f"{user} needs some weight, but the sum of weights is zero. Give some rows a positive weight.")
     n_hits = [int(count) for count in totals[N_HITS::N_SUMS]]
-    return Survey(collective.total_rows(targets.n_rows), totals[WEIGHTS], totals[WEIGHTED_VALUES::N_SUMS], n_hits)
+    return LabelSums(collective.total_rows(targets.n_rows), totals[WEIGHTS], totals[WEIGHTED_VALUES::N_SUMS], n_hits)
 
 
-def _name_invalid_row(targets: BoundTargets, collective: Collective, labels: Labels, user: str) -> NoReturn:
-    values = np.atleast_2d(targets.host.label).T.astype(np.float64)
-    valid = (values >= labels.least) & (values <= labels.most)
-    if labels.whole:
-        valid &= values == np.floor(values)
-    if labels.not_zero:
-        valid &= values != 0
-    found = [(collective.row_ids(row), column, values[row, column]) for row, column in np.argwhere(~valid)[:1]]
-    row, column, value = min(fault for faults in collective.gather(found) for fault in faults)
-    place = f"row {row}" + (f" of label column {column}" if targets.n_labels > 1 else "")
-    if np.isnan(value):
-        raise LabelError(f"{user} needs {labels.wanted}, but {place} has NaN. Drop the rows whose label is missing.")
-    shown = str(np.float32(value)).removesuffix(".0")
-    raise LabelError(f"{user} needs {labels.wanted}, but {place} has {shown}. {labels.advice}")
+def _refuse_invalid_row(targets: BoundTargets, collective: Collective, labels: Labels, user: str) -> None:
+    values = np.atleast_2d(targets.host.label)
+    if labels.test:
+        rows = np.flatnonzero(~labels.test(*values))[:1]
+        found = [(collective.row_ids(row), 0, values[:, row].tolist()) for row in rows]
+    else:
+        exact = values.T.astype(np.float64)
+        valid = (exact >= labels.least) & (exact <= labels.most)
+        valid &= ((exact == np.floor(exact)) | (not labels.whole)) & ((exact != 0) | (not labels.not_zero))
+        found = [(collective.row_ids(row), column, [exact[row, column]]) for row, column in np.argwhere(~valid)[:1]]
+    for row, column, wrong in sorted(fault for faults in collective.gather(found) for fault in faults):
+        place = f"row {row}" + (f" of label column {column}" if targets.n_labels > labels.n_columns else "")
+        shown = " and ".join("NaN" if np.isnan(x) else str(np.float32(x)).removesuffix(".0") for x in wrong)
+        advice = "Drop the rows whose label is missing." if np.isnan(wrong).any() else labels.advice
+        raise LabelError(f"{user} needs {labels.wanted}, but {place} has {shown}. {advice}")
 
 
 def require_exposures(targets: BoundTargets, collective: Collective, user: str) -> None:

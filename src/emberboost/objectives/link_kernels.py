@@ -7,6 +7,8 @@ from emberboost.formulas.maths import exp, logistic, softplus
 
 # Up to SOFTPLUS, a link treats each score by itself.
 IDENTITY, SIGNED_SQUARE, EXP, LOGISTIC, SOFTPLUS, SOFTMAX, SORTED = range(7)
+LOCATION_SCALE = 7  # The first score as it is, and exp of the others.
+LEAST_PROBABILITY = 1e-15
 
 
 @device_function
@@ -68,8 +70,9 @@ def link_row(scores: Array[f64], first: i64, stride: i64, n_outputs: i64, kind: 
                 at -= stride
             scores[at] = moving
     else:
-        for k in range(n_outputs):
-            scores[first + k * stride] = linked(kind, slope, scores[first + k * stride])
+        each = EXP if kind == LOCATION_SCALE else kind
+        for k in range(i64(kind == LOCATION_SCALE), n_outputs):
+            scores[first + k * stride] = linked(each, slope, scores[first + k * stride])
 
 
 @kernel

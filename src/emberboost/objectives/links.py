@@ -9,27 +9,19 @@ import numpy as np
 
 from emberboost.base.errors import InputError
 from emberboost.objectives import link_kernels as links
-from emberboost.objectives.link_kernels import EXP, IDENTITY, LOGISTIC, SIGNED_SQUARE, SOFTMAX, SOFTPLUS, SORTED
+from emberboost.objectives.entry import OBJECTIVES
+from emberboost.objectives.link_kernels import IDENTITY, SIGNED_SQUARE, SORTED
+from emberboost.params import choices
 from emberboost.runtime import Backend, Buffer
 
 # LightGBM knows neither word, so it refuses these models rather than misreads them.
 MULTI_OUTPUT = "multi_output"  # Followed by the line of each output's objective.
-MULTI_QUANTILE = "multi_quantile"
-
-_ROOTED = ("regression", "regression_l1", "fair", "quantile", "mape")
-_KINDS = {
-    **dict.fromkeys(("custom", "huber", "lambdarank", "rank_xendcg", *_ROOTED), IDENTITY),
-    **dict.fromkeys(("poisson", "gamma", "tweedie"), EXP),
-    **dict.fromkeys(("binary", "multiclassova", "cross_entropy", "xentropy"), LOGISTIC),
-    **dict.fromkeys(("cross_entropy_lambda", "xentlambda"), SOFTPLUS),
-    **dict.fromkeys(("multiclass", "multi:softprob", "multi:softmax"), SOFTMAX),
-    MULTI_QUANTILE: SORTED,
-}
+SEVERAL_LEVELS = "multi_"  # Before the name, as in multi_quantile.
 
 
 @dataclass(frozen=True)
 class Link:
-    """`kind` and `slope` are the arguments of `formulas.links.link_row`."""
+    """`kind` and `slope` are the arguments of `link_row`."""
 
     kind: int = IDENTITY
     slope: float = 1.0
@@ -64,13 +56,17 @@ def _strides(n_rows: int, n_outputs: int, by_row: bool) -> tuple[int, int]:
 
 def link_from_text(text: str) -> Link:
     """Read an objective line, such as "binary sigmoid:1"; an empty one is a custom objective's."""
-    name, *options = text.removeprefix(MULTI_OUTPUT + " ").split() or ["custom"]
-    if name not in _KINDS:
+    word, *options = text.removeprefix(MULTI_OUTPUT + " ").split() or ["custom"]
+    if word == "custom":
+        return Link()
+    name = word.removeprefix(SEVERAL_LEVELS) if word.endswith(("quantile", "expectile")) else word
+    entry = OBJECTIVES.get(choices.OBJECTIVES.main_spelling.get(name, name))
+    if entry is None:
         raise InputError(f"The model's objective is unknown: {text[:60]!r}. It may come from a later release.")
-    if name in _ROOTED and "sqrt" in options:
+    if entry.takes_sqrt and "sqrt" in options:
         return Link(SIGNED_SQUARE)
     slope = _read_slope(text, options) if name in ("binary", "multiclassova") else 1.0
-    return Link(_KINDS[name], slope, picks_class=name == "multi:softmax")
+    return Link(entry.link if name == word else SORTED, slope, picks_class=name == "multi:softmax")
 
 
 def _read_slope(text: str, options: list[str]) -> float:

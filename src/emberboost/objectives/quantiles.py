@@ -1,4 +1,4 @@
-"""L1, MAPE and quantile losses. Their gradients only shape the tree; its leaves are percentiles of the residuals."""
+"""Losses that weigh errors by their side. For L1, MAPE and quantiles, leaves are percentiles of the residuals."""
 
 from __future__ import annotations
 
@@ -8,74 +8,44 @@ import numpy as np
 
 from emberboost.base import log
 from emberboost.base.errors import InputError
+from emberboost.formulas.language import f32, f64, larger
+from emberboost.formulas.maths import sign_of
 from emberboost.numerics.percentiles import Percentiles, Residuals
-from emberboost.objectives import labels, losses
-from emberboost.objectives.base import BoundObjective
 from emberboost.objectives.label_kernels import weigh_by_size
-from emberboost.objectives.labels import survey
-from emberboost.objectives.links import MULTI_QUANTILE, number_text
-from emberboost.objectives.pointwise import BoundPointwise, Pointwise, Traits
-from emberboost.objectives.targets import BoundTargets
+from emberboost.objectives.labels import FINITE, sum_labels
+from emberboost.objectives.links import SEVERAL_LEVELS, number_text
+from emberboost.objectives.pointwise import Pointwise, objective
 from emberboost.params import Params
-from emberboost.runtime import Backend, Buffer, Collective
-
-GRADIENTS = {"regression_l1": losses.l1_gradients, "mape": losses.mape_gradients, "quantile": losses.quantile_gradients}
+from emberboost.runtime import Buffer
 
 
 class Quantiles(Pointwise):
-    """`settings` holds each output's level."""
-
     renews_leaves = True
 
-    def __init__(self, params: Params, n_labels: int) -> None:
-        traits = Traits(GRADIENTS[params.objective], lambda params: 0.5, unit_hessian=True, takes_sqrt=True)
-        super().__init__(params, n_labels, traits)
-        if not params.boost_from_average:
-            log.warning(f"Disabling boost_from_average in {self.name} may cause slow convergence")
-        if self.name != "quantile":
+    def prepare(self) -> None:
+        super().prepare()
+        if not self.params.boost_from_average:
+            log.warning(f"Disabling boost_from_average in {self.objective.name} may cause slow convergence")
+        backend, targets, n_rows = self.backend, self.targets, self.targets.n_rows
+        if self.objective.name == "mape":
+            self._percentiles = [self._relative(output) for output in range(self.objective.n_outputs)]
             return
-        alphas = np.atleast_1d(params.alpha).tolist()
-        levels = [float(np.float32(min(alpha, 1))) for alpha in alphas]  # Rounded as in LightGBM.
-        if not all(0 < level < 1 for level in levels):
-            raise InputError(f"{self.user} needs alpha between 0 and 1, not {params.alpha}.")
-        self.settings = levels * n_labels
-        if len(levels) > 1:
-            if levels != sorted(set(levels)):
-                raise InputError(f"Several quantiles must be distinct and in rising order, not alpha={params.alpha}.")
-            if n_labels > 1 or self.sqrt:
-                raise InputError("Several quantiles go with neither reg_sqrt nor several label columns.")
-            self.n_outputs = len(levels)
-            self.text = f"{MULTI_QUANTILE} alpha:{','.join(map(number_text, alphas))}"
-
-    def bind(self, backend: Backend, targets: BoundTargets, collective: Collective) -> BoundObjective:
-        return BoundQuantiles(self, backend, targets, collective)
-
-
-class BoundQuantiles(BoundPointwise):
-    renews_leaves = True
-
-    def __init__(self, objective: Quantiles, backend: Backend, targets: BoundTargets, collective: Collective) -> None:
-        super().__init__(objective, backend, *objective.prepare(backend, targets, collective))
-        targets, n_rows = self.targets, targets.n_rows
-        if objective.name == "mape":
-            self._percentiles = [self._relative(collective, output) for output in range(objective.n_outputs)]
-            return
-        weighted = any(collective.gather(targets.weighted))
+        weighted = any(self.collective.gather(targets.weighted))
         weight = backend.upload(np.ones(n_rows, np.float32)) if weighted and not targets.weighted else targets.weight
-        shared = Percentiles(backend, collective, n_rows, weight, self.sums.weight if weighted else None)
-        self._percentiles = [shared] * objective.n_outputs
+        shared = Percentiles(backend, self.collective, n_rows, weight, self.sums.weight if weighted else None)
+        self._percentiles = [shared] * self.objective.n_outputs
 
-    def _relative(self, collective: Collective, output: int) -> Percentiles:
+    def _relative(self, output: int) -> Percentiles:
         """Percentiles in which each row weighs less as its label grows."""
         backend, targets = self.backend, self.targets
         weight = backend.empty(targets.n_rows, np.float32)
         backend.map(weigh_by_size, targets.n_rows, targets.label, targets.first_label(output), *targets.weights, weight)
         reweighted = replace(targets, weight=weight, weighted=True)
-        total = survey(backend, reweighted, collective, labels.FINITE, self.objective.user).weight
-        return Percentiles(backend, collective, targets.n_rows, weight, total)
+        total = sum_labels(backend, reweighted, self.collective, FINITE, self.user).weight
+        return Percentiles(backend, self.collective, targets.n_rows, weight, total)
 
     def _select(self, output: int, values: Buffer, n_leaves: int = 1, residuals: Residuals | None = None) -> None:
-        level, first_label = self.objective.settings[output], self.targets.first_label(output)
+        (level,), first_label = self.settings[output] or [0.5], self.targets.first_label(output)
         self._percentiles[output].select(level, self.targets.label, first_label, values, n_leaves, residuals)
 
     def start_scores(self) -> list[float]:
@@ -85,5 +55,51 @@ class BoundQuantiles(BoundPointwise):
             starts.append(float(np.float32(self.backend.download(value)[0])))  # A label's precision, as in LightGBM.
         return starts
 
+    def best_constants(self, offsets: Buffer, guess: list[float] | None = None) -> list[float]:
+        value, one_leaf = self.backend.zeros(1, np.float64), self.backend.zeros(self.targets.n_rows, np.int32)
+        constants = []
+        for output in range(self.objective.n_outputs):
+            self.renew_leaves(offsets, output, one_leaf, 1, value)
+            constants.append(float(self.backend.download(value)[0]))
+        return constants
+
     def renew_leaves(self, scores: Buffer, output: int, leaf_of_row: Buffer, n_leaves: int, values: Buffer) -> None:
         self._select(output, values, n_leaves, Residuals(scores, output * self.targets.n_rows, leaf_of_row))
+
+
+def _levels(params: Params) -> list[float]:
+    levels = [float(np.float32(min(alpha, 1))) for alpha in np.atleast_1d(params.alpha)]  # Rounded as in LightGBM.
+    if not all(0 < level < 1 for level in levels):
+        raise InputError(f"objective='{params.objective}' needs alpha between 0 and 1, not {params.alpha}.")
+    if levels != sorted(set(levels)):
+        raise InputError(f"Several {params.objective}s must be distinct and in rising order, not alpha={params.alpha}.")
+    return levels
+
+
+def _line(params: Params) -> str:
+    alphas = ",".join(map(number_text, np.atleast_1d(params.alpha)))
+    return f"{SEVERAL_LEVELS}{params.objective} alpha:{alphas}" if "," in alphas else params.objective
+
+
+BY_PERCENTILES = {"bound": Quantiles, "unit_hessian": True, "takes_sqrt": True}
+
+
+@objective("regression_l1", **BY_PERCENTILES)
+def l1_gradients(score: f64, label: f64) -> tuple[f64, f64]:
+    return sign_of(score - label), 1.0
+
+
+@objective("mape", **BY_PERCENTILES)
+def mape_gradients(score: f64, label: f64) -> tuple[f64, f64]:
+    return sign_of(score - label) * f64(f32(1.0 / larger(abs(label), 1.0))), 1.0
+
+
+@objective("quantile", levels=_levels, line=_line, **BY_PERCENTILES)
+def quantile_gradients(score: f64, label: f64, level: f64) -> tuple[f64, f64]:
+    return f64(f32(1.0 - level)) if score >= label else -level, 1.0
+
+
+@objective("expectile", levels=_levels, line=_line, refines_start=True)
+def expectile_gradients(score: f64, label: f64, level: f64) -> tuple[f64, f64]:
+    share = 1.0 - level if score >= label else level
+    return share * (score - label), share

@@ -36,7 +36,9 @@ class Queries:
         """Without `gains`, a row is relevant or not, and totals are of precisions. `cutoffs` must rise."""
         self._backend, self._binary = backend, gains is None
         self.sorter = Sorter(backend, targets.query_starts(user))
-        labels.survey(backend, targets, collective, labels.FINITE if gains is None else labels.grades(len(gains)), user)
+        labels.sum_labels(
+            backend, targets, collective, labels.FINITE if gains is None else labels.grades(len(gains)), user
+        )
         self.n_queries, self.starts, self.query_of = self.sorter.n_segments, self.sorter.starts, self.sorter.segment_of
         self.mean_size = targets.n_rows // max(self.n_queries, 1)
 

@@ -10,9 +10,9 @@ from emberboost.numerics.exact_sums import ExactSums
 from emberboost.numerics.sorting import MAX_ITEMS
 from emberboost.objectives import labels
 from emberboost.objectives import ranking_kernels as ranking
-from emberboost.objectives.base import BoundObjective, Objective
+from emberboost.objectives.base import BoundObjective
+from emberboost.objectives.entry import OBJECTIVES, Entry
 from emberboost.objectives.queries import DEFAULT_GAINS, Queries, label_gains
-from emberboost.objectives.targets import BoundTargets
 from emberboost.params import Params
 from emberboost.runtime import Backend, Buffer, Collective
 
@@ -21,24 +21,13 @@ MAX_PAIRS_OF_A_QUERY = 10**10
 MAX_XENDCG_GRADES = 900  # Sums of 2^label must stay finite.
 
 
-class Ranking(Objective):
-    n_outputs = 1
-
-    def __init__(self, params: Params, n_labels: int) -> None:
-        self.name = self.text = params.objective
-        self.params = params
-
-    def bind(self, backend: Backend, targets: BoundTargets, collective: Collective) -> BoundObjective:
-        return (LambdaRank if self.name == "lambdarank" else CrossEntropyNdcg)(self, backend, targets, collective)
-
-
 class LambdaRank(BoundObjective):
-    def __init__(self, objective: Ranking, backend: Backend, targets: BoundTargets, collective: Collective) -> None:
-        self._backend, self._targets, self._params = backend, targets, objective.params
-        self._truncation = min(self._params.lambdarank_truncation_level, MAX_ITEMS)
-        self._queries = Queries(
-            backend, targets, collective, objective.user, label_gains(self._params), [self._truncation]
-        )
+    has_level = False
+
+    def prepare(self) -> None:
+        backend, targets, collective = self.backend, self.targets, self.collective
+        self._truncation = min(self.params.lambdarank_truncation_level, MAX_ITEMS)
+        self._queries = Queries(backend, targets, collective, self.user, label_gains(self.params), [self._truncation])
         longest = max(collective.gather(self._queries.sorter.longest))
         if longest * min(longest, self._truncation) > MAX_PAIRS_OF_A_QUERY:
             raise InputError(
@@ -50,15 +39,12 @@ class LambdaRank(BoundObjective):
         self._factors = backend.empty(self._queries.n_queries, np.float64)
         self._positions = None
         if targets.host.position is not None:
-            self._positions = PositionBiases(backend, targets.host.position, collective, self._params)
+            self._positions = PositionBiases(backend, targets.host.position, collective, self.params)
             self.is_replayable = collective.n_workers == 1
 
-    def start_scores(self) -> list[float]:
-        return [0.0]
-
     def compute_gradients(self, scores: Buffer, gradients: Buffer) -> None:
-        run, queries, n_rows = self._backend.map, self._queries, self._targets.n_rows
-        slope, normalised = self._params.sigmoid, self._params.lambdarank_norm
+        run, queries, n_rows = self.backend.map, self._queries, self.targets.n_rows
+        slope, normalised = self.params.sigmoid, self.params.lambdarank_norm
         if self._positions:
             scores = self._positions.added_to(scores)
         _, order = queries.sorter.sort(scores)
@@ -69,16 +55,16 @@ class LambdaRank(BoundObjective):
         damping = (queries.starts, self._pulls, normalised, self._factors)
         run(ranking.damp_queries, queries.n_queries, *damping, cost=queries.mean_size)
         pulls = (queries.query_of, order, self._pulls, self._factors)
-        run(ranking.store_pulls, n_rows, *pulls, *self._targets.weights, gradients)
+        run(ranking.store_pulls, n_rows, *pulls, *self.targets.weights, gradients)
         if self._positions:
             self._positions.learn(gradients)
 
     def state(self) -> np.ndarray:
-        return self._backend.download(self._positions.biases) if self._positions else super().state()
+        return self.backend.download(self._positions.biases) if self._positions else super().state()
 
     def restore(self, state: np.ndarray) -> None:
         if self._positions:
-            self._backend.write(self._positions.biases, state)
+            self.backend.write(self._positions.biases, state)
 
 
 class PositionBiases:
@@ -92,7 +78,7 @@ class PositionBiases:
                 "It should say where each row was shown, not which row it is."
             )
         indices = np.searchsorted(known, positions).astype(np.int32)
-        self._backend, self._params, self._n_rows = backend, params, len(positions)
+        self.backend, self.params, self._n_rows = backend, params, len(positions)
         self._positions = backend.upload(indices)
         self._counts = backend.upload(collective.sum(np.bincount(indices, minlength=len(known)).astype(np.int64)))
         self._sums = ExactSums(backend, collective, self._n_rows, 2 * len(known))
@@ -100,43 +86,42 @@ class PositionBiases:
         self.biases = backend.zeros(len(known), np.float64)
 
     def added_to(self, scores: Buffer) -> Buffer:
-        self._backend.map(ranking.add_biases, self._n_rows, scores, self._positions, self.biases, self._biased)
+        self.backend.map(ranking.add_biases, self._n_rows, scores, self._positions, self.biases, self._biased)
         return self._biased
 
     def learn(self, gradients: Buffer) -> None:
         self._sums.add(ranking.sum_by_position, self._n_rows, self._positions, gradients, cost=10)
-        step = (self._counts, self._params.lambdarank_position_bias_regularization, self._params.learning_rate)
+        step = (self._counts, self.params.lambdarank_position_bias_regularization, self.params.learning_rate)
         sums = self._sums.take_in_place()
-        self._backend.map(ranking.step_biases, self.biases.size, *sums, *step, self.biases, cost=200)
+        self.backend.map(ranking.step_biases, self.biases.size, *sums, *step, self.biases, cost=200)
 
 
 class CrossEntropyNdcg(BoundObjective):
-    def __init__(self, objective: Ranking, backend: Backend, targets: BoundTargets, collective: Collective) -> None:
-        starts = targets.query_starts(objective.user)
-        n_grades = min(max(len(objective.params.label_gain), len(DEFAULT_GAINS)), MAX_XENDCG_GRADES)
-        labels.survey(backend, targets, collective, labels.grades(n_grades), objective.user)
+    has_level = False
+
+    def prepare(self) -> None:
+        backend, targets, collective = self.backend, self.targets, self.collective
+        starts = targets.query_starts(self.user)
+        n_grades = min(max(len(self.params.label_gain), len(DEFAULT_GAINS)), MAX_XENDCG_GRADES)
+        labels.sum_labels(backend, targets, collective, labels.grades(n_grades), self.user)
         if targets.host.position is not None:
             log.warning("rank_xendcg learns no position bias. Use objective='lambdarank' for that.")
-        self._backend, self._targets, self._n_queries = backend, targets, len(starts) - 1
+        self._n_queries = len(starts) - 1
         self._starts = backend.upload(starts)
         self._round = backend.zeros(1, np.int64)
-        self._draws = (
-            objective.params.objective_seed,
-            self._round,
-            backend.upload(collective.runs),
-            len(collective.runs),
-        )
+        self._draws = (self.params.objective_seed, self._round, backend.upload(collective.runs), len(collective.runs))
         self._scratch = [backend.empty(targets.n_rows, np.float64) for _ in range(2)]
 
-    def start_scores(self) -> list[float]:
-        return [0.0]
-
     def compute_gradients(self, scores: Buffer, gradients: Buffer) -> None:
-        targets, run = self._targets, self._backend.map
+        targets, run = self.targets, self.backend.map
         rows = (self._starts, scores, targets.label, *targets.weights)
         cost = 10 * targets.n_rows // max(self._n_queries, 1)
         run(ranking.xendcg_gradients, self._n_queries, *rows, *self._draws, *self._scratch, gradients, cost=cost)
         run(ranking.count_round, 1, self._round)
 
     def set_round(self, iteration: int) -> None:
-        self._backend.write(self._round, np.array([iteration], np.int64))
+        self.backend.write(self._round, np.array([iteration], np.int64))
+
+
+OBJECTIVES["lambdarank"] = Entry(bound=LambdaRank, takes_columns=False)
+OBJECTIVES["rank_xendcg"] = Entry(bound=CrossEntropyNdcg, takes_columns=False)

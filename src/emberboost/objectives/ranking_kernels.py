@@ -1,4 +1,4 @@
-"""Gradients and metrics of queries. A query lies in one shard and is summed in a fixed order, so its bits are fixed.
+"""Gradients and metrics of queries. A query lies in one worker and is summed in a fixed order, so its bits are fixed.
 
 A place is an index into the rows as sorted within each query; `order[place]` is its row.
 """
@@ -10,7 +10,7 @@ from emberboost.formulas.maths import LOG2_E, exp, log, log1p, logistic, two_to
 from emberboost.numerics.accumulator import chunk_range, deposit, read_sum, sum_start
 from emberboost.numerics.hashing import RANKING, draw, row_id, uniform
 from emberboost.objectives.link_kernels import softmax_scale
-from emberboost.objectives.losses import store_gradients
+from emberboost.objectives.row_kernels import store_gradients
 
 LEAST_ODDS = 1e-200  # Below this, the odds of two rows are too near underflow to be compared.
 NEGLIGIBLE = 1e-15
@@ -169,8 +169,8 @@ def add_biases(row: i64, scores: Array[f64], positions: Array[i32], biases: Arra
 
 @kernel
 def sum_by_position(
-    lane: i64,
-    n_lanes: i64,
+    chunk: i64,
+    n_chunks: i64,
     interleaved: bool,
     words: Array[i64],
     n_copies: i64,
@@ -178,10 +178,10 @@ def sum_by_position(
     positions: Array[i32],
     gradients: Array[f32],
 ) -> None:
-    start, stop, step = chunk_range(lane, n_lanes, interleaved, n_rows)
+    start, stop, step = chunk_range(chunk, n_chunks, interleaved, n_rows)
     for row in range(start, stop, step):
         for part in range(2):
-            deposit(words, sum_start(lane, n_copies, 2 * positions[row] + part), f64(gradients[2 * row + part]))
+            deposit(words, sum_start(chunk, n_copies, 2 * positions[row] + part), f64(gradients[2 * row + part]))
 
 
 @kernel

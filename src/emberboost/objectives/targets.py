@@ -29,12 +29,16 @@ class BoundTargets:
 
     @property
     def weights(self) -> tuple[Buffer, bool]:
-        """The two arguments by which formulas take weights."""
+        """The two arguments by which kernels take weights."""
         return self.weight, self.weighted
 
     def first_label(self, output: int) -> int:
         """Where an output's labels start. One column serves all outputs."""
         return output * self.n_rows if self.n_labels > 1 else 0
+
+    def rows(self, scores: Buffer, copy: int, n_scores: int) -> tuple[object, ...]:
+        """The arguments by which a row function's kernel finds the scores and labels of one copy of a loss."""
+        return scores, copy * n_scores * self.n_rows, self.label, self.first_label(copy), self.n_rows, *self.weights
 
     def require_labels(self, n_labels: int, user: str) -> None:
         if self.n_labels != n_labels:

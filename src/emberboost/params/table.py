@@ -308,11 +308,11 @@ class Params:
     )
     alpha: float | tuple[float, ...] = loss(
         0.9,
-        "The level of `quantile`, or the residual at which `huber` turns linear.",
+        "The level of `quantile` or `expectile`, or the residual at which `huber` turns linear.",
         "",
         POSITIVE,
-        objectives="quantile huber",
-        metrics="quantile huber",
+        objectives="quantile expectile huber",
+        metrics="quantile expectile huber",
     )
     fair_c: float = loss(1.0, "The scale of the `fair` loss.", "", POSITIVE, objectives="fair", metrics="fair")
     poisson_max_delta_step: float = loss(

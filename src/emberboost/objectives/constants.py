@@ -1,0 +1,89 @@
+"""Find the constants at which a loss's gradients sum to zero. Exact sums give every device the same steps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from emberboost.formulas.language import Array, f32, f64, i64, kernel
+from emberboost.numerics.accumulator import add_term, chunk_range, close_sum, sum_start
+from emberboost.numerics.exact_sums import ExactSums
+from emberboost.runtime import Backend, Buffer, Collective
+
+MAX_STEPS = 200
+TOLERANCE = 1e-5  # Of the longest step so far.
+SLOW = 0.3  # A Newton step that is not below this share of the one before shows an overstated curvature.
+
+
+@kernel
+def add_constants(i: i64, offsets: Array[f64], n_rows: i64, constants: Array[f64], scores: Array[f64]) -> None:
+    scores[i] = offsets[i] + constants[i // n_rows]
+
+
+@kernel
+def sum_derivatives(
+    call: i64, n_chunks: i64, interleaved: bool, words: Array[i64], n_copies: i64, gradients: Array[f32], n_rows: i64
+) -> None:
+    """Sum 2k is of output k's gradients, and the next of its hessians."""
+    index, chunk = call // n_chunks, call % n_chunks
+    at, first = sum_start(chunk, n_copies, index), (index >> 1) * 2 * n_rows + (index & 1)
+    high, low = 0.0, 0.0
+    start, stop, step = chunk_range(chunk, n_chunks, interleaved, n_rows)
+    for row in range(start, stop, step):
+        high, low = add_term(words, at, high, low, f64(gradients[first + 2 * row]))
+    close_sum(words, at, high, low)
+
+
+@dataclass
+class _Search:
+    """Newton's method for one output. Steps start short, at most double, and halve after passing the zero."""
+
+    value: float
+    step: float = 0.0
+    newton: float = 0.0  # The last step's length before those limits.
+    longest: float = 0.0
+    has_passed: bool = False
+
+    def advance(self, gradient: float, hessian: float) -> bool:
+        """Take a step, and return whether it was a small one."""
+        if not abs(gradient) > 0:
+            return True
+        newton = abs(gradient) / hessian if 0 < hessian < math.inf else math.inf
+        if gradient * self.step > 0:
+            length, self.has_passed = min(newton, abs(self.step) / 2), True
+        elif self.step and not self.has_passed and newton > SLOW * self.newton:
+            length = 2 * abs(self.step)
+        else:
+            length = min(newton, 2 * abs(self.step) or max(1.0, abs(self.value) / 1024))
+        self.step, self.newton, self.longest = math.copysign(length, -gradient), newton, max(self.longest, length)
+        self.value += self.step
+        return length <= TOLERANCE * min(self.longest, 1.0) or length <= 1e-9 * max(abs(self.value), 1e-3)
+
+
+def search_constants(
+    backend: Backend,
+    collective: Collective,
+    compute_gradients: Callable[[Buffer, Buffer], None],
+    offsets: Buffer,
+    guess: list[float],
+    movable: list[bool],
+) -> list[float]:
+    """`offsets` is f64[output, row]. Outputs that are not movable keep their guess."""
+    if not any(movable):
+        return guess
+    n_rows, n_sums = offsets.size // len(guess), 2 * len(guess)
+    scores, gradients = backend.empty(offsets.size, np.float64), backend.empty(2 * offsets.size, np.float32)
+    sums, searches = ExactSums(backend, collective, n_rows, n_sums, n_sums), [_Search(value) for value in guess]
+    for _ in range(MAX_STEPS):
+        constants = backend.upload(np.array([search.value for search in searches]))
+        backend.map(add_constants, scores.size, offsets, n_rows, constants, scores)
+        compute_gradients(scores, gradients)
+        sums.add(sum_derivatives, gradients, n_rows)
+        totals = sums.take()
+        settled = [search.advance(*totals[2 * k : 2 * k + 2]) for k, search in enumerate(searches) if movable[k]]
+        if all(settled):
+            break
+    return [search.value for search in searches]
