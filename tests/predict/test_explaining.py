@@ -4,14 +4,17 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
+import emberboost as lgb
 from emberboost.base.errors import InputError
 from emberboost.data import Schema
 from emberboost.model import LEAF, SPLIT, Forest, Tree
 from emberboost.predict.shap import cpu as cpu_shap
 from emberboost.predict.shap import explaining
 from emberboost.predict.shap import gpu as gpu_shap
+from emberboost.predict.shap.quadrature import gauss_legendre
 from model_cases import CASES, forest_of, lightgbm_model, make_data, predict, probing_rows
 
 EXPLAINABLE = [case for case in CASES if not case.startswith("linear")]
@@ -30,6 +33,33 @@ def test_contributions_match_lightgbm_and_add_up(device, case):
     assert_allclose(values.reshape(*raw.shape, -1).sum(axis=2), raw, rtol=0, atol=1e-12)
     assert_array_equal(values, predict(forest, x, pred_contrib=True))
     assert_array_equal(values[7:8], predict(forest, x[7:8], pred_contrib=True))
+
+
+@pytest.mark.parametrize("raw_score", [False, True])
+def test_shap_values_of_quantiles_add_up_to_the_prediction(device, raw_score):
+    x = np.random.default_rng(0).normal(size=(600, 4))
+    params = {"objective": "quantile", "alpha": [0.45, 0.5, 0.55], "device_type": "cpu", "verbose": -1}
+    x, y = x[:, :3], x[:, 0] + x[:, 3]
+    model, options = lgb.train(params, lgb.Dataset(x, y), 50), {"device_type": device, "raw_score": raw_score}
+    expected = model.predict(x, raw_score=raw_score)
+    assert (model.predict(x) != model.predict(x, raw_score=True)).any()
+
+    values = model.predict(x, pred_contrib=True, **options).reshape(600, 3, -1)
+
+    assert_allclose(values.sum(axis=2), expected, rtol=0, atol=1e-12)
+    assert_allclose(model.predict(x, pred_interactions=True, **options).sum(axis=3), values, rtol=0, atol=1e-12)
+    matrices = model.predict(scipy.sparse.csr_matrix(x), pred_contrib=True, **options)
+    assert_allclose(np.stack([matrix.toarray() for matrix in matrices], axis=1), values, rtol=0, atol=1e-12)
+
+
+def test_the_quadrature_has_the_nearest_floats():
+    points, weights = gauss_legendre(3)
+    offset = Fraction(math.isqrt(15 * 10**80), 10**41)
+    assert points.tolist() == [float(Fraction(1, 2) + side * offset) for side in (-1, 0, 1)]
+    assert weights.tolist() == [5 / 18, 8 / 18, 5 / 18]
+    for n_points in (1, 2, 16, 256):
+        points, weights = gauss_legendre(n_points)
+        assert weights @ points ** (2 * n_points - 1) == pytest.approx(1 / (2 * n_points), rel=1e-13)
 
 
 def test_segments_batches_and_ranges_change_nothing(device, monkeypatch):

@@ -1,13 +1,16 @@
-import os
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+import emberboost as lgb
 from emberboost.base import log
 from emberboost.base.errors import DeviceError
 from emberboost.params import Params
 from emberboost.runtime import select
+from emberboost.runtime.gpu import cuda
 from emberboost.runtime.gpu.runtime import DeviceInfo, no_device
 
 POCL = DeviceInfo("opencl", 0, "PoCL", is_gpu=False, platform=0)
@@ -76,7 +79,7 @@ def test_auto_never_takes_a_cpu_posing_as_a_device(machine):
 
 def test_auto_weighs_the_gpus_start(machine, monkeypatch):
     machine(*TESLAS)
-    gpu = SimpleNamespace(within=lambda limit: "gpu")
+    gpu = SimpleNamespace(runtime=SimpleNamespace(has_failed_build=False), within=lambda limit: "gpu")
     monkeypatch.setattr(select, "device_backend", lambda *key: select._opened.setdefault(key, gpu))
     middling = (select.WARM_GPU_WORK + select.COLD_GPU_WORK) / 2
     chosen = [select.select_backend(Params(), work) == "gpu" for work in (middling, LARGE_JOB, middling, 1)]
@@ -89,7 +92,9 @@ def test_auto_weighs_the_gpus_start(machine, monkeypatch):
 )
 def test_data_stays_on_its_gpu_unless_another_is_named(machine, monkeypatch, settings, expected):
     def open_once(*place):
-        return select._opened.setdefault(place, SimpleNamespace(runtime=object(), within=lambda limit: place))
+        return select._opened.setdefault(
+            place, SimpleNamespace(runtime=SimpleNamespace(has_failed_build=False), within=lambda limit: place)
+        )
 
     machine(*TESLAS)
     monkeypatch.setattr(select, "device_backend", open_once)
@@ -123,15 +128,52 @@ def test_every_runtime_is_listed_with_a_device_or_a_reason():
     assert all(device.problem or (device.name and device.index >= 0) for device in devices)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_is_refused_its_parents_device(gpu_backend):
-    child = os.fork()
-    if child == 0:
-        status = 1
-        try:
-            select.select_backend(Params(device_type=gpu_backend.device_type))
-        except DeviceError as error:
-            status = 0 if "spawn" in str(error) and select.select_backend(Params()).device_type == "cpu" else 2
-        finally:
-            os._exit(status)
-    assert os.waitpid(child, 0)[1] == 0
+X = np.random.default_rng(0).normal(size=(3000, 3))
+
+
+@pytest.fixture
+def failing_gpu(gpu_backend, machine, monkeypatch):
+    """Have `auto` take a device for every job, on which programs that hold some text do not build."""
+    kind, warnings = type(gpu_backend.runtime), []
+    device, build = select.choose_device(Params(device_type=gpu_backend.device_type)), kind.compile
+
+    def fail_on(text):
+        machine(replace(device, is_gpu=True))
+        monkeypatch.setattr(kind, "compile", lambda self, source: 1 / 0 if text in source else build(self, source))
+        monkeypatch.setattr(log, "warning", warnings.append)
+        for name in ("COLD_GPU_WORK", "WARM_GPU_WORK"):
+            monkeypatch.setattr(select, name, 0)
+        return warnings
+
+    return fail_on
+
+
+@pytest.mark.parametrize("text", ["KERNEL", "sort_near"], ids=["every kernel", "binning"])
+def test_auto_trains_on_the_cpu_if_kernels_do_not_build(failing_gpu, gpu_device, text):
+    expected = lgb.train({"device_type": "cpu"}, lgb.Dataset(X, X[:, 0]), 2).predict(X[:50])
+    warnings = failing_gpu(text)
+
+    assert np.array_equal(lgb.train({}, lgb.Dataset(X, X[:, 0]), 2).predict(X[:50]), expected)
+    assert "could not build" in warnings[0]
+    with pytest.raises(DeviceError, match="could not build"):
+        lgb.train({"device_type": gpu_device}, lgb.Dataset(X, X[:, 0]), 2)
+
+
+def test_auto_predicts_on_the_cpu_if_a_kernel_does_not_build(failing_gpu, gpu_device):
+    model = lgb.train({"device_type": "cpu"}, lgb.Dataset(X, X[:, 0]), 10)
+    expected, warnings = model.predict(X), failing_gpu("score_rows")
+
+    for _ in range(2):
+        assert np.array_equal(model.predict(X, device_type="auto"), expected)
+    assert len(warnings) == 1
+    with pytest.raises(DeviceError, match="could not build"):
+        model.predict(X, device_type=gpu_device)
+
+
+def test_a_gpu_too_old_for_the_installed_cuda_is_not_usable(monkeypatch):
+    nvrtc = SimpleNamespace(getVersion=lambda: (13, 0), getSupportedArchs=lambda: (75, 80, 120))
+    monkeypatch.setitem(sys.modules, "cuda.pathfinder", SimpleNamespace(find_nvidia_header_directory=str))
+    cupy = SimpleNamespace(cuda=SimpleNamespace(nvrtc=nvrtc))
+
+    assert "cuda12" in cuda._compiler_problem(cupy, {"name": b"V100", "major": 7, "minor": 0})
+    assert cuda._compiler_problem(cupy, {"name": b"T4", "major": 7, "minor": 5}) == ""

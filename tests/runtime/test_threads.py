@@ -5,8 +5,26 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from emberboost.runtime.threads import run_on_threads, run_tasks
+from emberboost.runtime.threads import MAX_THREADS, cpu_quota, run_on_threads, run_tasks
 from tree_cases import fit, numeric_table, trees_text
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/", {"cpu.max": "max 100000"}, MAX_THREADS),
+        ("0::/pod/job", {"pod/cpu.max": "300000 100000", "pod/job/cpu.max": "max 100000"}, 3),
+        ("2:cpu,cpuacct:/docker/1", {"cpu/cpu.cfs_quota_us": "5000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, MAX_THREADS),
+        ("", {}, MAX_THREADS),
+    ],
+)
+def test_a_containers_quota_is_read(tmp_path, groups, files, expected):
+    for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{f}": t for f, t in files.items()}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cpu_quota(str(tmp_path)) == expected
 
 
 def test_threads_run_side_by_side():

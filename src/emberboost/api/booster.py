@@ -261,7 +261,7 @@ class Booster(Stored):
             and isinstance(rows, SparseTable)
             and hasattr(data, "tocsr")
         ):
-            matrices = predictor.sparse_contributions(rows, params, start, count, is_strict)
+            matrices = predictor.sparse_contributions(rows, params, start, count, is_strict, raw_score)
             if getattr(data, "format", None) == "csc":
                 matrices = [matrix.tocsc() for matrix in matrices]
             return matrices if len(matrices) > 1 else matrices[0]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import os
-import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Self
@@ -29,6 +28,7 @@ from emberboost.api.raw_source import (
 from emberboost.base import log
 from emberboost.base.errors import InputError, LightGBMError
 from emberboost.base.files import FilePath
+from emberboost.base.forking import Lock
 from emberboost.data import Schema, Targets, read_targets, read_training_table
 from emberboost.data.inference import check_feature_names, find_features, is_auto
 from emberboost.data.sources import is_path, is_stream
@@ -92,7 +92,7 @@ class Dataset(Stored):
         self._bins: Bins | None = None
         self._targets: Targets | None = None
         self._has_label = False
-        self._lock = threading.RLock()  # Tuning threads share a Dataset that the first of them constructs.
+        self._lock = Lock("this Dataset")  # Tuning threads share a Dataset that the first of them constructs.
 
     @property
     def used_indices(self) -> Any:
@@ -298,14 +298,14 @@ class Dataset(Stored):
         return self._stamp(state | {"_bins": self._bins and self._bins.to_stored()}, version)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(self._unstamp(state), _lock=threading.RLock(), _bins=None, _targets=None)
+        vars(self).update(self._unstamp(state), _lock=Lock("this Dataset"), _bins=None, _targets=None)
         if state["_bins"] is not None:
             self._adopt(Bins.from_stored(*state["_bins"]), {})
             self._has_label = state["_has_label"]
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _lock=threading.RLock())
+        vars(twin).update(vars(self), _lock=Lock("this Dataset"))
         return twin
 
     def _built(self, wanted: str) -> tuple[Bins, Targets]:

@@ -28,7 +28,7 @@ from emberboost.params import Params
 from emberboost.runtime.backend import Backend, Matrix
 from emberboost.runtime.collective import Collective
 from emberboost.runtime.cpu import CpuBackend
-from emberboost.runtime.select import cpu_backend, select_backend, select_for_array
+from emberboost.runtime.select import cpu_backend, select_backend, select_for_array, with_cpu_fallback
 
 BINNING_PARAMS = frozenset(
     {
@@ -108,6 +108,14 @@ class BinnedSet:
         collective: Collective | None = None,
     ) -> BinnedSet:
         """Bin a table, with the edges of `reference` if there is one."""
+        if reference or collective:  # The reference decides the device, and a worker cannot start again alone.
+            return cls._build(table, schema, params, reference, collective)
+        return with_cpu_fallback(params, lambda params: cls._build(table, schema, params, None, None))
+
+    @classmethod
+    def _build(
+        cls, table: Table, schema: Schema, params: Params, reference: BinnedSet | None, collective: Collective | None
+    ) -> BinnedSet:
         backend = reference.backend if reference else _backend_for(table, params)
         if reference is None:
             _require_room_to_sample(backend, table, params)

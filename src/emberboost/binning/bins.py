@@ -5,13 +5,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from emberboost.base import log
 from emberboost.base.errors import InputError
+from emberboost.base.forking import cached_property
 from emberboost.binning.features import Feature
 from emberboost.binning.kernels import MAX_CATEGORY
 from emberboost.data.missing import MISSING_NAN, MISSING_NONE, MISSING_ZERO

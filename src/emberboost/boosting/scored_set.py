@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
 from emberboost.base.errors import InputError
+from emberboost.base.forking import cached_property
 from emberboost.binning.binned_set import BinnedSet
 from emberboost.binning.raw_values import RawValues
 from emberboost.boosting.score_kernels import add_constant, divide_score

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from emberboost.base.errors import InputError
+from emberboost.base.forking import cached_property
 from emberboost.data.labels import Label, LabelCodes, plain_label
 
 NUMBER = "number"  # booleans too

@@ -14,13 +14,16 @@ from emberboost.base.errors import InputError
 from emberboost.data.table import SparseTable, Table
 from emberboost.model.forest import Forest
 from emberboost.model.narrowing import narrowed
+from emberboost.objectives.link_kernels import SORTED
 from emberboost.objectives.links import Link, link_from_text
 from emberboost.params import Params
 from emberboost.predict.compact import Rows
 from emberboost.predict.scoring import Scorer, Summation, memory_of
+from emberboost.predict.shap.kernels import sort_outputs
 from emberboost.predict.sparse import ChosenColumns, SparseJob
 from emberboost.predict.streaming import Job, choose_backend, stream
 from emberboost.runtime.backend import Backend, Buffer
+from emberboost.runtime.select import with_cpu_fallback
 
 if TYPE_CHECKING:
     from emberboost.predict.shap.explaining import Explainer
@@ -73,12 +76,16 @@ class Predictor:
             options = (start_iteration, num_iteration, raw_score, pred_leaf)
             return narrow.predict(ChosenColumns(table, used), params, *options, strict_device=strict_device)
         summation = self._summation(start_iteration, num_iteration, params if params.pred_early_stop else None)
-        if pred_leaf:
-            return self._leaves(table, params, summation, strict_device)
-        if is_explained:
-            return self._explain(table, params, summation, pred_interactions, strict_device)
         link = _NO_LINK if raw_score else _link_of(self.forest.objective)
-        return self._shaped(self._scores(table, params, summation, link, strict_device), link)
+
+        def attempt(params: Params) -> Any:
+            if pred_leaf:
+                return self._leaves(table, params, summation, strict_device)
+            if is_explained:
+                return self._explain(table, params, summation, link, pred_interactions, strict_device)
+            return self._shaped(self._scores(table, params, summation, link, strict_device), link)
+
+        return attempt(params) if table.on_device else with_cpu_fallback(params, attempt, not strict_device)
 
     def predict_row(
         self, x: NDArray[Any], start_iteration: int = 0, num_iteration: int | None = -1, raw_score: bool = False
@@ -96,13 +103,14 @@ class Predictor:
         start_iteration: int = 0,
         num_iteration: int | None = -1,
         strict_device: bool = False,
+        raw_score: bool = False,
     ) -> list[Any]:
         """SHAP values as a CSR matrix for each output. Unused features never take any memory."""
         import scipy.sparse
 
         self._check_width(table.n_features)
         narrow, used = self._narrowed()
-        options = {"pred_contrib": True, "strict_device": strict_device}
+        options = {"raw_score": raw_score, "pred_contrib": True, "strict_device": strict_device}
         values = narrow.predict(ChosenColumns(table, used), params, start_iteration, num_iteration, **options)
         columns, shape = np.append(used, table.n_features), (table.n_rows, table.n_features + 1)
         parts = map(scipy.sparse.csr_matrix, np.split(values, self.forest.n_outputs, axis=1))
@@ -178,15 +186,25 @@ class Predictor:
             np.int32,
         )
 
-    def _explain(self, table: Table, params: Params, summation: Summation, in_pairs: bool, strict_device: bool) -> Any:
+    def _explain(
+        self, table: Table, params: Params, summation: Summation, link: Link, in_pairs: bool, strict_device: bool
+    ) -> Any:
         n_outputs, width = summation.n_outputs, table.n_features + 1
         n_splits = sum(len(tree.splits) for tree in self.forest.trees_of(summation.rounds))
         backend = choose_backend(table, params, table.n_rows * n_splits, strict_device)  # A split costs about a walk.
         explainer = self._explainer_for(backend, summation)
         explain = explainer.interactions if in_pairs else explainer.contributions
         size = n_outputs * width ** (1 + in_pairs)
+
+        def job(rows: Rows, out: Buffer) -> None:
+            explain(backend, rows, out)
+            if link.kind == SORTED:  # Each row's explanations must move with the scores that they add up to.
+                scores = backend.empty(rows.n_rows * n_outputs, np.float64)
+                self._current().score(backend, rows, summation, scores)
+                backend.map(sort_outputs, rows.n_rows, scores, n_outputs, size // n_outputs, out, cost=size)
+
         try:
-            values = _stream(backend, table, lambda rows, out: explain(backend, rows, out), None, size, np.float64)
+            values = _stream(backend, table, job, None, size, np.float64)
         except MemoryError as error:
             needed = f"{table.n_rows:,} rows of {size:,} values take {table.n_rows * size * 8 / 2**30:,.1f} GB"
             raise InputError(f"The explanations do not fit in memory: {needed}. Pass fewer rows at a time.") from error

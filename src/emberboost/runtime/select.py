@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import importlib
 import math
-import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from emberboost.base import log
 from emberboost.base.errors import DeviceError
+from emberboost.base.forking import in_forked_child
+from emberboost.formulas.language import i64, kernel
 from emberboost.runtime.backend import Backend
-from emberboost.runtime.gpu.runtime import DeviceInfo, Runtime, no_device
+from emberboost.runtime.gpu.runtime import BuildError, DeviceInfo, Runtime, no_device
 
 if TYPE_CHECKING:
     from emberboost.params import Params
@@ -25,7 +28,9 @@ FORKED = "Its driver was started before this process forked. Start workers with 
 
 # A runtime and a device's index; then, for memory in a user's own SYCL context, that context and its device.
 Place = tuple[str, int, *tuple[Any, ...]]
+Result = TypeVar("Result")
 
+_started: set[str] = set()  # Runtimes whose devices have been asked for.
 _found: dict[str, list[DeviceInfo]] = {}
 _opened: dict[Place, GpuBackend] = {}
 _inherited: list[Backend] = []  # A forked child must not free its parent's device objects.
@@ -33,15 +38,16 @@ _inherited: list[Backend] = []  # A forked child must not free its parent's devi
 
 def _forget_started_drivers() -> None:
     """No GPU driver survives a fork: calls fail or hang."""
-    _inherited.extend(_opened.values())
+    for backend in _opened.values():
+        backend.runtime.is_inherited = True
+        _inherited.append(backend)
     _opened.clear()
-    for runtime, devices in _found.items():
-        if any(device.index >= 0 for device in devices):
+    for runtime in _started:
+        if runtime not in _found or any(device.index >= 0 for device in _found[runtime]):
             _found[runtime] = no_device(runtime, FORKED)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_started_drivers)
+in_forked_child(_forget_started_drivers)
 
 
 def list_devices() -> list[DeviceInfo]:
@@ -75,8 +81,22 @@ def select_backend(params: Params, work: float = 0, home: Backend | None = None)
     except DeviceError as error:
         if wanted != "auto":
             raise
-        log.warning(f"{error} Using the CPU.")
+        log.warning(f"Using the CPU. {error}")
         return cpu_backend(params.num_threads)
+
+
+def with_cpu_fallback(params: Params, job: Callable[[Params], Result], is_preference: bool = False) -> Result:
+    """Run a job, and again with parameters for the CPU if a GPU cannot build one of its kernels.
+
+    A GPU that `params` name raises instead, unless it is only a preference.
+    """
+    try:
+        return job(params)
+    except BuildError as error:
+        if params.device_type != "auto" and not is_preference:
+            raise
+        log.warning(f"Using the CPU. {error}")
+    return job(replace(params, device_type="cpu"))
 
 
 def select_for_array(params: Params, array: Any) -> Backend:
@@ -149,6 +169,9 @@ def _with_objections(runtime: str, params: Params) -> list[tuple[DeviceInfo, str
     def objection(device: DeviceInfo) -> str:
         if device.problem:
             return device.problem
+        opened = _opened.get((runtime, device.index))
+        if params.device_type == "auto" and opened and opened.runtime.has_failed_build:
+            return f"{device.name} could not build a kernel."
         if platform >= 0 and device.platform != platform:
             return f"{device.name} is not on that OpenCL platform."
         # As in LightGBM, devices are numbered within the platform when one is named.
@@ -178,12 +201,20 @@ def device_backend(runtime: str, index: int, *own: Any) -> Backend:
             opened: Runtime = importlib.import_module(f"emberboost.runtime.gpu.{runtime}").open_device(index, *own)
         except Exception as error:  # Each library has its own errors, with no common base.
             raise DeviceError(f"The {runtime} device {index} did not start: {error}.") from error
-        _opened.setdefault(place, GpuBackend(opened))
+        backend = GpuBackend(opened)
+        backend.map(_do_nothing, 0)  # Most devices that cannot build some kernel can build none. Find out now.
+        _opened.setdefault(place, backend)
     return _opened[place]
+
+
+@kernel
+def _do_nothing(index: i64) -> None:
+    pass
 
 
 def _devices(runtime: str) -> list[DeviceInfo]:
     if runtime not in _found:
+        _started.add(runtime)
         try:
             _found[runtime] = importlib.import_module(f"emberboost.runtime.gpu.{runtime}").find_devices()
         except Exception as error:  # noqa: BLE001 - a broken driver must not keep the other devices from working

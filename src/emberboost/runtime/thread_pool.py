@@ -8,12 +8,12 @@ others have left. A thread that the system holds back delays nobody unless it ho
 
 from __future__ import annotations
 
-import os
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from emberboost.base.forking import in_forked_child
 from emberboost.compiler.jit import jit, rarely_run
 from emberboost.compiler.llvm.intrinsics import (
     atomic_read,
@@ -39,8 +39,7 @@ SPINS_BEFORE_LEAVING = 4000  # A millisecond or two: longer than Python takes be
 
 _idle: list[ThreadPool] = []
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)  # A child has none of its parent's threads.
+in_forked_child(_idle.clear)  # A child has none of its parent's threads.
 
 
 class ThreadPool:
@@ -48,10 +47,8 @@ class ThreadPool:
 
     def __init__(self) -> None:
         self.job_state = np.zeros(TICKETS + LINE * MAX_THREADS, np.int64)
-        self.job_state[[ADDRESS, LENGTH]] = (
-            self.job_state.ctypes.data,
-            len(self.job_state),
-        )  # Its own span: the data of `_lead`.
+        # The array describes itself, as the data of `_lead`.
+        self.job_state[[ADDRESS, LENGTH]] = self.job_state.ctypes.data, len(self.job_state)
         _stand_by(self.job_state, 0)  # Compile on this thread alone, where Ctrl-C can stop it.
 
     @staticmethod
@@ -87,9 +84,7 @@ class ThreadPool:
 def parallel_for(job_state: Any, n_threads: int, n_tasks: int, job: Any) -> None:
     """Run each task of a `job_of` on one of the first `n_threads` threads, and wait for them all."""
     job_state[CODE], job_state[DATA] = job[0], job[1]
-    run_job(
-        job_state[LEAD_CODE], job_state[ADDRESS], n_threads, n_tasks
-    )  # By its address, so that it is compiled only once.
+    run_job(job_state[LEAD_CODE], job_state[ADDRESS], n_threads, n_tasks)  # By address, so `_lead` compiles only once.
 
 
 def _lead(job_state: Any, n_threads: int, n_tasks: int) -> None:

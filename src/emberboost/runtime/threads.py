@@ -3,22 +3,47 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import platform
 import threading
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path, PurePosixPath
 from queue import SimpleQueue
+
+from emberboost.base.forking import in_forked_child
 
 MAX_THREADS = 1024
 _idle: list[SimpleQueue[Callable[[], None]]] = []  # The inbox of each waiting thread.
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)  # A child has none of its parent's threads.
+in_forked_child(_idle.clear)  # A child has none of its parent's threads.
 
 
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    n_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(n_cores, cpu_quota())
+
+
+@cache
+def cpu_quota(root: str = "/") -> int:
+    """The cores' worth of time that this process's control groups grant. More spinning threads only use it up."""
+    groups, quota = {PurePosixPath()}, MAX_THREADS  # Inside a container, its own group is mounted as the top one.
+    with suppress(OSError, ValueError):
+        for line in Path(root, "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                group = PurePosixPath(name.lstrip("/"))
+                groups |= {group, *group.parents}
+    for group in groups:
+        for files in ([group / "cpu.max"], [f"cpu/{group}/cpu.cfs_{part}_us" for part in ("quota", "period")]):
+            with suppress(OSError, ValueError):  # No limit is "max" in version 2, and -1 in version 1.
+                text = " ".join(Path(root, "sys/fs/cgroup", file).read_text() for file in files)
+                granted, period = map(int, text.split())
+                if granted > 0:
+                    quota = min(quota, math.ceil(granted / period))
+    return quota
 
 
 def thread_count(num_threads: int) -> int:

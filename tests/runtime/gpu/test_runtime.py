@@ -117,9 +117,14 @@ def test_a_full_device_says_what_to_change_and_stays_usable(gpu_backend):
     assert gpu_backend.download(gpu_backend.zeros(3, np.int64)).tolist() == [0, 0, 0]
 
 
-def test_a_failed_build_is_a_device_error(gpu_backend):
-    with pytest.raises(DeviceError, match="could not build"):
-        gpu_backend.runtime.compile("this is not C")("nothing")
+def test_a_failed_build_is_a_device_error_that_names_the_caches(gpu_backend, tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu_backend.runtime, "has_failed_build", False)
+    for name in ("POCL_CACHE_DIR", "CUPY_CACHE_DIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+    (tmp_path / "prose.cl").write_text("this is not C")
+    with pytest.raises(DeviceError, match="could not build") as raised:
+        gpu_backend.kernel(Program((str(tmp_path / "prose.cl"),)), "nothing")
+    assert str(tmp_path) in str(raised.value) or gpu_backend.device_type == "sycl"
 
 
 @pytest.mark.parametrize("gpu_device", ["cuda", "rocm"], indirect=True)

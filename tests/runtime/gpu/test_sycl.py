@@ -214,7 +214,7 @@ def test_kernels_built_through_spirv_give_equal_models(sycl_index, monkeypatch):
     runtime = sycl.open_device(sycl_index)
     runtime.takes_source = False  # As on Level Zero.
     assert_equal_models(runtime, sycl_index, ["regression"], monkeypatch)
-    with pytest.raises(DeviceError, match=r"(?s)could not build.*nonsense"):
+    with pytest.raises(DeviceError, match=r"(?s)ocloc said.*nonsense"):
         runtime.compile("nonsense x;")
 
 

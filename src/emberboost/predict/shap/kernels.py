@@ -117,6 +117,19 @@ def add_expected(item: i64, expected: Array[f64], n_outputs: i64, width: i64, ou
     out[(item + 1) * width - 1] += expected[item % n_outputs]
 
 
+@kernel
+def sort_outputs(row: i64, scores: Array[f64], n_outputs: i64, width: i64, out: Array[f64]) -> None:
+    """Order out[row, output, width] by scores[row, output], as a link that sorts orders the predictions."""
+    first = row * n_outputs
+    for output in range(1, n_outputs):
+        at = first + output
+        while at > first and scores[at - 1] > scores[at]:
+            scores[at - 1], scores[at] = scores[at], scores[at - 1]
+            for i in range(at * width, (at + 1) * width):
+                out[i - width], out[i] = out[i], out[i - width]
+            at -= 1
+
+
 @device_function
 def credit_pairs(
     level: i64,

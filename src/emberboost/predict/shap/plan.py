@@ -1,8 +1,7 @@
-"""Trees as the steps and tables of `formulas.shap`."""
+"""Trees as the steps and tables of `kernels`."""
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from emberboost.model.flat import FlatForest, flatten
 from emberboost.model.slots import key_tests
 from emberboost.model.tree import LEAF, Tree, join_records
 from emberboost.predict.shap.kernels import FORK, JOIN, N_STATES, PAIR, SWITCH, Branching, Step, fill_table
+from emberboost.predict.shap.quadrature import gauss_legendre
 from emberboost.runtime.backend import Backend, Buffer
 
 # The trees are shared out among about this many parts, which run in parallel and are then added in order. It depends on
@@ -68,7 +68,7 @@ def plan_shap(backend: Backend, trees: list[Tree], n_outputs: int, divisor: floa
     for name, values in (*per_split.items(), ("table", branchings["table"])):
         steps[name][:n_steps] = values[step_splits]
 
-    points, weights = map(backend.upload, _quadrature(n_points))
+    points, weights = map(backend.upload, gauss_legendre(n_points))
     tables = backend.empty(int(sizes.sum()), np.float64)
     backend.map(
         fill_table, len(splits), backend.upload(branchings), points, weights, n_points, tables, cost=8 * n_points
@@ -87,12 +87,6 @@ def _points_for(path_features: int) -> int:
     """Enough for the polynomials' degree. Large numbers are rounded up, as a device compiles a kernel for each."""
     needed = max((path_features + 1) // 2, 1)
     return needed if needed <= 16 else -(-needed // 8) * 8
-
-
-@cache
-def _quadrature(n_points: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    points, weights = np.polynomial.legendre.leggauss(n_points)
-    return (points + 1) / 2, weights / 2
 
 
 def _branchings(flat: FlatForest, leaves: NDArray[Any], divisor: float) -> tuple[NDArray[Any], NDArray[np.int64]]:

@@ -21,9 +21,10 @@ from emberboost.compiler.signatures import (
     typed_arguments,
 )
 from emberboost.runtime.backend import Backend, Buffer, Matrix, host_matrix
+from emberboost.runtime.gpu.caches import cache_folders
 from emberboost.runtime.gpu.placement import Placement
 from emberboost.runtime.gpu.program import Program, map_kernel_name
-from emberboost.runtime.gpu.runtime import DeviceBuffer, Launch, Runtime
+from emberboost.runtime.gpu.runtime import BuildError, DeviceBuffer, Launch, Runtime
 
 GROUP_THREADS = 256  # Every supported device allows work-groups of this size.
 MAP_GROUPS_PER_UNIT = 32
@@ -34,11 +35,12 @@ ALIGNMENT = 256  # Sizes round up to this, so that a vector load at the end of a
 
 
 class Kernel:
-    def __init__(self, launch: Launch) -> None:
-        self._launch = launch
+    def __init__(self, runtime: Runtime, launch: Launch) -> None:
+        self._runtime, self._launch = runtime, launch
 
     def __call__(self, groups: int | tuple[int, int], threads: int, *arguments: Any, local_bytes: int = 0) -> None:
         """Queue a launch. A Python int is passed as i64, a float as f64 and a bool as u8."""
+        self._runtime.require_own()
         grid = groups if isinstance(groups, tuple) else (groups, 1)
         if grid[0] > 0 and grid[1] > 0:
             self._launch(grid, threads, [_passed(argument) for argument in leaves(arguments)], local_bytes)
@@ -58,12 +60,17 @@ class GpuBackend(Backend):
     runs_ahead = True
 
     def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
+        self._runtime = runtime
         self.device_type = runtime.device_type
         self._limit_memory(runtime.limits.memory_bytes)
         self._limited: dict[int, GpuBackend] = {}
         self._programs: dict[Program, Callable[[str], Launch]] = {}
         self._kernels: dict[tuple[Program, str], Kernel] = {}
+
+    @property
+    def runtime(self) -> Runtime:
+        self._runtime.require_own()
+        return self._runtime
 
     def _limit_memory(self, n_bytes: int) -> None:
         self.limits = replace(self.runtime.limits, memory_bytes=n_bytes)
@@ -83,6 +90,7 @@ class GpuBackend(Backend):
     def empty(self, size: int, dtype: DTypeLike) -> Buffer:
         element = np.dtype(dtype)
         n_bytes = (int(size) * element.itemsize // ALIGNMENT + 1) * ALIGNMENT
+        self._runtime.require_own()
         memory, lease = self._placement.allocate(n_bytes)
         return DeviceBuffer(memory, element, int(size), lease)
 
@@ -120,10 +128,22 @@ class GpuBackend(Backend):
         kernel = self._kernels.get((program, name))
         if kernel is None:
             with compiling(f"the {self.device_type} device", CACHED_SECONDS):
-                if program not in self._programs:
-                    self._programs[program] = self.runtime.compile(program.source())
-                kernel = self._kernels[program, name] = Kernel(self._programs[program](name))
+                kernel = self._kernels[program, name] = Kernel(self._runtime, self._build(program, name))
         return kernel
+
+    def _build(self, program: Program, name: str) -> Launch:
+        runtime, source = self.runtime, "" if program in self._programs else program.source()
+        try:
+            if source:
+                self._programs[program] = runtime.compile(source)
+            return self._programs[program](name)
+        except Exception as error:  # Each library has its own errors, with no common base.
+            runtime.has_failed_build = True
+            folders = " and ".join(cache_folders(self.device_type))
+            advice = f" If a kernel cache is damaged, empty {folders}." if folders else ""
+            raise BuildError(
+                f"The {self.device_type} device could not build a kernel; device_type='cpu' needs none.{advice} {error}"
+            ) from error
 
     def map(self, formula: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:
         typed = typed_arguments(formula, arguments)

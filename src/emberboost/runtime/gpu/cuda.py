@@ -9,20 +9,24 @@ from typing import Any
 from emberboost.runtime.gpu.cupy_runtime import CupyRuntime, find_cupy_devices
 from emberboost.runtime.gpu.runtime import DeviceInfo, Runtime
 
-INSTALL = "Install emberboost[cuda13], or emberboost[cuda12] for an NVIDIA driver older than 580."
+INSTALL = "Install emberboost[cuda13], or emberboost[cuda12] for a GPU before Turing or a driver older than 580."
 
 
 def find_devices() -> list[DeviceInfo]:
     return find_cupy_devices("cuda", INSTALL, _compiler_problem)
 
 
-def _compiler_problem(cupy: Any) -> str:
+def _compiler_problem(cupy: Any, gpu: Any) -> str:
     from cuda.pathfinder import find_nvidia_header_directory
 
     try:
-        cupy.cuda.nvrtc.getVersion()
+        version, oldest = cupy.cuda.nvrtc.getVersion()[0], min(cupy.cuda.nvrtc.getSupportedArchs())
     except (ImportError, OSError, RuntimeError):
         return f"CuPy finds no NVRTC to compile with. {INSTALL}"
+    if 10 * gpu["major"] + gpu["minor"] < oldest:
+        advice = "Replace CuPy with that of emberboost[cuda12]." if version > 12 else "Try emberboost[opencl]."
+        found = f"{gpu['name'].decode()} has compute capability {gpu['major']}.{gpu['minor']}"
+        return f"{found}, but CUDA {version} compiles only from {oldest / 10:.1f} on. {advice}"
     return "" if find_nvidia_header_directory("cudart") else f"CuPy finds no CUDA headers. {INSTALL}"
 
 
@@ -58,6 +62,7 @@ class CudaRuntime(CupyRuntime):
                 graph = stream.end_capture()
 
         def replay() -> None:
+            self.require_own()
             with self._device():
                 graph.launch(self._stream)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import weakref
 from collections.abc import Callable, Generator
 from typing import Any, ClassVar
@@ -10,14 +9,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from emberboost.runtime.gpu.caches import ensure_cupy_cache
-from emberboost.runtime.gpu.runtime import DeviceInfo, Launch, Limits, Runtime, compile_error, no_device
+from emberboost.runtime.gpu.runtime import DeviceInfo, Launch, Limits, Runtime, no_device
 from emberboost.runtime.gpu.staging import STAGE_BYTES, Stager
 
 PORTABLE_AND_MAPPED = 1 | 2  # Flags of cudaHostAlloc and of hipHostMalloc.
 
 
-def find_cupy_devices(device_type: str, install: str, compiler_problem: Callable[[Any], str]) -> list[DeviceInfo]:
-    """List one vendor's GPUs. `compiler_problem(cupy)` says what is missing to build kernels, if anything."""
+def find_cupy_devices(device_type: str, install: str, compiler_problem: Callable[[Any, Any], str]) -> list[DeviceInfo]:
+    """List one vendor's GPUs. `compiler_problem(cupy, properties)` says what is missing to build kernels."""
     ensure_cupy_cache()
     try:
         import cupy
@@ -33,9 +32,8 @@ def find_cupy_devices(device_type: str, install: str, compiler_problem: Callable
         return no_device(device_type, f"The GPU's driver is missing or did not start ({error}). {install}")
     if not gpus:
         return no_device(device_type, "The driver reports no GPU.")
-    problem = compiler_problem(cupy)
     return [
-        DeviceInfo(device_type, index, gpu["name"].decode(), problem=problem, is_integrated=bool(gpu["integrated"]))
+        DeviceInfo(device_type, index, gpu["name"].decode(), True, compiler_problem(cupy, gpu), bool(gpu["integrated"]))
         for index, gpu in enumerate(gpus)
     ]
 
@@ -51,7 +49,6 @@ class CupyRuntime(Runtime):
         self._cupy = cupy
         self._api = cupy.cuda.runtime
         self._index = index
-        self._process = os.getpid()
         properties = self._api.getDeviceProperties(index)
         self.limits = Limits(
             n_units=properties["multiProcessorCount"],
@@ -91,13 +88,13 @@ class CupyRuntime(Runtime):
             return self._cupy.ndarray(n_bytes, np.uint8, cuda.MemoryPointer(memory, 0))
 
     def _free_on_host(self, address: int) -> None:
-        if os.getpid() == self._process:
+        if not self.is_inherited:
             with self._device():
                 self._stream.synchronize()
                 self._api.freeHost(address)
 
     def trim(self) -> None:
-        if os.getpid() == self._process:  # A forked child must not touch its parent's device.
+        if not self.is_inherited:
             with self._device():
                 self._cupy.get_default_memory_pool().free_all_blocks(self._stream)
 
@@ -129,17 +126,14 @@ class CupyRuntime(Runtime):
             pinned, copied = self._cupy.cuda.alloc_pinned_memory(n_bytes), self._cupy.cuda.Event(disable_timing=True)
             self._api.memcpyAsync(pinned.ptr, memory.data.ptr, n_bytes, self._api.memcpyDefault, self._stream.ptr)
             copied.record(self._stream)
-        return _PendingRead(pinned, copied)
+        return _PendingRead(self, pinned, copied)
 
     def compile(self, source: str) -> Callable[[str], Launch]:
         module = self._cupy.RawModule(code=source, options=self.compile_options)
 
         def find(name: str) -> Launch:
-            try:
-                with self._device():
-                    kernel = module.get_function(name)  # The first look-up compiles.
-            except self._cupy.cuda.compiler.CompileException as error:
-                raise compile_error(self.device_type, error) from error
+            with self._device():
+                kernel = module.get_function(name)  # The first look-up compiles.
             allowed = 0
 
             def launch(groups: tuple[int, int], threads: int, arguments: list[Any], local_bytes: int) -> None:
@@ -165,19 +159,22 @@ class CupyRuntime(Runtime):
         return handle
 
     def _release(self, array: Any) -> None:
-        self._stream.synchronize()
+        if not self.is_inherited:
+            self._stream.synchronize()
 
 
 class _PendingRead:
-    def __init__(self, pinned: Any, copied: Any) -> None:
-        self._pinned, self._copied = pinned, copied
+    def __init__(self, runtime: Runtime, pinned: Any, copied: Any) -> None:
+        self._runtime, self._pinned, self._copied = runtime, pinned, copied
 
     def __call__(self) -> Any:
+        self._runtime.require_own()
         self._copied.synchronize()
         return self._pinned
 
     def __del__(self) -> None:
-        self._copied.synchronize()  # If it was abandoned, its memory must not be reused while the copy runs.
+        if not self._runtime.is_inherited:
+            self._copied.synchronize()  # If it was abandoned, its memory must not be reused while the copy runs.
 
 
 class _HostMemory:

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import uuid
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from emberboost.runtime.gpu.caches import drop_damaged_pocl_files, ensure_opencl_caches
+from emberboost.runtime.gpu.caches import ensure_opencl_caches
 from emberboost.runtime.gpu.runtime import (
     DeviceInfo,
     Launch,
     Runtime,
-    compile_error,
     limits_of,
     no_device,
     shortfall,
@@ -72,8 +70,6 @@ class OpenClRuntime(Runtime):
 
         self._cl: Any = pyopencl
         _, device = _all_devices()[index]
-        if device.platform.name == "Portable Computing Language":
-            drop_damaged_pocl_files()
         self._context = self._cl.Context([device])
         self._queue = self._cl.CommandQueue(self._context)
         self._launch_lock = threading.Lock()  # A kernel object holds its arguments until it is queued.
@@ -116,17 +112,10 @@ class OpenClRuntime(Runtime):
     def _build(self, source: str) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", self._cl.CompilerWarning)
-            try:
-                return self._cl.Program(self._context, source).build(self.compile_options)
-            except self._cl.Error as error:
-                raise compile_error("opencl", error) from error
+            return self._cl.Program(self._context, source).build(self.compile_options)
 
     def compile(self, source: str) -> Callable[[str], Launch]:
-        source = with_serial_loops(source) if self._is_intel_on_cpu else source
-        program = self._build(source)
-        if not program.get_info(self._cl.program_info.NUM_KERNELS):
-            # The driver's cache gave back an empty program. A source that it has never seen gets past that entry.
-            program = self._build(f"{source}\n__constant int rebuilt_{uuid.uuid4().hex} = 0;\n")
+        program = self._build(with_serial_loops(source) if self._is_intel_on_cpu else source)
 
         def find(name: str) -> Launch:
             kernel = self._cl.Kernel(program, name)

@@ -16,7 +16,7 @@ def find_devices() -> list[DeviceInfo]:
     return find_cupy_devices("rocm", INSTALL, _compiler_problem)
 
 
-def _compiler_problem(cupy: Any) -> str:
+def _compiler_problem(cupy: Any, gpu: Any) -> str:
     # CuPy compiles with hiprtc, but asks hipcc where the headers are, and finds ROCm's folder from it.
     return "" if shutil.which("hipcc") else "CuPy finds no hipcc. Put ROCm's bin folder on PATH."
 

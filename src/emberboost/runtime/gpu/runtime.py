@@ -71,8 +71,8 @@ def with_serial_loops(source: str) -> str:
     return re.sub(r"^( +)(?=(for|while) \()", r'\1_Pragma("clang loop vectorize(disable)") ', source, flags=re.M)
 
 
-def compile_error(device_type: str, log: object) -> DeviceError:
-    return DeviceError(f"The {device_type} device could not build a kernel; device_type='cpu' needs none. {log}")
+class BuildError(DeviceError):
+    """A device could not build a kernel."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +96,15 @@ class Runtime(ABC):
 
     device_type: str
     limits: Limits
+    has_failed_build = False  # `auto` then avoids it.
+    is_inherited = False  # From the parent, by a forked child. No driver survives a fork: its calls fail or hang.
+
+    def require_own(self) -> None:
+        if self.is_inherited:
+            raise DeviceError(
+                f"This data lies on the {self.device_type} device of the process that this one was forked from. "
+                "Start workers with the 'spawn' method, or build the Dataset in the worker or with device_type='cpu'."
+            )
 
     @abstractmethod
     def allocate(self, n_bytes: int) -> Any:
@@ -130,7 +139,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def compile(self, source: str) -> Callable[[str], Launch]:
-        """Build a program, and return a look-up of its kernels by name."""
+        """Build a program, and return a look-up of its kernels by name. Either step may raise the library's errors."""
 
     def trim(self) -> None:  # noqa: B027 - most runtimes keep no freed memory.
         """Give freed memory back to the driver."""

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from emberboost.runtime.gpu.runtime import compile_error
+from emberboost.base.errors import DeviceError
 
 COMPILER = "ocloc"
 # The target only tells the compiler which extensions exist. This one has float64 and 64-bit atomics.
@@ -24,11 +24,8 @@ def to_spirv(source: str, pci_id: int | None = None) -> bytes:
     command = [COMPILER, "compile", "-spv_only", "-device", target, "-file", "kernels.cl", "-options", "-w"]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernels.cl").write_text(source, encoding="utf-8")
-        try:
-            run = subprocess.run(command, cwd=folder, capture_output=True, errors="replace", timeout=TIME_LIMIT)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise compile_error("sycl", error) from error
+        run = subprocess.run(command, cwd=folder, capture_output=True, errors="replace", timeout=TIME_LIMIT)
         product = next(Path(folder).glob("*.spv"), None)  # Its suffix for the target differs between releases.
         if run.returncode or product is None:
-            raise compile_error("sycl", f"{COMPILER} said: {run.stdout}{run.stderr}")
+            raise DeviceError(f"{COMPILER} said: {run.stdout}{run.stderr}")
         return product.read_bytes()

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from emberboost.base.errors import DeviceError
 from emberboost.runtime.gpu import spirv
 from emberboost.runtime.gpu.runtime import (
     DeviceInfo,
     Launch,
     Runtime,
-    compile_error,
     limits_of,
     no_device,
     shortfall,
@@ -150,7 +150,7 @@ class SyclRuntime(Runtime):
             pci_id = self._dpctl.utils.intel_device_info(device).get("device_id") if device.is_gpu else None
             return programs.create_program_from_spirv(self._queue, spirv.to_spirv(source, pci_id))
         except programs.SyclProgramCompilationError as error:
-            raise compile_error("sycl", "dpctl keeps no log; device_type='opencl' shows the same driver's.") from error
+            raise DeviceError("dpctl keeps no log; device_type='opencl' shows the same driver's.") from error
 
     def compile(self, source: str) -> Callable[[str], Launch]:
         program = self._build(with_serial_loops(source) if self._queue.sycl_device.is_cpu else source)
