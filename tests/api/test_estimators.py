@@ -6,8 +6,10 @@ import lightgbm
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit, softmax
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -154,3 +156,143 @@ def test_a_loss_formula_is_an_objective(rows):
     built_in = lgb.LGBMRegressor(n_estimators=3, boost_from_average=False).fit(*rows)
     formula = lgb.LGBMRegressor(n_estimators=3, objective=squared).fit(*rows)
     assert_allclose(formula.predict(rows[0]), built_in.predict(rows[0]), atol=1e-5)
+
+
+def test_an_estimator_continues_from_itself_and_survives_a_bad_batch(rows):
+    X, y = rows
+    model = lgb.LGBMRegressor(n_estimators=3).fit(X[:300], y[:300])
+    first = model.predict(X)
+    with pytest.raises(ValueError, match="features"):
+        model.fit(X[:, :2], y, init_model=model)
+    for start in (300, 600):
+        model.fit(X[start : start + 300], y[start : start + 300], init_model=model)
+    assert model.booster_.num_trees() == 9
+    assert_array_equal(model.predict(X, num_iteration=3), first)
+
+
+def test_a_classifier_takes_its_classes_from_lightgbms_estimator(rows):
+    X, y = rows[0], grades(rows[1])
+    first = lightgbm.LGBMClassifier(n_estimators=2, verbose=-1, n_jobs=1).fit(X, y)
+    later = lgb.LGBMClassifier(n_estimators=1).fit(X[y != "high"], y[y != "high"], init_model=first)
+    assert_array_equal(later.classes_, first.classes_)
+
+
+def test_evaluation_weights_apply_when_the_training_rows_are_the_evaluation_set(rows):
+    X, y = rows[0], rows[1] > 1
+    weight = np.linspace(1, 9, len(y))
+    for given, expected in (
+        ({"eval_sample_weight": [weight]}, weight),
+        ({"eval_class_weight": [{True: 5}]}, np.where(y, 5, 1)),
+        ({}, weight[::-1]),
+    ):
+        model = lgb.LGBMClassifier(n_estimators=3).fit(X, y, weight[::-1], eval_X=X, eval_y=y, **given)
+        loss = log_loss(y, model.predict_proba(X), sample_weight=expected)
+        assert model.best_score_ == {"training": {"binary_logloss": pytest.approx(loss)}}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"eval_sample_weight": [2.0] * 300},
+        {"eval_sample_weight": {"valid": np.ones(300)}},
+        {"eval_init_score": [None, np.ones(300)]},
+        {"eval_class_weight": [{0: 1, 1: 20}]},
+        {"eval_class_weight": {"low": 2}},
+        {"eval_metric": [["auc"]]},
+    ],
+    ids=lambda given: next(iter(given)),
+)
+def test_an_evaluation_argument_that_would_be_lost_is_refused(rows, given):
+    X, y = rows[0], grades(rows[1])
+    with pytest.raises(ValueError, match=next(iter(given))):
+        lgb.LGBMClassifier().fit(X[:600], y[:600], eval_X=X[600:], eval_y=y[600:], **given)
+
+
+def test_class_weight_may_also_name_a_class_that_this_sample_lacks(rows):
+    X, y, weights = rows[0], np.where(rows[1] > 1, "worn", "sound"), {"sound": 1, "worn": 3}
+    fits = [lgb.LGBMClassifier(n_estimators=2, class_weight=w).fit(X, y) for w in (weights, weights | {"broken": 25})]
+    assert_array_equal(fits[0].predict_proba(X), fits[1].predict_proba(X))
+
+
+def logistic(label, scores):
+    return expit(scores) - label, expit(scores) * expit(-scores)
+
+
+def multinomial(label, scores, factor=1.5):
+    p = softmax(scores, axis=1)
+    return p - np.eye(3)[label.astype(int)], factor * p * (1 - p)
+
+
+@pytest.mark.parametrize(("objective", "edges"), [(logistic, [1]), (multinomial, [-1, 1])])
+def test_a_python_objective_gets_the_weights_and_the_log_loss_of_the_built_in_one(rows, objective, edges):
+    X, y = rows[0], np.digitize(rows[1], edges)
+    settings = {"n_estimators": 3, "num_leaves": 4, "class_weight": {1: 4}, "boost_from_average": False}
+    built_in, own = (
+        lgb.LGBMClassifier(**settings, objective=given).fit(X[:600], y[:600], eval_X=X[600:], eval_y=y[600:])
+        for given in (None, objective)
+    )
+    assert_allclose(own.decision_function(X), built_in.decision_function(X), atol=1e-5)  # Gradients are rounded.
+    assert own.best_score_["valid_0"] == pytest.approx(built_in.best_score_["valid_0"], abs=1e-5)
+
+
+def test_a_metric_may_take_the_weights_by_keyword(rows):
+    def total(y_true, y_pred, *, sample_weight=None):
+        return "total", sample_weight.sum(), False
+
+    model = lgb.LGBMRegressor(n_estimators=1).fit(*rows, 2, eval_X=rows[0], eval_y=rows[1], eval_metric=total)
+    assert model.best_score_["training"]["total"] == 1800
+
+
+@pytest.mark.parametrize("objective", ["cross_entropy_lambda", "regression", "poisson"])
+def test_predict_proba_gives_probabilities_under_any_objective(rows, objective):
+    X, y = rows[0], rows[1] > 0
+    chances = lgb.LGBMClassifier(objective=objective, n_estimators=20, learning_rate=0.4).fit(X, y).predict_proba(X)
+    assert 0 <= chances.min() and chances.max() <= 1
+    assert chances[:, 1].mean() == pytest.approx(y.mean(), abs=0.03)
+
+
+def test_raw_scores_asked_for_by_parameter_are_not_taken_for_probabilities(rows):
+    model = lgb.LGBMClassifier(n_estimators=2).fit(rows[0], rows[1] > 0)
+    for method in (model.predict, model.predict_proba):
+        assert_array_equal(method(rows[0], predict_raw_score=True), model.decision_function(rows[0]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_subclass_that_lists_its_own_arguments_can_be_cross_validated(rows, capsys):
+    class SmallTrees(lgb.LGBMClassifier):
+        def __init__(self, num_leaves=6, threshold=0.5):
+            super().__init__(num_leaves=num_leaves, n_estimators=3, max_bin=7, verbose=0)
+            self.threshold = threshold
+
+        def predict_proba(self, X, **kwargs):
+            return super().predict_proba(X, **kwargs)
+
+    X, y = rows[0], rows[1] > 0
+    plain = lgb.LGBMClassifier(num_leaves=5, n_estimators=3, max_bin=7, reg_lambda=500)
+    own = SmallTrees(num_leaves=5).set_params(reg_lambda=500)
+    assert own.get_params() == {"num_leaves": 5, "threshold": 0.5}
+    assert_array_equal(*(cross_val_score(model, X, y, cv=2, error_score="raise") for model in (own, plain)))
+    assert "threshold" not in capsys.readouterr().out
+
+
+def test_a_loaded_classifier_keeps_class_weights_whose_keys_are_numbers(rows, tmp_path):
+    model = lgb.LGBMClassifier(n_estimators=1, class_weight={0: 1, np.int64(1): 9})
+    model.fit(rows[0], (rows[1] > 2) * 1).save_model(tmp_path / "m.txt")
+    assert lgb.LGBMClassifier.load_model(tmp_path / "m.txt").class_weight == {0: 1, 1: 9}
+
+
+@pytest.mark.parametrize("library", [lgb, lightgbm])
+def test_a_model_loads_only_into_its_own_kind_of_estimator(rows, tmp_path, library):
+    kinds, path = {"LGBMClassifier": {}, "LGBMRegressor": {}, "LGBMRanker": {"group": [30] * 30}}, tmp_path / "m.txt"
+    for name, options in kinds.items():
+        model = getattr(library, name)(n_estimators=1, verbose=-1, n_jobs=1).fit(rows[0], rows[1] > 0, **options)
+        (model if library is lgb else model.booster_).save_model(path)
+        assert_allclose(getattr(lgb, name).load_model(path).predict(rows[0]), model.predict(rows[0]))
+        for other in kinds.keys() - {name}:
+            with pytest.raises(ValueError, match=f"Load it with {name}"):
+                getattr(lgb, other).load_model(path)
+
+
+def test_a_regressor_loads_its_own_model_of_any_objective(rows, tmp_path):
+    model = lgb.LGBMRegressor(n_estimators=1, objective="binary").fit(rows[0], rows[1] > 0).save_model(tmp_path / "m")
+    assert_array_equal(lgb.LGBMRegressor.load_model(tmp_path / "m").predict(rows[0]), model.predict(rows[0]))

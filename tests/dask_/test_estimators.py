@@ -61,6 +61,19 @@ def test_a_shuffled_frame_keeps_its_rows_with_their_labels(client):
     frame = dd.from_pandas(pd.DataFrame(x, columns=list("abcde")).assign(y=fields["label"]), npartitions=4).shuffle("e")
     model = lgb.DaskLGBMRegressor(**SETTINGS | {"learning_rate": 0.5}).fit(frame[list("abcde")], frame["y"])
     assert model.to_local().score(x, fields["label"]) > 0.2  # Labels out of order would give none.
+    assert model.score(frame[list("abcde")], frame["y"]) == pytest.approx(model.score(x, fields["label"]))
+
+
+def test_a_classifier_weighs_its_own_rows_apart_goes_on_from_itself_and_scores(client):
+    x, fields = problem("binary")
+    y, weight = np.where(fields["label"] > 0, "yes", "no"), fields["weight"]
+    alone, spread = lgb.LGBMClassifier(**SETTINGS), lgb.DaskLGBMClassifier(**SETTINGS)
+    for model, rows in ((alone, x), (spread, da.from_array(x, (400, 5)))):
+        model.fit(rows, y).fit(rows, y, eval_X=rows, eval_y=y, eval_sample_weight=[weight], init_model=model)
+        with pytest.raises(ValueError, match="eval_class_weight names"):
+            model.fit(rows, y, eval_X=rows, eval_y=y, eval_class_weight=[{0: 2}], init_model=model)
+    assert_same_fit(spread, alone)
+    assert spread.score(rows, y, da.from_array(weight, 700)) == alone.score(x, y, weight)
 
 
 def test_a_regressor_of_two_outputs_stops_early_and_explains(client):

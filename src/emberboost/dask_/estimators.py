@@ -12,22 +12,24 @@ import numpy as np
 
 from emberboost.api.callbacks import Callback, record_evaluation
 from emberboost.api.dataset import Dataset
-from emberboost.api.estimators import inputs
+from emberboost.api.estimators import inputs, sets
 from emberboost.api.estimators.base import LGBMModel
 from emberboost.api.estimators.bases import NotFittedError
 from emberboost.api.estimators.classifier import LGBMClassifier
+from emberboost.api.estimators.functions import read_metrics
 from emberboost.api.estimators.ranker import LGBMRanker
 from emberboost.api.estimators.regressor import LGBMRegressor
+from emberboost.api.estimators.sets import GivenSet
 from emberboost.api.predicting import BY_NAME
 from emberboost.api.rounds import settle_rounds
 from emberboost.api.training import name_sets
 from emberboost.base.errors import InputError
 from emberboost.dask_.cluster import Cluster, find_client
 from emberboost.dask_.devices import CLUSTER_PARAMS
-from emberboost.dask_.partitions import Fields, Partitions, as_array
-from emberboost.dask_.predicting import map_partitions
+from emberboost.dask_.partitions import Fields, Partitions, as_array, is_collection, load
+from emberboost.dask_.predicting import host_predictor, map_partitions
 from emberboost.dask_.training import ClusterFit
-from emberboost.params import lookup, overlay, without
+from emberboost.params import lookup, overlay, setting, without
 
 
 class _OnDask(LGBMModel):
@@ -70,8 +72,7 @@ class _OnDask(LGBMModel):
 
     def to_local(self) -> Any:
         """The same model as an estimator for data in this process. It needs no Dask."""
-        params = {name: value for name, value in self.get_params().items() if name != "client"}
-        local = self._local_class(**without(params, *CLUSTER_PARAMS))
+        local = self._local_class(**without(self._engine_params(), *CLUSTER_PARAMS))
         _copy_fitted_state(self, local)
         return local
 
@@ -82,8 +83,8 @@ class _OnDask(LGBMModel):
         """A client cannot be copied, so the clone shares it."""
         from sklearn.base import clone
 
-        params = self.get_params()
-        return type(self)(**{k: v if k == "client" else clone(v, safe=False) for k, v in params.items()})
+        params = {k: v if k == "client" else clone(v, safe=False) for k, v in self._all_params().items()}
+        return type(self)(**{name: params[name] for name in self.get_params()}).set_params(**params)
 
     def predict(
         self,
@@ -121,57 +122,55 @@ class _OnDask(LGBMModel):
         callbacks: Iterable[Callback] | None = None,
         init_model: Any = None,
     ) -> Self:
-        pairs = inputs.evaluation_pairs(eval_set, eval_X, eval_y)
-        inputs.check_group_count(eval_group, pairs)
         inputs.require_target(y, type(self).__name__)
-        weights = []  # For each distinct set: one for all its rows, if that was given, and those of its classes.
-
-        def dataset(data: Any, label: Any, weight: Any, class_weight: Any, queries: Any, start: Any) -> Dataset:
-            constant = weight if isinstance(weight, numbers.Real) else None
-            weights.append((constant, class_weight))
-            by_row = weight if constant is None else None
-            return Dataset(data, label, None, by_row, queries, start, feature_name, categorical_feature)
-
-        extras = {
-            "eval_sample_weight": eval_sample_weight,
-            "eval_class_weight": eval_class_weight,
-            "eval_group": eval_group,
-            "eval_init_score": eval_init_score,
-        }
-        train_set, valid_sets = dataset(X, y, sample_weight, self.class_weight, group, init_score), []
-        for index, (data, label) in enumerate(pairs):
-            own = [inputs.entry_for(value, index, name) for name, value in extras.items()]
-            valid_sets.append(train_set if data is X and label is y else dataset(data, label, *own))
-        given = self.get_params()
-        fit = ClusterFit(self.client, given, train_set, valid_sets)
-
-        if init_model is self:
-            init_model = self.booster_
-        self._Booster = None  # A failed fit must not leave the old trees under new class labels.
-        local = self.to_local()
-        if isinstance(local, LGBMClassifier):
-            local._learn_target(_example_labels(fit.cluster, fit.sets[0].fields["label"]), init_model)
-        encode = self._local_class()  # Only the classes travel to the workers.
-        _copy_fitted_state(local, encode)
-        for rows, (constant, class_weight) in zip(fit.sets, weights, strict=True):
-            if isinstance(class_weight, str) and class_weight == "balanced":
-                class_weight = _balanced_weights(fit.cluster, rows.fields["label"])
-            rows.prepare = partial(_prepare, encode._encode, constant, class_weight)
-
-        metrics = list(eval_metric) if isinstance(eval_metric, list | tuple | set) else [eval_metric]
-        params = local._training_params([metric for metric in metrics if isinstance(metric, str)])
-        params = overlay(params, {"num_threads": lookup(given, "num_threads") or 0})  # Not the client's cores.
-        local._evals_result = {}
-        booster = fit.run(
-            settle_rounds(params, self.n_estimators),
-            name_sets(train_set, valid_sets, eval_names),
-            [inputs.for_train(metric, "eval") for metric in metrics if callable(metric)],
-            init_model,
-            [*(callbacks or ()), record_evaluation(local._evals_result)],
+        given = GivenSet(X, y, sample_weight, self.class_weight, group, init_score)
+        measured, names = sets.evaluation_sets(
+            given,
+            sets.evaluation_pairs(eval_set, eval_X, eval_y),
+            eval_names,
+            sample_weight=eval_sample_weight,
+            class_weight=eval_class_weight,
+            group=eval_group,
+            init_score=eval_init_score,
         )
-        local._finish(booster)
-        _copy_fitted_state(local, self)
+        metrics, functions = read_metrics(eval_metric)
+        datasets = {own: _dataset(own, feature_name, categorical_feature) for own in (given, *measured)}
+        train_set, valid_sets, own_params = datasets[given], [datasets[own] for own in measured], self._all_params()
+        fit = ClusterFit(self.client, own_params, train_set, valid_sets)
+
+        with self._refitting(init_model) as earlier:
+            local = self.to_local()
+            if isinstance(local, LGBMClassifier) or any(own.class_weight for own in datasets):
+                labels = _example_labels(fit.cluster, fit.sets[0].fields["label"])
+                local._learn_target(labels, earlier)
+                local._check_class_weights(given, measured, labels)
+            encoder = self._local_class()  # Only the classes travel to the workers.
+            _copy_fitted_state(local, encoder)
+            for rows, own in zip(fit.sets, datasets, strict=True):
+                is_balanced = isinstance(own.class_weight, str) and own.class_weight == "balanced"
+                by_class = _balanced_weights(fit.cluster, rows.fields["label"]) if is_balanced else own.class_weight
+                constant = own.sample_weight if isinstance(own.sample_weight, numbers.Real) else None
+                rows.prepare = partial(_prepare, encoder._encode, constant, by_class)
+
+            threads = lookup(own_params, "num_threads") or 0  # Not the client's cores.
+            params = settle_rounds(
+                overlay(local._training_params(metrics), {"num_threads": threads}), self.n_estimators
+            )
+            local._evals_result = {}
+            callbacks = [*(callbacks or ()), record_evaluation(local._evals_result)]
+            local._finish(fit.run(params, name_sets(train_set, valid_sets, names), functions, earlier, callbacks))
+            _copy_fitted_state(local, self)
         return self
+
+    def _score(self, X: Any, y: Any, sample_weight: Any, metric: Callable[..., float]) -> float:
+        local = self.to_local()
+        if not is_collection(X):
+            return local.score(X, y, sample_weight)
+        cluster = Cluster(self.client, setting(self._all_params(), "time_out"))
+        (rows,) = load(cluster, [Dataset(X, y, weight=sample_weight)])  # Together, so that a shuffle orders them alike.
+        fields = {name: np.concatenate(field.map(as_array, cluster)) for name, field in rows.fields.items()}
+        predicted = np.concatenate(rows.data.map(host_predictor(local), cluster))
+        return float(metric(fields["label"], predicted, sample_weight=fields.get("weight")))
 
 
 class DaskLGBMClassifier(_OnDask, LGBMClassifier):
@@ -228,6 +227,12 @@ class DaskLGBMClassifier(_OnDask, LGBMClassifier):
         """A lazy Dask Array of the raw scores."""
         return map_partitions(self.to_local(), "decision_function", X, _given(locals(), "X"))
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. The labels and the predictions come to the client."""
+        from sklearn.metrics import accuracy_score
+
+        return self._score(X, y, sample_weight, accuracy_score)
+
 
 class DaskLGBMRegressor(_OnDask, LGBMRegressor):
     """LGBMRegressor on Dask. DaskLGBMClassifier describes `client` and `n_jobs`."""
@@ -252,6 +257,12 @@ class DaskLGBMRegressor(_OnDask, LGBMRegressor):
     ) -> Self:
         """As `LGBMRegressor.fit`, where X is a Dask Array or DataFrame."""
         return self._fit(**_given(locals()))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R². The labels and the predictions come to the client."""
+        from sklearn.metrics import r2_score
+
+        return self._score(X, y, sample_weight, r2_score)
 
 
 class DaskLGBMRanker(_OnDask, LGBMRanker):
@@ -290,6 +301,11 @@ def _given(arguments: dict[str, Any], *left_out: str) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if name not in hidden} | arguments["kwargs"]
 
 
+def _dataset(own: GivenSet, feature_name: Any, categorical_feature: Any) -> Dataset:
+    by_row = None if isinstance(own.sample_weight, numbers.Real) else own.sample_weight
+    return Dataset(own.X, own.y, None, by_row, own.group, own.init_score, feature_name, categorical_feature)
+
+
 def _copy_fitted_state(source: LGBMModel, target: LGBMModel) -> None:
     for name, value in vars(source).items():
         if name != "_other_params" and (name.startswith("_") or name.endswith("_")):
@@ -326,5 +342,5 @@ def _balanced_weights(cluster: Cluster, labels: Partitions) -> dict[Any, float]:
 
 def _prepare(encode: Callable[[np.ndarray], np.ndarray], constant: Any, class_weight: Any, fields: Fields) -> Fields:
     labels = _labels(fields["label"])
-    weight = inputs.combine_weights(fields.get("weight", constant), class_weight, labels)
+    weight = sets.combine_weights(fields.get("weight", constant), class_weight, labels)
     return fields | {"label": encode(labels)} | ({} if weight is None else {"weight": weight})

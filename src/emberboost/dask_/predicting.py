@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from emberboost.api.booster import Booster
-from emberboost.dask_.partitions import is_collection, whole_rows
+from emberboost.dask_.partitions import as_array, is_collection, whole_rows
 from emberboost.dask_.serialization import dumps
 from emberboost.params import overlay
 
@@ -52,6 +52,12 @@ def map_partitions(model: Any, method: str, data: Any, options: Mapping[str, Any
         return by_blocks(_predict_block, whole_rows(data), task, blank)
     lists = by_blocks(_predict_block, whole_rows(data), task, blank[0])
     return [by_blocks(_pick, lists, output, like) for output, like in enumerate(blank)]
+
+
+def host_predictor(estimator: Any) -> Callable[[Any], np.ndarray]:
+    """A function for workers, from a partition that has rows to its predictions as a NumPy array."""
+    task = _Task(estimator, "predict", {"num_threads": 1}, None)
+    return lambda part: as_array(_predict(part, task))
 
 
 class _Task:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import MappingProxyType
 from typing import Any, Generic, Self, TypeVar
 
@@ -13,8 +14,10 @@ from emberboost.api.booster import Booster
 from emberboost.api.callbacks import Callback, History, record_evaluation
 from emberboost.api.dataset import Dataset
 from emberboost.api.dataset_params import only
-from emberboost.api.estimators import inputs, settings
+from emberboost.api.estimators import inputs, saved, sets, settings
 from emberboost.api.estimators.bases import HAS_SKLEARN, BaseEstimator, NotFittedError
+from emberboost.api.estimators.functions import for_train, read_metrics
+from emberboost.api.estimators.sets import GivenSet
 from emberboost.api.pickling import Stored
 from emberboost.api.predicting import BY_NAME, default_device
 from emberboost.api.training import train
@@ -47,7 +50,8 @@ class _OnClassOrInstance(Generic[Estimator]):
 class LGBMModel(Stored, BaseEstimator):
     """Boosted trees behind scikit-learn's interface. Any parameter of `train` may be passed by keyword.
 
-    objective: a name, or a function `(y_true, y_pred[, weight[, group]]) -> (grad, hess)`.
+    objective: a name, or a function `(y_true, y_pred[, weight[, group]]) -> (grad, hess)`. If it takes no
+        weights, they are applied to what it returns.
     class_weight: "balanced", or a dict from class to weight. It multiplies `sample_weight`.
     n_jobs: threads, as joblib counts them. None means one for each physical core.
     importance_type: what `feature_importances_` holds, "split" counts or total "gain".
@@ -57,6 +61,7 @@ class LGBMModel(Stored, BaseEstimator):
     _Booster: Booster | None = None
     _other_params: Mapping[str, Any] = MappingProxyType({})
     _default_objective: str | None = None
+    _kind: str | None = None  # "classifier", "regressor" or "ranker": whose files it loads. None for all.
 
     def __init__(
         self,
@@ -106,8 +111,9 @@ class LGBMModel(Stored, BaseEstimator):
         self.set_params(**kwargs)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        named = sorted(settings.constructor_defaults(type(self)))
-        return {name: getattr(self, name) for name in (*named, *self._other_params) if hasattr(self, name)}
+        """Those that the constructor takes, which for a subclass without **kwargs are only the ones it lists."""
+        taken = settings.closed_arguments(type(self))
+        return {name: value for name, value in self._stored_params().items() if taken is None or name in taken}
 
     def set_params(self, **params: Any) -> Self:
         named = settings.constructor_defaults(type(self))
@@ -147,42 +153,40 @@ class LGBMModel(Stored, BaseEstimator):
             `(y_true, y_pred[, weight[, group]]) -> (name, value, higher_is_better)`.
         init_model: an estimator, a Booster or a model file's path to add rounds to.
         """
-        pairs = inputs.evaluation_pairs(eval_set, eval_X, eval_y)
-        inputs.check_group_count(eval_group, pairs)
-        features, target = inputs.read_features(X), inputs.read_target(y, type(self).__name__)
-        self._Booster = None  # A failed fit must not leave the old trees under new class labels.
-        label = self._learn_target(target, init_model)
-        metrics = list(eval_metric) if isinstance(eval_metric, list | tuple | set) else [eval_metric]
-        params = self._training_params([metric for metric in metrics if isinstance(metric, str)])
-        weight = inputs.combine_weights(sample_weight, self.class_weight, target)
-        train_set = Dataset(features, label, None, weight, group, init_score, feature_name, categorical_feature)
-
-        def validation_set(index: int, valid_X: Any, valid_y: Any) -> Dataset:
-            extras = {
-                "eval_sample_weight": eval_sample_weight,
-                "eval_class_weight": eval_class_weight,
-                "eval_group": eval_group,
-                "eval_init_score": eval_init_score,
-            }
-            if valid_X is X and valid_y is y:
-                return train_set
-            by_row, by_class, queries, start = (inputs.entry_for(value, index, name) for name, value in extras.items())
-            values = inputs.read_target(valid_y, type(self).__name__)
-            weights = inputs.combine_weights(by_row, by_class, values)
-            return train_set.create_valid(inputs.read_features(valid_X), self._encode(values), weights, queries, start)
-
-        self._evals_result: History = {}
-        booster = train(
-            params,
-            train_set,
-            self.n_estimators,
-            [validation_set(index, *pair) for index, pair in enumerate(pairs)],
+        given = GivenSet(X, y, sample_weight, self.class_weight, group, init_score)
+        measured, names = sets.evaluation_sets(
+            given,
+            sets.evaluation_pairs(eval_set, eval_X, eval_y),
             eval_names,
-            [inputs.for_train(metric, "eval") for metric in metrics if callable(metric)],
-            init_model,
-            callbacks=[*(callbacks or ()), record_evaluation(self._evals_result)],
+            sample_weight=eval_sample_weight,
+            class_weight=eval_class_weight,
+            group=eval_group,
+            init_score=eval_init_score,
         )
-        self._finish(booster)
+        metrics, functions = read_metrics(eval_metric)
+        features, target = inputs.read_features(X), inputs.read_target(y, type(self).__name__)
+
+        def dataset(own: GivenSet, rows: Any, labels: NDArray[Any], reference: Dataset | None) -> Dataset:
+            weight = sets.combine_weights(own.sample_weight, own.class_weight, labels)
+            columns = (feature_name, categorical_feature) if reference is None else ()
+            return Dataset(rows, self._encode(labels), reference, weight, own.group, own.init_score, *columns)
+
+        with self._refitting(init_model) as earlier:
+            self._learn_target(target, earlier)
+            self._check_class_weights(given, measured, target)
+            train_set = dataset(given, features, target, None)
+            valid_sets = [
+                train_set
+                if own is given
+                else dataset(own, inputs.read_features(own.X), inputs.read_target(own.y, "eval_y"), train_set)
+                for own in measured
+            ]
+            self._evals_result: History = {}
+            callbacks = [*(callbacks or ()), record_evaluation(self._evals_result)]
+            params = self._training_params(metrics)
+            self._finish(
+                train(params, train_set, self.n_estimators, valid_sets, names, functions, earlier, callbacks=callbacks)
+            )
         return self
 
     def predict(
@@ -205,11 +209,7 @@ class LGBMModel(Stored, BaseEstimator):
                 f"X has {shape[1]} features, but {type(self).__name__} is expecting {booster.num_feature()} "
                 "features as input."
             )
-        own = {key: getattr(self, key) for key in self._other_params} | {"n_jobs": self.n_jobs}
-        options = only(own, _USED_IN_PREDICTION) | default_device(own)
-        options = overlay(options, kwargs) if kwargs else options
-        threads = lookup(options, "num_threads")
-        options = without(options, "num_threads") | {"num_threads": settings.thread_count(threads or 0)}
+        options = self._prediction_options(kwargs)
         return booster.predict(
             X, start_iteration, num_iteration, raw_score, pred_leaf, pred_contrib, False, validate_features, **options
         )
@@ -221,9 +221,9 @@ class LGBMModel(Stored, BaseEstimator):
         start_iteration: int = 0,
         importance_type: str = "split",
     ) -> Self:
-        """Write the model as LightGBM's text, with the class labels, the best iteration and these parameters."""
+        """Write the model as `Booster.save_model` does, with the class labels and these parameters."""
         booster = self.booster_.__copy__()
-        booster.attributes["estimator"] = {k: v for k, v in self.get_params().items() if settings.is_json_value(v)}
+        booster.attributes.update(saved.describe(self._kind, self._all_params()))
         booster.save_model(filename, num_iteration, start_iteration, importance_type)
         return self
 
@@ -231,12 +231,13 @@ class LGBMModel(Stored, BaseEstimator):
     def load_model(self: Any, filename: FilePath) -> Any:
         """Become the fitted model in this file, and return the estimator. It may be called on the class too."""
         booster = Booster(model_file=filename)
-        saved = booster.attributes.get("estimator")
-        if isinstance(saved, dict):  # A file sets parameters, never other attributes.
-            known = settings.constructor_defaults(type(self)).keys() | table.MAIN_NAME.keys()
-            self.set_params(**without({key: value for key, value in saved.items() if key in known}, "device_type"))
-        self._objective, self._evals_result = booster._forest.objective.partition(" ")[0] or "custom", {}
+        saved.require_kind(booster, self._kind, type(self).__name__)
         self._recall_target(booster)
+        # A file sets parameters, never other attributes.
+        known = (settings.constructor_defaults(type(self)).keys() | table.MAIN_NAME.keys()) - {"client"}
+        params = {key: value for key, value in saved.saved_params(booster).items() if key in known}
+        self.set_params(**without(params, "device_type"))
+        self._objective, self._evals_result = booster._forest.objective.partition(" ")[0] or "custom", {}
         self._Booster, self.fitted_ = booster, True
         return self
 
@@ -297,6 +298,13 @@ class LGBMModel(Stored, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return self._Booster is not None
 
+    def __sklearn_clone__(self) -> Self:
+        """A clone also gets the parameters that its constructor does not take."""
+        from sklearn.base import clone
+
+        twin, listed = super().__sklearn_clone__(), self.get_params()
+        return twin.set_params(**{k: clone(v, safe=False) for k, v in self._stored_params().items() if k not in listed})
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.one_d_labels = True
@@ -318,8 +326,50 @@ class LGBMModel(Stored, BaseEstimator):
     def _fitted(self, name: str) -> Any:
         return self.booster_ and getattr(self, name)
 
+    def _stored_params(self) -> dict[str, Any]:
+        named = sorted(settings.constructor_defaults(type(self)))
+        return {name: getattr(self, name) for name in (*named, *self._other_params) if hasattr(self, name)}
+
+    def _all_params(self) -> dict[str, Any]:
+        """Every parameter that is set, whether or not a subclass lists it."""
+        is_closed = settings.closed_arguments(type(self)) is not None
+        return (self._stored_params() if is_closed else {}) | self.get_params()
+
+    def _added_arguments(self) -> set[str]:
+        return settings.constructor_defaults(type(self)).keys() - settings.constructor_defaults(LGBMModel).keys()
+
+    def _engine_params(self) -> dict[str, Any]:
+        """Without the arguments that a subclass has for its own use."""
+        own = self._added_arguments()
+        return {name: value for name, value in self._all_params().items() if name not in own or name in table.MAIN_NAME}
+
+    def _prediction_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        own = {key: getattr(self, key, None) for key in (*self._other_params, *self._added_arguments(), "n_jobs")}
+        options = only(own, _USED_IN_PREDICTION) | default_device(own)
+        options = overlay(options, given) if given else options
+        threads = lookup(options, "num_threads")
+        return without(options, "num_threads") | {"num_threads": settings.thread_count(threads or 0)}
+
+    @contextmanager
+    def _refitting(self, init_model: Any) -> Iterator[Any]:
+        """Give the model to go on from. A fit that fails leaves none, unless it was adding to this estimator's own."""
+        init_model = self.booster_ if init_model is self else init_model
+        before, self._Booster = dict(vars(self)), None  # The old trees must never stand under new class labels.
+        try:
+            yield init_model
+        except BaseException:
+            if init_model is not None and init_model is before.get("_Booster"):
+                self.__dict__ = before
+            raise
+
+    def _check_class_weights(self, given: GivenSet, measured: list[GivenSet], y: NDArray[Any]) -> None:
+        if any(isinstance(own.class_weight, Mapping) for own in (given, *measured)):
+            classes = dict.fromkeys((self._classes if hasattr(self, "_classes") else np.unique(y)).tolist())
+            for own in (given, *measured):
+                sets.check_class_weight(own.class_weight, classes, "eval_" * (own is not given) + "class_weight")
+
     def _training_params(self, extra_metrics: list[str]) -> dict[str, Any]:
-        params = settings.training_params(self.get_params(), settings.constructor_defaults(LGBMModel))
+        params = settings.training_params(self._engine_params(), settings.constructor_defaults(LGBMModel))
         self._objective = settings.take_argument(params, "objective", self._default_objective)
         if self._objective is None:
             raise InputError("LGBMModel needs an objective. Or use LGBMRegressor, LGBMClassifier or LGBMRanker.")
@@ -328,16 +378,16 @@ class LGBMModel(Stored, BaseEstimator):
         own_metric = lookup(params, "metric", self._default_objective if is_function else self._objective)
         own_metrics = [own_metric] if own_metric is None or isinstance(own_metric, str) else list(own_metric)
         return without(params, "metric", "num_threads") | {
-            "objective": inputs.for_train(self._objective, "objective") if takes_arrays else self._objective,
+            "objective": for_train(self._objective, "objective") if takes_arrays else self._objective,
             "metric": [name for name in extra_metrics if name not in own_metrics] + [m for m in own_metrics if m],
             "num_threads": settings.thread_count(lookup(params, "num_threads")),
         }
 
-    def _learn_target(self, y: NDArray[Any], init_model: Any) -> NDArray[Any]:
-        """Note what the training labels are, and return them as `train` takes them."""
-        return self._encode(y)
+    def _learn_target(self, y: NDArray[Any], init_model: Any) -> None:
+        """Note what the training labels are."""
 
     def _encode(self, y: NDArray[Any]) -> NDArray[Any]:
+        """Labels as `train` takes them."""
         return y
 
     def _recall_target(self, booster: Booster) -> None:

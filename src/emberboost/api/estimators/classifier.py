@@ -12,12 +12,13 @@ from emberboost.api.booster import Booster
 from emberboost.api.callbacks import Callback
 from emberboost.api.estimators.base import LGBMModel
 from emberboost.api.estimators.bases import ClassifierMixin
+from emberboost.api.estimators.saved import objective_name
 from emberboost.api.predicting import BY_NAME
 from emberboost.api.rounds import read_init_model
 from emberboost.base import log
 from emberboost.base.device_arrays import array_module, to_host
 from emberboost.base.errors import InputError
-from emberboost.params import lookup, overlay
+from emberboost.params import lookup, overlay, setting
 from emberboost.params.choices import MULTICLASS_OBJECTIVES, OBJECTIVES
 
 
@@ -28,6 +29,7 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
     """
 
     _is_multilabel = False
+    _kind = "classifier"
 
     def fit(  # type: ignore[override]
         self,
@@ -81,10 +83,17 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
         **kwargs: Any,
     ) -> Any:
         """The likeliest class of each row. The other arguments are those of `Booster.predict`."""
-        result = self.predict_proba(
-            X, raw_score, start_iteration, num_iteration, pred_leaf, pred_contrib, validate_features, **kwargs
+        result = self.predict_proba(  # By keyword, for a subclass's `predict_proba(self, X, **kwargs)`.
+            X,
+            raw_score=raw_score,
+            start_iteration=start_iteration,
+            num_iteration=num_iteration,
+            pred_leaf=pred_leaf,
+            pred_contrib=pred_contrib,
+            validate_features=validate_features,
+            **kwargs,
         )
-        if raw_score or pred_leaf or pred_contrib or kwargs.get("pred_interactions") or not self._has_probabilities():
+        if raw_score or pred_leaf or pred_contrib or self._asks_for_more(kwargs) or not self._has_probabilities():
             return result
         if self._is_multilabel:
             return (to_host(result) > 0.5).astype(np.int64)
@@ -113,15 +122,19 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
             validate_features,
             **kwargs,
         )
-        if raw_score or pred_leaf or pred_contrib or kwargs.get("pred_interactions"):
+        if raw_score or pred_leaf or pred_contrib or self._asks_for_more(kwargs):
             return result
         if not self._has_probabilities():
             log.caution("Cannot compute class probabilities or labels for a custom objective. Returning raw scores.")
             return result
+        arrays = array_module(result)
         if picks_class:
-            result = array_module(result).exp(result - result.max(axis=1, keepdims=True))
+            result = arrays.exp(result - result.max(axis=1, keepdims=True))
             return result / result.sum(axis=1, keepdims=True)
-        return result if result.ndim == 2 else array_module(result).stack((1.0 - result, result), axis=1)
+        if objective_name(self.booster_) in ("cross_entropy_lambda", "xentlambda"):  # It predicts a rate of events.
+            result = -arrays.expm1(-result)
+        result = arrays.clip(result, 0.0, 1.0)  # A regression objective on labels of 0 and 1 overshoots.
+        return result if result.ndim == 2 else arrays.stack((1.0 - result, result), axis=1)
 
     def decision_function(
         self,
@@ -144,9 +157,15 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
         return len(self.classes_)
 
     def _has_probabilities(self) -> bool:
-        return bool(self.booster_._forest.objective)
+        return objective_name(self.booster_) != "custom"
 
-    def _learn_target(self, y: NDArray[Any], init_model: Any) -> NDArray[Any]:
+    def _asks_for_more(self, given: Mapping[str, Any]) -> bool:
+        """Whether parameters, of this call or of the estimator, ask for something other than probabilities."""
+        options = self._prediction_options(given)
+        kinds = ("predict_raw_score", "predict_leaf_index", "predict_contrib")
+        return bool(given.get("pred_interactions")) or (len(options) > 1 and any(setting(options, k) for k in kinds))
+
+    def _learn_target(self, y: NDArray[Any], init_model: Any) -> None:
         from sklearn.utils import assert_all_finite
         from sklearn.utils.multiclass import check_classification_targets
 
@@ -155,21 +174,17 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
             if not np.isin(y, (0, 1)).all():
                 raise InputError(f"y should be a 1d array of labels, or hold only 0 and 1, but its shape is {y.shape}.")
             self._classes, self._default_objective = np.arange(y.shape[1]), "binary"
-            return y
+            return
         assert_all_finite(y, input_name="y")
         try:
             check_classification_targets(y)
             self._classes = np.unique(y)
         except TypeError:
             raise InputError("The labels in y cannot be sorted: some are missing, or their types differ.") from None
-        earlier = read_init_model(init_model)
-        if earlier is not None and earlier.class_labels and y.dtype.kind not in "mM":
-            self._classes = np.array(earlier.class_labels)  # A later batch need not hold every class.
+        earlier = read_init_model(init_model)  # A later batch need not hold every class.
+        if earlier is not None and (labels := earlier.class_labels or list(getattr(init_model, "classes_", ()))):
+            self._classes = self._classes if y.dtype.kind in "mM" else np.array(labels)
         self._default_objective = "multiclass" if len(self._classes) > 2 else "binary"
-        if isinstance(self.class_weight, Mapping):
-            if unknown := set(self.class_weight).difference(self._classes.tolist()):
-                raise InputError(f"class_weight names classes that y does not have: {sorted(map(repr, unknown))}.")
-        return self._encode(y)
 
     def _encode(self, y: NDArray[Any]) -> NDArray[Any]:
         if self._is_multilabel:
@@ -181,24 +196,25 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
         return np.array([code_of[label] for label in found.tolist()], np.float32)[codes]
 
     def _training_params(self, extra_metrics: list[str]) -> dict[str, Any]:
-        own = self.get_params()
+        own = self._all_params()
         objective = OBJECTIVES.main_spelling.get(str(lookup(own, "objective")).lower())
         is_multiclass = self._default_objective == "multiclass" or objective in MULTICLASS_OBJECTIVES
         prefix = "multi_" if is_multiclass else "binary_"
         bare = [name.removeprefix("multi_").removeprefix("binary_") for name in extra_metrics]
         names = [prefix + x if x in ("logloss", "error") else name for x, name in zip(bare, extra_metrics, strict=True)]
         params = super()._training_params(names)
+        if callable(params["objective"]):
+            params = {"scores_are_logits": True} | params
         return overlay(params, {"num_class": max(len(self._classes), 2)}) if is_multiclass else params
 
     def _recall_target(self, booster: Booster) -> None:
         from emberboost.objectives.links import MULTI_OUTPUT
 
-        self._is_multilabel = booster._forest.objective.startswith(MULTI_OUTPUT)
         count = max(booster.num_model_per_iteration(), 2)
         labels = booster.class_labels or list(range(count))
         if len(labels) not in (1, count):
             raise InputError(f"The model has {len(labels)} class labels for its {count} classes.")
-        self._classes = np.array(labels)
+        self._classes, self._is_multilabel = np.array(labels), booster._forest.objective.startswith(MULTI_OUTPUT)
 
     def _finish(self, booster: Booster) -> None:
         booster.class_labels = self._classes.tolist()

@@ -8,12 +8,16 @@ from typing import Any, Self
 from emberboost.api.callbacks import Callback
 from emberboost.api.estimators import inputs, settings
 from emberboost.api.estimators.base import LGBMModel
+from emberboost.params import SPECS, setting
+
+_EVAL_AT = (1, 2, 3, 4, 5)
 
 
 class LGBMRanker(LGBMModel):
     """Scores rows so as to order those of each query. LGBMModel describes the parameters."""
 
     _default_objective = "lambdarank"
+    _kind = "ranker"
 
     def fit(  # type: ignore[override]
         self,
@@ -28,7 +32,7 @@ class LGBMRanker(LGBMModel):
         eval_init_score: Any = None,
         eval_group: Any = None,
         eval_metric: Any = None,
-        eval_at: Sequence[int] = (1, 2, 3, 4, 5),
+        eval_at: Sequence[int] = _EVAL_AT,
         feature_name: Any = "auto",
         categorical_feature: Any = "auto",
         callbacks: Iterable[Callback] | None = None,
@@ -63,4 +67,6 @@ class LGBMRanker(LGBMModel):
     def _training_params(self, extra_metrics: list[str]) -> dict[str, Any]:
         params = super()._training_params(extra_metrics)
         eval_at = settings.take_argument(params, "eval_at", self._eval_at)
-        return params | {"eval_at": eval_at}
+        is_default = isinstance(eval_at, tuple) and eval_at == _EVAL_AT
+        is_read = not set(SPECS["eval_at"].metrics).isdisjoint(setting(params, "metric"))
+        return params if is_default and not is_read else params | {"eval_at": eval_at}

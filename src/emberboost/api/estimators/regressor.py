@@ -14,6 +14,7 @@ class LGBMRegressor(RegressorMixin, LGBMModel):
     """Predicts a number for each column of y. LGBMModel describes the parameters."""
 
     _default_objective = "regression"
+    _kind = "regressor"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,22 +13,34 @@ from emberboost.base import log
 from emberboost.params import MAIN_NAME, SPECS, spellings
 
 _NOT_FOR_TRAIN = ("importance_type", "n_estimators", "class_weight")
+_UNNAMED = (inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL)
+Result = TypeVar("Result")
 
 
+def _cached(function: Callable[[type], Result]) -> Callable[[type], Result]:
+    return lru_cache(maxsize=64)(function)
+
+
+@_cached
 def constructor_defaults(cls: type) -> dict[str, Any]:
-    """The named arguments of a class's constructor and of its ancestors', which a subclass passes on in **kwargs."""
-    return _read_constructors(cls)
+    """The named arguments of a class's constructor and of its ancestors'."""
+    return {p.name: p.default for own in reversed(_constructors(cls)) for p in own if p.kind not in _UNNAMED}
 
 
-@lru_cache(maxsize=64)
-def _read_constructors(cls: type) -> dict[str, Any]:
-    defaults = {}
-    for ancestor in reversed(cls.__mro__[:-1]):
-        if "__init__" in vars(ancestor):
-            for parameter in list(inspect.signature(vars(ancestor)["__init__"]).parameters.values())[1:]:
-                if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
-                    defaults[parameter.name] = parameter.default
-    return defaults
+@_cached
+def closed_arguments(cls: type) -> frozenset[str] | None:
+    """All that a class's constructor takes, or None if **kwargs pass any keyword on to the last ancestor."""
+    names: set[str] = set()
+    for own in _constructors(cls):
+        names.update(p.name for p in own if p.kind not in _UNNAMED)
+        if all(p.kind != p.VAR_KEYWORD for p in own):
+            return frozenset(names)
+    return None
+
+
+def _constructors(cls: type) -> list[list[inspect.Parameter]]:
+    methods = [vars(ancestor)["__init__"] for ancestor in cls.__mro__[:-1] if "__init__" in vars(ancestor)]
+    return [list(inspect.signature(method).parameters.values())[1:] for method in methods]
 
 
 def training_params(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -66,11 +78,3 @@ def thread_count(n_jobs: Any) -> Any:
     from joblib import cpu_count
 
     return cpu_count(only_physical_cores=True) if n_jobs is None else max(cpu_count() + 1 + n_jobs, 1)
-
-
-def is_json_value(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(is_json_value, value))
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and is_json_value(item) for key, item in value.items())
-    return value is None or isinstance(value, str | int | float | np.number | np.bool_)
