@@ -14,6 +14,12 @@ from emberboost.runtime.cpu import CpuBackend
 
 CPU = CpuBackend(1)
 ALONE = Collective()
+SEVERAL_SCORES_OR_LABELS = [
+    {"objective": "cox", "metric": ["cox", "concordance"]},
+    *({"objective": "aft", "aft_loss_distribution": noise} for noise in ("normal", "logistic", "extreme")),
+    *({"objective": name} for name in ("normal", "lognormal", "student_t", "gamma_distribution", "negative_binomial")),
+    {"objective": "expectile", "alpha": [0.2, 0.9]},
+]
 
 
 def targets_of(label, weight=None, group=None, position=None):
@@ -78,6 +84,11 @@ def labels_for(objective, rng, signal):
         return np.digitize(noisy, [-0.5, 0.7, 1.5])
     if objective.startswith("cross_entropy"):
         return np.clip(0.5 + 0.3 * noisy, 0, 1)
-    if objective in ("poisson", "tweedie"):
+    if objective == "cox":  # Times with ties, and events.
+        return np.column_stack([np.ceil(20 * np.exp(-noisy / 2)), rng.random(len(noisy)) < 0.7])
+    if objective == "aft":  # Exact times, and times censored on the right, on the left and on both sides.
+        time, kind = np.exp(noisy), rng.integers(4, size=len(noisy))
+        return np.column_stack([np.where(kind == 2, 0, time), time * np.array([1, np.inf, 1, 1.5])[kind]])
+    if objective in ("poisson", "tweedie", "negative_binomial"):
         return rng.poisson(np.exp(noisy / 2))
-    return np.exp(noisy / 2) if objective == "gamma" else 3 * noisy
+    return np.exp(noisy / 2) if objective in ("gamma", "gamma_distribution", "lognormal") else 3 * noisy

@@ -81,6 +81,7 @@ def bernoulli(p, y):
 
 LOSSES = {
     "regression": lambda s, y, w: w * (s - y) ** 2 / 2,
+    "expectile": lambda s, y, w: w * np.where(s > y, 0.1, 0.9) * (s - y) ** 2 / 2,
     "fair": lambda s, y, w: w * (np.abs(s - y) - np.log1p(np.abs(s - y))),
     "poisson": lambda s, y, w: w * (np.exp(s) - y * s),
     "gamma": lambda s, y, w: w * (y * np.exp(-s) + s),

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import expectile
 
+import emberboost as lgb
 from emberboost.base.errors import InputError
 from loss_kit import ALONE, CPU, bind, gradients_of, on_shards, targets_of
 
@@ -85,3 +87,18 @@ def test_several_quantiles_are_each_fitted_as_alone():
 def test_bad_levels_are_refused(alpha):
     with pytest.raises(InputError, match="alpha"):
         bind(CPU, {"objective": "quantile", "alpha": alpha}, targets_of([1, 2]))
+
+
+def test_expectiles_start_from_scipys_and_do_not_cross():
+    rng = np.random.default_rng(0)
+    x, levels = rng.normal(size=(400, 1)), [0.125, 0.5, 0.875]
+    targets = targets_of(1e5 * (x[:, 0] + rng.exponential(size=400)), rng.uniform(size=400))
+    params = {"objective": "expectile", "alpha": levels, "verbosity": -1}
+    expected = [expectile(targets.label.astype(float), level, weights=targets.weight) for level in levels]
+    np.testing.assert_allclose(bind(CPU, params, targets).start_scores(), expected, rtol=1e-6)
+    data = lgb.Dataset(x, targets.label)
+    model = lgb.train(params, data, 10, [data])
+    errors = targets.label[:, None] - model.predict(x)
+    assert np.all(np.diff(errors) <= 0)
+    mean_loss = np.mean(np.where(errors > 0, levels, 1 - np.array(levels)) * errors**2)
+    assert model.best_score["training"]["expectile"] == pytest.approx(mean_loss)

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
+import emberboost as lgb
 from emberboost.base.errors import InputError
 from emberboost.formulas.language import larger
 from emberboost.formulas.maths import exp, power
@@ -107,3 +108,41 @@ def test_what_is_no_formula_is_refused_at_once(function, message):
 def test_a_formula_has_no_classes():
     with pytest.raises(InputError, match="num_class"):
         bind(CPU, {"objective": linex, "num_class": 3}, targets_of([0]))
+
+
+@loss(n_scores=2, start_score=[0.5, 0])
+def own_normal(mean, log_scale, label):
+    precision = exp(-2 * log_scale)
+    surprise = (label - mean) * (label - mean) * precision
+    return (mean - label) * precision, precision, 1 - surprise, 2
+
+
+def test_a_loss_may_have_several_scores(device):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(500, 1))
+    y, weight = x[:, 0] + np.exp(x[:, 0]) * rng.normal(size=500), rng.uniform(size=500)
+
+    def by_arrays(scores, data):
+        columns = np.array([own_normal(*row, label) for row, label in zip(scores, data.get_label(), strict=True)])
+        return (columns[:, part::2] * weight[:, None] for part in range(2))
+
+    params = {"verbosity": -1, "num_leaves": 4, "metric": "none", "device_type": device}
+    model = lgb.train(params | {"objective": own_normal}, lgb.Dataset(x, y, weight=weight), 3)
+    start = np.tile([0.5, 0], (500, 1))
+    twin = params | {"objective": lambda *given: tuple(by_arrays(*given)), "num_class": 2}
+    expected = start + lgb.train(twin, lgb.Dataset(x, y, init_score=start), 3).predict(x)
+    np.testing.assert_allclose(lgb.Booster(model_str=model.model_to_string()).predict(x), expected, atol=1e-5)
+
+
+def test_a_loss_may_have_several_labels():
+    @loss(n_labels=2)
+    def outside(score, low, high):
+        return larger(score - high, 0) - larger(low - score, 0), 1
+
+    bound = bind(CPU, {"objective": outside}, targets_of([[0, 0, 0], [1, 1, 1]]))
+    assert gradients_of(CPU, bound, [-2, 0.5, 4])[0].tolist() == [-2, 0, 3]
+
+
+def test_each_score_has_one_start():
+    with pytest.raises(InputError, match="start_score has 3 numbers, but n_scores is 2"):
+        loss(n_scores=2, start_score=[1, 2, 3])

@@ -96,6 +96,8 @@ CASES = {
     "fair_c": (3, {"objective": "fair"}),
     "poisson_max_delta_step": (0.1, {"objective": "poisson"}),
     "tweedie_variance_power": (1.1, {"objective": "tweedie"}),
+    "aft_loss_distribution": ("extreme", {"objective": "aft"}),
+    "aft_loss_distribution_scale": (0.5, {"objective": "aft"}),
     "lambdarank_truncation_level": (2, RANKING),
     "lambdarank_norm": (False, RANKING),
     "lambdarank_position_bias_regularization": (5, RANKING),
@@ -146,6 +148,8 @@ def outcome(params):
     objective = params.get("objective")
     if objective in ("binary", "multiclass", "lambdarank", "rank_xendcg"):
         y = np.digitize(y, [10] if objective == "binary" else [8, 10])
+    if objective == "aft":
+        y = np.column_stack([y, np.where(y < 10, y, np.inf)])
 
     def dataset(rows):
         ranks = {"group": [30] * (len(X[rows]) // 30), "position": np.arange(900)[rows] % 5}

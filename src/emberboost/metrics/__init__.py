@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from emberboost.base import log
-from emberboost.metrics import areas, classes, losses, ranking  # noqa: F401 - they fill the table.
+from emberboost.metrics import areas, classes, losses, ranking, survival  # noqa: F401 - they fill the table.
 from emberboost.metrics.base import METRICS, BoundMetric, Metric, Result
 from emberboost.objectives import Objective
 from emberboost.params import Params, did_you_mean

@@ -82,7 +82,7 @@ def split_sides(place: i64, n: i64, order: Array[i32], sides: Array[i64], weight
 
 
 @device_function
-def _first_tied(keys: Array[u64], start: i64, place: i64) -> i64:
+def first_tied(keys: Array[u64], start: i64, place: i64) -> i64:
     low, high = start, place
     if place == start or keys[place - 1] != keys[place]:
         return place
@@ -134,7 +134,7 @@ def sum_areas(
         start, stop, after = starts[segment_of[place]], starts[segment_of[place] + 1], place + 1
         if after < stop and keys[after] == keys[place]:
             continue
-        tied = _first_tied(keys, start, place)
+        tied = first_tied(keys, start, place)
         strip, full = _strip(
             kind,
             before[after] - before[tied],

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from emberboost.base.errors import InputError
@@ -33,15 +35,21 @@ class Sorter:
 
     def sort(self, values: Buffer) -> tuple[Buffer, Buffer]:
         """Return for each place a key, equal where values are, and the index of its value. They last until the next."""
+        *_, (_, keys, order) = self.merges(values)
+        return keys, order
+
+    def merges(self, values: Buffer) -> Iterator[tuple[int, Buffer, Buffer]]:
+        """Sort in steps. After each, yield the width of the runs that it merged, at first 0, and `sort`'s results."""
         backend, n, segments = self._backend, self.n_items, (self.starts, self.segment_of)
         current, spare = self._sides[0], self._sides[-1]
         backend.map(sorting.sort_first_runs, n, values, *segments, *current, cost=8)
         span = CPU_SPAN if backend.device_type == "cpu" else GPU_MERGE_SPAN
+        yield 0, *current
         width = sorting.FIRST_RUN
         while width < self.longest:
             backend.map(sorting.merge_runs, -(-n // span), span, n, width, *segments, *current, *spare, cost=span)
+            yield width, *spare
             current, spare, width = spare, current, 2 * width
-        return current
 
 
 class RunningTotals:

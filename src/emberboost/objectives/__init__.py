@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from emberboost.base.errors import InputError
 from emberboost.model.checks import MAX_OUTPUTS
-from emberboost.objectives import classification, quantiles, ranking, regression  # noqa: F401 - they fill the table.
+from emberboost.objectives import (  # noqa: F401 - they fill the table.
+    aft,
+    classification,
+    cox,
+    distributions,
+    quantiles,
+    ranking,
+    regression,
+)
 from emberboost.objectives.base import BoundObjective, Objective
 from emberboost.objectives.entry import OBJECTIVES
 from emberboost.objectives.links import Link, link_from_text

@@ -25,6 +25,8 @@ def objective(name: str, **traits: Any) -> Callable[[Function], Function]:
 
     def define(gradients: Function) -> Function:
         OBJECTIVES[name] = Entry(gradients=device_function(gradients), **{"bound": Pointwise, **traits})
+        if "value" in traits:
+            device_function(traits["value"])
         return gradients
 
     return define

@@ -30,6 +30,8 @@ _DEFAULT_TEXT = {name: format_value(spec.default) for name, spec in SPECS.items(
 def to_saved(params: Params) -> dict[str, str]:
     """The entries of a model file's `parameters:` section."""
     saved = _DEFAULT_TEXT | {name: format_value(value) for name, value in vars(params).items() if name in _DEFAULT_TEXT}
+    if params.objective == "aft":  # LightGBM cannot open this model anyway, and a refit needs its settings.
+        saved |= {name: format_value(getattr(params, name)) for name, spec in SPECS.items() if "aft" in spec.objectives}
     # A model does not depend on the device that trained it, and every build of LightGBM accepts "cpu".
     saved["device_type"] = "cpu"
     return saved

@@ -326,6 +326,24 @@ class Params:
         objectives="tweedie",
         metrics="tweedie",
     )
+    aft_loss_distribution: str = loss(
+        "normal",
+        "The noise on the log of the time, for `aft`: the time is then lognormal, log-logistic or Weibull.",
+        "",
+        Choice.of("normal", "logistic", "extreme"),
+        saved=False,
+        objectives="aft",
+        metrics="aft",
+    )
+    aft_loss_distribution_scale: float = loss(
+        1.0,
+        "The scale of that noise.",
+        "",
+        Range(at_least=1e-6, at_most=1e6),
+        saved=False,
+        objectives="aft",
+        metrics="aft",
+    )
     lambdarank_truncation_level: int = loss(
         30, "`lambdarank` counts a pair only if one of its rows ranks this high.", "", POSITIVE, objectives="lambdarank"
     )
