@@ -18,7 +18,14 @@ from emberboost.api.dataset import Dataset
 from emberboost.api.evaluation import EvalResult
 from emberboost.api.functions import Function, Metrics
 from emberboost.api.pickling import Stored
-from emberboost.api.predicting import BY_NAME, default_device, prediction_params, prediction_table, suits_one_row
+from emberboost.api.predicting import (
+    BY_NAME,
+    default_device,
+    prediction_input,
+    prediction_params,
+    prediction_table,
+    suits_one_row,
+)
 from emberboost.api.saving import save_forest
 from emberboost.api.session import Session
 from emberboost.base import log
@@ -185,6 +192,7 @@ class Booster(Stored):
         given = overlay(without(self.params, *_OF_THE_FIRST_RUN), dataset_params or {})
         given = overlay(given, {"categorical_column": list(schema.categorical), "refit_decay_rate": decay_rate})
         params = self._resolve(overlay(without(given, "device_type"), overlay(self._device, kwargs)))
+        init_score = schema.offset if init_score is None else init_score
         fields = {"label": label, "weight": weight, "group": group, "init_score": init_score}
         if any(isinstance(value, str) for value in fields.values()):
             data, found = Dataset(data, **fields)._open({}, schema)
@@ -225,6 +233,7 @@ class Booster(Stored):
         validate_features: bool = BY_NAME,
         *,
         pred_interactions: bool = False,
+        init_score: Any = None,
         **kwargs: Any,
     ) -> Any:
         """Predict for anything that a Dataset takes, or for one row as a flat array, a list or a dict.
@@ -234,6 +243,8 @@ class Booster(Stored):
             numbers, SHAP values (the expected value last) or SHAP interaction values instead.
         validate_features: True insists that a frame has exactly the training columns, in their order. False lets a
             renamed column stand in by its position. By default, columns match by name.
+        init_score: added to the raw scores, and to the expected value among SHAP values: what a Dataset takes, or one
+            number. By default it is the column that training named as its init_score, if there was one.
         kwargs: prediction and device parameters, such as `device_type`, `num_threads` and `pred_early_stop`.
         """
         if self._session is not None or (predictor := self._predictor) is None:
@@ -242,18 +253,22 @@ class Booster(Stored):
             type(data) is np.ndarray
             and data.shape == self._row_shape
             and not (pred_leaf or pred_contrib or pred_interactions)
+            and init_score is None
+            and predictor.forest.schema.offset is None
             and data.dtype.kind == "f"
             and (not kwargs or suits_one_row(kwargs))
         ):
             return predictor.predict_row(data, start_iteration, self._count(start_iteration, num_iteration), raw_score)
 
         params = prediction_params(self._device, kwargs)
-        rows = prediction_table(data, self.schema, params, data_has_header, validate_features)
+        raw_score, pred_leaf = raw_score or params.predict_raw_score, pred_leaf or params.predict_leaf_index
+        rows, offsets = prediction_input(
+            data, predictor.forest, params, data_has_header, validate_features, 0 if pred_leaf else init_score
+        )
         start = start_iteration or params.start_iteration_predict
         if num_iteration is None and params.num_iteration_predict > 0:
             num_iteration = params.num_iteration_predict
         count, is_strict = self._count(start, num_iteration), lookup(kwargs, "device_type") is not None
-        raw_score, pred_leaf = raw_score or params.predict_raw_score, pred_leaf or params.predict_leaf_index
         pred_contrib = pred_contrib or params.predict_contrib
         if (
             pred_contrib
@@ -261,12 +276,12 @@ class Booster(Stored):
             and isinstance(rows, SparseTable)
             and hasattr(data, "tocsr")
         ):
-            matrices = predictor.sparse_contributions(rows, params, start, count, is_strict, raw_score)
+            matrices = predictor.sparse_contributions(rows, params, start, count, is_strict, raw_score, offsets)
             if getattr(data, "format", None) == "csc":
                 matrices = [matrix.tocsc() for matrix in matrices]
             return matrices if len(matrices) > 1 else matrices[0]
         kinds = raw_score, pred_leaf, pred_contrib, pred_interactions
-        return predictor.predict(rows, params, start, count, *kinds, strict_device=is_strict)
+        return predictor.predict(rows, params, start, count, *kinds, strict_device=is_strict, offsets=offsets)
 
     # Saving and loading
 
@@ -397,7 +412,7 @@ class Booster(Stored):
     @property
     def schema(self) -> Schema:
         """The names and kinds of the training columns, and the labels of their categories."""
-        return self._forest.schema
+        return self._forest.input_schema
 
     @property
     def pandas_categorical(self) -> list[list[Any]] | None:

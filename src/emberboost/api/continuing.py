@@ -29,7 +29,7 @@ def initial_scores(forest: Forest, dataset: Dataset, params: Params) -> NDArray[
     from emberboost.predict import Predictor
 
     data, rows = raw_rows(dataset, forest.schema, "set predictor (init_model)")
-    scores = Predictor(forest).raw_scores(read_table(data, forest.schema), params)
+    scores = Predictor(forest).raw_scores(read_table(data, forest.input_schema), params)
     return scores if rows is None else np.ascontiguousarray(scores[:, rows])
 
 
@@ -40,7 +40,7 @@ def continued_schema(old: Schema, new: Schema) -> Schema:
     order = match_columns(new.column_names, new.n_features, old)
     old = place_labels(old, tuple(feature for feature, at in enumerate(order) if new.labels[at] is not None))
     labels = tuple(
-        new.labels[at] if known is None else tuple(dict.fromkeys((*known, *(new.labels[at] or ()))))
+        new.labels[at] if not known else tuple(dict.fromkeys((*known, *(new.labels[at] or ()))))
         for known, at in zip(old.labels, order, strict=True)
     )
     if order == tuple(range(new.n_features)) and labels == new.labels and old.gaps_are_missing == new.gaps_are_missing:
@@ -48,7 +48,10 @@ def continued_schema(old: Schema, new: Schema) -> Schema:
     return replace(
         old,
         labels=labels,
-        kinds=tuple(new.kinds[at] if old.labels[f] is None else old.kinds[f] for f, at in enumerate(order)),
+        kinds=tuple(old.kinds[f] if old.labels[f] else new.kinds[at] for f, at in enumerate(order)),
         categorical=tuple(f for f, at in enumerate(order) if at in new.categorical or f in old.categorical),
         unplaced_labels=(),
+        conventions=tuple(new.conventions[at] for at in order),
+        offset=new.offset,
+        unused=frozenset(f for f, at in enumerate(order) if at in new.unused),
     )

@@ -8,14 +8,19 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from emberboost.api.dataset import Dataset
 from emberboost.api.dataset_params import only
 from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.data import Schema, Table, names_files, read_table
-from emberboost.data.frame import Frame
+from emberboost.data.frame import Frame, is_stored_index
 from emberboost.data.matching import AbsentColumnError, find_columns, fold_name
+from emberboost.data.offsets import read_offsets, split_offsets
 from emberboost.data.sources import is_stream, open_source
+from emberboost.model import Forest
 from emberboost.params import MAIN_NAME, Params, lookup, overlay, resolve_params, table
 from emberboost.params.resolve import apply_verbosity
 
@@ -62,6 +67,23 @@ def _resolve(items: tuple[tuple[str, Any], ...]) -> Params:
     return resolve_params(dict(items))
 
 
+def prediction_input(
+    data: Any, forest: Forest, params: Params, has_header: bool, validate_features: bool, init_score: Any
+) -> tuple[Table, NDArray[np.float64] | None]:
+    """The rows, and the offsets[row, output] of their raw scores."""
+    schema = forest.schema if type(data) is np.ndarray and data.dtype.kind == "f" else forest.input_schema
+    init_score = schema.offset if init_score is None else init_score
+    if isinstance(init_score, str) and not isinstance(data, Dataset):
+        if names_files(data, schema):
+            from emberboost.data.files import open_to_predict
+
+            source = open_to_predict(data, replace(schema, offset=init_score), has_header or params.header or None)
+            data = source if isinstance(source, Frame) else source.table
+        data, init_score = split_offsets(data, init_score)
+    rows = prediction_table(data, schema, params, has_header, validate_features)
+    return rows, None if init_score is None else read_offsets(init_score, rows.n_rows, forest.n_outputs)
+
+
 def prediction_table(data: Any, schema: Schema, params: Params, has_header: bool, validate_features: bool) -> Table:
     if isinstance(data, Dataset):
         raise TypeError("Cannot use Dataset instance for prediction, please use raw data instead")
@@ -97,6 +119,7 @@ def _renamed(data: Any, schema: Schema) -> Frame | None:
 
 
 def _check_names(names: list[str], expected: tuple[str, ...]) -> None:
+    names = [name for name in names if name in expected or not is_stored_index(name)]
     if len(names) != len(expected):
         raise InputError(f"Model was trained on {len(expected)} features, but got {len(names)} input features.")
     for position, (name, wanted) in enumerate(zip(names, expected, strict=True)):

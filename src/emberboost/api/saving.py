@@ -26,6 +26,6 @@ def writer_for(path: FilePath) -> Writer:
 
 
 def save_forest(forest: Forest, path: FilePath, rounds: range, importance_type: str = "split") -> None:
-    content = writer_for(path)(forest, rounds, importance_type)
+    content = writer_for(path)(forest.for_storage(rounds), rounds, importance_type)
     with atomic_write(path, "the model") as file:
         file.write(content)

@@ -90,6 +90,14 @@ def array_module(array: Any) -> Any:
     return _dpnp() if library_of(array) == "dpnp" else np
 
 
+def copy_beside(array: Any, values: np.ndarray) -> Any:
+    """Host values, on the device of `array` and in its library."""
+    if _is_usm(array):
+        return _dpnp().asarray(values, usm_type=array.usm_type, sycl_queue=array.sycl_queue)
+    with array.device:
+        return _cupy().asarray(values)
+
+
 def empty_beside(array: Any, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
     """A new row-major array of the same library as a device array, on its device and, for dpnp, its queue."""
     if _is_usm(array):

@@ -11,7 +11,7 @@ import numpy as np
 from emberboost import Booster
 from emberboost.base.errors import InputError
 from emberboost.cli import results
-from emberboost.cli.inputs import load_model_and_rows
+from emberboost.cli.inputs import load_model_and_rows, offsets_in
 from emberboost.cli.outputs import check_outputs
 from emberboost.cli.terminal import bar, count, print_table, printable
 from emberboost.cli.writing import write_table
@@ -25,15 +25,17 @@ def run(arguments: Namespace) -> None:
     if arguments.keep and not arguments.output:
         raise InputError("--keep adds columns to the file that --output names. Add --output FILE.")
     booster, source, table = load_model_and_rows(arguments)
-    settings = arguments.settings
+    settings, offsets = arguments.settings, offsets_in(source, booster.schema)
     if arguments.row is not None:
-        _print_row(booster, table, arguments.row, settings)
+        _print_row(booster, table, arguments.row, settings, offsets)
     elif arguments.output is None:
         _print_summary(booster, table, settings)
     if arguments.output is not None:
         width = booster.num_model_per_iteration() * (table.n_features + 1)
         kept = results.kept_columns(source, arguments.keep)
-        chunks = results.in_chunks(table, width, kept, lambda rows: results.shap_columns(booster, rows, settings))
+        chunks = results.in_chunks(
+            table, width, kept, offsets, lambda rows, own: results.shap_columns(booster, rows, settings, own)
+        )
         write_table(chunks, arguments.output)
 
 
@@ -45,11 +47,15 @@ def _print_summary(booster: Booster, table: Table, settings: Mapping[str, Any]) 
     print_table([[names[i], f"{sizes[i]:.4g}", bar(sizes[i] / (sizes.max() or 1))] for i in top])
 
 
-def _print_row(booster: Booster, table: Table, number: int, settings: Mapping[str, Any]) -> None:
+def _print_row(
+    booster: Booster, table: Table, number: int, settings: Mapping[str, Any], offsets: results.Offsets
+) -> None:
     if not 1 <= number <= table.n_rows:
         raise InputError(f"--row must be from 1 to {table.n_rows}, not {number}.")
     row, names = table.block(number - 1, number), booster.feature_name()
-    by_output = results.shap_values(booster, row, settings)[0]
+    by_output = results.shap_values(booster, row, settings, None if offsets is None else offsets[number - 1 : number])[
+        0
+    ]
     output, classes = int(by_output.sum(axis=1).argmax()), results.classes_of(booster)
     values = by_output[output]
     which = f", for its likeliest class {classes[output]!r}" if classes and len(by_output) > 1 else ""

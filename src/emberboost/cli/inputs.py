@@ -6,15 +6,18 @@ from argparse import Namespace
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from numpy.typing import NDArray
+
 from emberboost import Booster
 from emberboost.api.predicting import PREDICTION_PARAMS
 from emberboost.base.errors import InputError
-from emberboost.data import Table
-from emberboost.data.files import Conventions, open_file
+from emberboost.data import Schema, Table
+from emberboost.data.files import Conventions, open_file, open_to_predict
 from emberboost.data.files.libsvm import LibsvmFile
 from emberboost.data.files.roles import features_for, find_column
 from emberboost.data.frame import Frame
 from emberboost.data.matching import conform, find_columns
+from emberboost.data.offsets import split_offsets
 from emberboost.params import SPECS, by_main_name, lookup
 from emberboost.params.values import read_value
 
@@ -33,12 +36,19 @@ def prediction_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in by_main_name(settings).items() if name in PREDICTION_PARAMS}
 
 
-def open_data(path: str, arguments: Namespace, known_names: Collection[str]) -> Frame | LibsvmFile:
+def open_data(
+    path: str, arguments: Namespace, known_names: Collection[str], trained: Schema | None = None
+) -> Frame | LibsvmFile:
+    header, conventions = _file_options(arguments)
+    return open_file(path, header, known_names, conventions, trained)
+
+
+def _file_options(arguments: Namespace) -> tuple[bool | None, Conventions]:
     settings = arguments.settings
     header = None if lookup(settings, "header") is None else setting(settings, "header")
     mark = {"point": ".", "comma": ","}.get(arguments.decimal)
     day_first = None if arguments.dates is None else arguments.dates == "day-first"
-    return open_file(path, header, known_names, Conventions(mark, day_first))
+    return header, Conventions(mark, day_first)
 
 
 def find_listed(frame: Frame, lists: Iterable[str], option: str) -> list[int]:
@@ -57,13 +67,20 @@ def load_model_and_rows(arguments: Namespace) -> tuple[Booster, Frame | LibsvmFi
         raise InputError(f"{name}= has no effect on `emberboost {arguments.command}`. {hint}")
     booster = Booster(model_file=arguments.model)
     schema = booster.schema
-    source = open_data(arguments.data, arguments, schema.column_names or schema.feature_names)
+    source = open_to_predict(arguments.data, schema, *_file_options(arguments))
     left_out = recorded(booster).get("left_out")
     if isinstance(source, Frame) and source.names is None and _are_positions_in(left_out, source, schema.n_features):
         features: Frame | Table = source.without(left_out or ())
     else:
         features = features_for(source, schema, setting(arguments.settings, "label_column"))
     return booster, source, conform(features, schema, not setting(arguments.settings, "predict_disable_shape_check"))
+
+
+def offsets_in(source: Frame | LibsvmFile, schema: Schema) -> NDArray[Any] | None:
+    """The column that the model adds to its raw scores, if it has one."""
+    if schema.offset is None:
+        return None
+    return split_offsets(source if isinstance(source, Frame) else source.table, schema.offset)[1]
 
 
 def recorded(booster: Booster) -> dict[str, Any]:

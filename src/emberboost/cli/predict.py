@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from emberboost import Booster
-from emberboost.cli.inputs import load_model_and_rows, setting
+from emberboost.cli.inputs import load_model_and_rows, offsets_in, setting
 from emberboost.cli.outputs import check_outputs
 from emberboost.cli.results import (
+    Offsets,
     classes_of,
     in_chunks,
     kept_columns,
@@ -27,7 +28,8 @@ def run(arguments: Namespace) -> None:
     check_outputs(arguments, [arguments.output], [arguments.model, arguments.data])
     booster, source, table = load_model_and_rows(arguments)
     settings, kept = arguments.settings, kept_columns(source, arguments.keep)
-    chunks = in_chunks(table, outputs_per_row(booster, settings), kept, lambda rows: _columns(booster, rows, settings))
+    width, offsets = outputs_per_row(booster, settings), offsets_in(source, booster.schema)
+    chunks = in_chunks(table, width, kept, offsets, lambda rows, own: _columns(booster, rows, settings, own))
     write_table(chunks, arguments.output)
 
 
@@ -39,10 +41,10 @@ def outputs_per_row(booster: Booster, settings: Mapping[str, Any]) -> int:
     )
 
 
-def _columns(booster: Booster, rows: Any, settings: Mapping[str, Any]) -> Columns:
+def _columns(booster: Booster, rows: Any, settings: Mapping[str, Any], offsets: Offsets) -> Columns:
     if setting(settings, "predict_contrib"):
-        return shap_columns(booster, rows, settings)
-    values = predict_columns(booster, rows, settings)
+        return shap_columns(booster, rows, settings, offsets)
+    values = predict_columns(booster, rows, settings, offsets)
     classes = classes_of(booster)
     if setting(settings, "predict_leaf_index"):
         return [(f"tree_{i}", leaves) for i, leaves in enumerate(values.T)]

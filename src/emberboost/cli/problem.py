@@ -13,16 +13,18 @@ from emberboost import Booster, Dataset
 from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.cli.inputs import find_listed, open_data, setting
-from emberboost.cli.task_choice import Task, choose_task
+from emberboost.cli.task_choice import Task, are_classes, choose_task
 from emberboost.cli.terminal import count
 from emberboost.data import Schema
-from emberboost.data.columns import Column, text_column
+from emberboost.data.columns import Column, as_labels, text_column
 from emberboost.data.files.libsvm import LibsvmFile
-from emberboost.data.files.roles import DataFile, find_column, numbers_of, query_sizes, with_side_files
+from emberboost.data.files.roles import DataFile, find_column, query_sizes, with_side_files
 from emberboost.data.frame import CODES, Frame
 from emberboost.data.inference import find_features
+from emberboost.data.labels import exact_number
 from emberboost.data.schema import CATEGORY, NUMBER
 from emberboost.data.table import SparseTable
+from emberboost.data.targets import read_number_column
 from emberboost.params import lookup, overlay, resolve_params, without
 from emberboost.params.choices import MULTICLASS_OBJECTIVES
 
@@ -100,7 +102,7 @@ def _read_rows(
     path: str, arguments: Namespace, task: Task | None, schema: Schema | None
 ) -> tuple[DataFile, Column, list[int]]:
     """The rows without their labels, the target column, and the positions of columns that are not features."""
-    source = open_data(path, arguments, [name for name in (arguments.target, arguments.weight) if name])
+    source = open_data(path, arguments, [name for name in (arguments.target, arguments.weight) if name], schema)
     if isinstance(source, LibsvmFile):
         if arguments.weight or arguments.group or arguments.ignore or arguments.categorical:
             raise InputError(f"{path} is LibSVM, which has no columns to name. Use side files and name=value instead.")
@@ -114,10 +116,10 @@ def _read_rows(
         choices = "its number, from 0" if source.names is None else f"one of {', '.join(map(repr, source.names[:20]))}"
         raise InputError(f"Say which column to predict: add --target and {choices}.")
     at = find_column(source, arguments.target, "--target")
-    left_out, weight, group = {at}, None, None
+    left_out, weight, group = {at, *source.unnamed()}, None, None
     if arguments.weight:
         left_out.add(position := find_column(source, arguments.weight, "--weight"))
-        weight = numbers_of(source.column(position, NUMBER), source, position)
+        weight = read_number_column(source, position)
     if arguments.group:
         left_out.add(position := find_column(source, arguments.group, "--group"))
         group = query_sizes(source.column(position, CATEGORY).values)
@@ -129,18 +131,30 @@ def _read_rows(
         labelled.update(kept[i] for i in find_features(wanted, [source.name(position) for position in kept]))
     source = _with_label_columns(source, labelled)
     rows = DataFile(source.without(left_out), weight=weight, group=group)
-    return with_side_files(rows, path), _read_target(source, at, task), sorted(left_out)
+    return with_side_files(rows, path), _read_target(source, at, task, arguments), sorted(left_out)
 
 
-def _read_target(frame: Frame, position: int, task: Task | None) -> Column:
+def _read_target(frame: Frame, position: int, task: Task | None, arguments: Namespace) -> Column:
     if task is not None and task.classes is None:
         return Column(NUMBER, _as_numbers(frame, position))
     column = frame.column(position, None)
+    if column.kind == NUMBER and _may_be_rounded(column):
+        exact = as_labels(frame.column(position, CATEGORY))
+        numbers = [exact_number(label) if isinstance(label, str) else label for label in exact.labels]
+        if not any(isinstance(x, float) for x in numbers) and (task or are_classes(len(numbers), arguments.settings)):
+            is_gap = np.array([x is None for x in numbers] + [True])  # Such as "NA".
+            codes = np.where(is_gap[exact.values], -1, np.cumsum(~is_gap)[exact.values] - 1)
+            return text_column(codes, (x for x in numbers if x is not None))
     if column.kind == NUMBER and np.isin(column.values[:100], (0, 1)).any():
         words = frame.column(position, CATEGORY)  # A text file's true and false are classes with names.
         if words.kind == CATEGORY and {"true", "false"} <= {str(label).lower() for label in words.labels}:
             return Column(CATEGORY, np.nan_to_num(column.values, nan=-1).astype(np.int8), (False, True))
     return column
+
+
+def _may_be_rounded(column: Column) -> bool:
+    """Whether it has numbers so large that floats skip integers there."""
+    return bool((np.abs(column.values.astype(np.float64)) >= 2.0**53).any())
 
 
 def _as_numbers(frame: Frame, position: int) -> Any:
@@ -154,9 +168,7 @@ def _with_label_columns(frame: Frame, positions: Collection[int]) -> Frame:
     def column(rows: Frame, position: int) -> Column:
         read = rows.column(position, CODES)
         if read.kind == NUMBER:
-            values, indices = np.unique(read.values, return_inverse=True)
-            labels = [int(x) if float(x).is_integer() else x for x in values[values == values].tolist()]
-            read = text_column(np.where(read.is_missing(), -1, indices), labels)
+            read = as_labels(rows.column(position, CATEGORY) if _may_be_rounded(read) else read)
         if read.kind != CATEGORY:
             raise InputError(f"Column {frame.name(position)!r} is a {read.kind}, which cannot be categorical.")
         return replace(read, declared=True, ordered=False)

@@ -15,7 +15,7 @@ from emberboost.base.errors import InputError
 from emberboost.cli.inputs import find_listed, prediction_settings
 from emberboost.cli.writing import Columns
 from emberboost.data import Schema, Table
-from emberboost.data.columns import Column
+from emberboost.data.columns import read_column
 from emberboost.data.files.libsvm import LibsvmFile
 from emberboost.data.frame import Frame
 from emberboost.data.schema import CATEGORY, DATETIME, NUMBER
@@ -27,6 +27,7 @@ _SPARSE_ROW_CELLS = 64
 _SAMPLE_ROWS = 1000
 
 Kept = Callable[[slice], Columns]  # The columns to copy, for some rows.
+Offsets = NDArray[Any] | None  # What `offsets_in` gives.
 
 
 def objective_of(booster: Booster) -> str:
@@ -57,15 +58,17 @@ def shap_unit(booster: Booster) -> str:
     return "log of the prediction" if objective_of(booster) in ("poisson", "gamma", "tweedie") else "the raw prediction"
 
 
-def shap_values(booster: Booster, rows: NDArray[Any], settings: Mapping[str, Any]) -> NDArray[np.float64]:
-    """[row, output, feature], with the expected value as the last feature."""
-    values = booster.predict(rows, pred_contrib=True, **prediction_settings(settings))
+def shap_values(
+    booster: Booster, rows: NDArray[Any], settings: Mapping[str, Any], offsets: Offsets = None
+) -> NDArray[np.float64]:
+    """[row, output, feature], with the expected value as the last feature. Offsets change only that."""
+    values = _predict(booster, rows, settings, offsets, pred_contrib=True)
     return np.asarray(values).reshape(len(rows), booster.num_model_per_iteration(), -1)
 
 
-def shap_columns(booster: Booster, rows: NDArray[Any], settings: Mapping[str, Any]) -> Columns:
+def shap_columns(booster: Booster, rows: NDArray[Any], settings: Mapping[str, Any], offsets: Offsets) -> Columns:
     names = [*booster.feature_name(), "expected_value"]
-    values = shap_values(booster, rows, settings)
+    values = shap_values(booster, rows, settings, offsets)
     return [
         (name, values[:, k, i]) for i, stem in enumerate(names) for k, name in enumerate(output_names(booster, stem))
     ]
@@ -76,53 +79,61 @@ def sample_rows(table: Table) -> NDArray[Any]:
     return table.take(np.sort(np.random.default_rng(0).choice(table.n_rows, size, replace=False)))
 
 
-def chunks_of(table: Table, outputs_per_row: int) -> Iterator[tuple[slice, Any]]:
-    """Ranges of rows, and those rows to predict. Sparse ones stay so, unless their results are as wide as they are."""
+def chunks_of(table: Table, outputs_per_row: int, offsets: Offsets = None) -> Iterator[tuple[slice, Any, Offsets]]:
+    """Ranges of rows, those rows and their offsets. Sparse ones stay so, unless their results are as wide as they."""
     sparse = table if isinstance(table, SparseTable) and outputs_per_row < table.n_features else None
     step = max(_CHUNK_CELLS // max(_SPARSE_ROW_CELLS if sparse else table.n_features, outputs_per_row), 1)
     for start in range(0, table.n_rows, step):
         stop = min(start + step, table.n_rows)
-        yield slice(start, stop), sparse.select(np.arange(start, stop)) if sparse else table.block(start, stop)
+        rows = sparse.select(np.arange(start, stop)) if sparse else table.block(start, stop)
+        yield slice(start, stop), rows, None if offsets is None else offsets[start:stop]
 
 
-def predict_columns(booster: Booster, rows: Any, settings: Mapping[str, Any]) -> NDArray[Any]:
+def predict_columns(booster: Booster, rows: Any, settings: Mapping[str, Any], offsets: Offsets = None) -> NDArray[Any]:
     """[row, value]"""
-    values = np.asarray(booster.predict(rows, **prediction_settings(settings)))
+    values = np.asarray(_predict(booster, rows, settings, offsets))
     return values.reshape(len(values), -1)
 
 
-def in_chunks(table: Table, outputs_per_row: int, kept: Kept, compute: Callable[[Any], Columns]) -> Iterator[Columns]:
-    for span, rows in chunks_of(table, outputs_per_row):
-        yield [*kept(span), *compute(rows)]
+def _predict(booster: Booster, rows: Any, settings: Mapping[str, Any], offsets: Offsets, **options: Any) -> Any:
+    if booster.schema.offset is not None:
+        options["init_score"] = 0 if offsets is None else offsets
+    return booster.predict(rows, **options, **prediction_settings(settings))
+
+
+def in_chunks(
+    table: Table, outputs_per_row: int, kept: Kept, offsets: Offsets, compute: Callable[[Any, Offsets], Columns]
+) -> Iterator[Columns]:
+    for span, rows, own_offsets in chunks_of(table, outputs_per_row, offsets):
+        yield [*kept(span), *compute(rows, own_offsets)]
 
 
 def kept_columns(source: Frame | LibsvmFile, lists: list[str]) -> Kept:
-    """Columns to copy to the output. A text file's cells stay as they were written, so ids keep their zeros."""
+    """Columns to copy to the output, as the file holds them: ids keep their zeros and all their digits."""
     if not lists:
         return lambda _: []
     if not isinstance(source, Frame):
         raise InputError("A LibSVM file has no columns to keep. Leave --keep out.")
     positions, passes = find_listed(source, lists, "--keep"), source.passes
-    names = list(map(source.name, positions))
-    outlines = [_kept_values(source.outline().column(position, CATEGORY)) for position in positions]
-    if passes is None:
-        return lambda rows: [(name, values[rows]) for name, values in zip(names, outlines, strict=True)]
 
     def read(rows: slice) -> Columns:
-        piece = passes.load(positions, rows)
-        columns = [_kept_values(piece.column(position, CATEGORY)) for position in positions]
-        # Every batch gets one type, though its nulls may have made integers floats.
-        return [(name, x.cast(like.type)) for name, x, like in zip(names, columns, outlines, strict=True)]
+        piece, span = (source, rows) if passes is None else (passes.load(positions, rows), slice(None))
+        assert piece.stored is not None  # Every file has it.
+        return [(source.name(at), _kept_values(piece.stored(at)[span], source.name(at))) for at in positions]
 
     return read
 
 
-def _kept_values(column: Column) -> Any:
+def _kept_values(cells: Any, name: str) -> Any:
+    """In a type that can be written as text too."""
+    types = pa.types
+    cells = (cells.cast(cells.type.value_type) if types.is_dictionary(cells.type) else cells).combine_chunks()
+    exact = (types.is_integer, types.is_decimal, types.is_boolean, types.is_timestamp, types.is_date, types.is_time)
+    if any(check(cells.type) for check in exact):
+        return cells
+    column = read_column(cells, name)
     if column.kind == CATEGORY:
         return label_array(column.labels).take(pa.array(column.values, mask=column.is_missing()))
-    if column.kind == DATETIME:
-        ticks = np.round(np.nan_to_num(column.values) * 1e6).astype(np.int64)
-        return pa.array(ticks, pa.timestamp("us"), mask=column.is_missing())
     return pa.array(column.values, from_pandas=True)
 
 
@@ -135,7 +146,7 @@ def describe_value(schema: Schema, feature: int, value: float) -> str:
     """A feature's value as the user knows it."""
     kind, labels = schema.kinds[feature], schema.labels[feature]
     if np.isnan(value):
-        return "missing"
+        return "not used" if feature in schema.unused else "missing"
     if labels is not None and 0 <= value < len(labels):
         return str(labels[int(value)])
     if kind in (NUMBER, CATEGORY) or abs(value) > 5e10:

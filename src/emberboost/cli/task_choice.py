@@ -66,6 +66,13 @@ def choose_task(target: Column, name: str, settings: Mapping[str, Any], has_quer
     )
 
 
+def are_classes(n_distinct: int, settings: Mapping[str, Any]) -> bool:
+    """Whether a target of huge whole numbers holds the ids of classes, rather than amounts."""
+    if not lookup(settings, "objective"):
+        return n_distinct <= _MOST_NUMBERED_CLASSES
+    return setting(settings, "objective") in ("binary", *MULTICLASS_OBJECTIVES)
+
+
 def _infer_objective(target: Column, name: str, values: NDArray[Any], counts: NDArray[Any]) -> str:
     if len(values) == 1:
         only = target.labels[values[0]] if target.kind == CATEGORY else values[0].item()

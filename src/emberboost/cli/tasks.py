@@ -9,6 +9,7 @@ import pyarrow as pa
 
 import emberboost as lgb
 from emberboost import Booster, Dataset
+from emberboost.api.predicting import prediction_input
 from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.base.files import atomic_write
@@ -18,7 +19,7 @@ from emberboost.cli.outputs import check_outputs, check_training_outputs
 from emberboost.cli.predict import outputs_per_row
 from emberboost.cli.results import chunks_of, predict_columns
 from emberboost.cli.writing import write_lines
-from emberboost.data.files import read_data_file, read_prediction_file
+from emberboost.data.files import read_data_file
 from emberboost.params import Params, by_main_name, resolve_params, without
 
 # LightGBM's example files set these, and it reads them only when it trains on several machines.
@@ -78,10 +79,10 @@ def _train(settings: dict[str, Any], params: Params) -> None:
 def _predict(settings: dict[str, Any], params: Params) -> None:
     """Writes as LightGBM does: no header, and tabs between a row's values."""
     booster = Booster(model_file=params.input_model)
-    table = read_prediction_file(params.data, booster.schema, params)
+    table, offsets = prediction_input(params.data, booster._forest, params, False, False, None)
     with atomic_write(params.output_result, "the predictions") as file:
-        for _, rows in chunks_of(table, outputs_per_row(booster, settings)):
-            values = predict_columns(booster, rows, settings)
+        for _, rows, own_offsets in chunks_of(table, outputs_per_row(booster, settings), offsets):
+            values = predict_columns(booster, rows, settings, own_offsets)
             write_lines([pa.array(column).cast(pa.string()) for column in values.T], "\t", file)
     log.info(f"Saved the predictions to {params.output_result}.")
 

@@ -37,7 +37,7 @@ def map_partitions(model: Any, method: str, data: Any, options: Mapping[str, Any
     row: Any = np.zeros((1, (model if isinstance(model, Booster) else model.booster_).num_feature()))
     if hasattr(data._meta, "tocsr"):
         row = type(data._meta)(row)
-    example = getattr(model, method)(row, **overlay(options, {"device_type": "cpu"}))
+    example = getattr(model, method)(row, **overlay(options, {"device_type": "cpu"}) | {"init_score": 0})
     blank = [matrix[:0] for matrix in example] if isinstance(example, list) else example[:0]
 
     task = dask.delayed(_Task(model, method, options, blank), traverse=False, pure=False)

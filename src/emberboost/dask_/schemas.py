@@ -13,11 +13,12 @@ from emberboost.base.errors import InputError
 from emberboost.data import Schema, Table
 from emberboost.data.columns import Column
 from emberboost.data.frame import Frame
-from emberboost.data.inference import are_strays, infer
+from emberboost.data.inference import infer
 from emberboost.data.labels import Label, number_in, sort_key
 from emberboost.data.schema import CATEGORY, NUMBER, default_names
 from emberboost.data.sources import open_source
 from emberboost.data.table import ArrayTable, SparseTable
+from emberboost.data.text.values import are_strays
 from emberboost.runtime.collective import Collective
 
 

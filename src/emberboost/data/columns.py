@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from emberboost.base.errors import InputError
 from emberboost.data.labels import Label, plain_label, sort_key
-from emberboost.data.schema import CATEGORY, DATETIME, DURATION, NUMBER, TIME
+from emberboost.data.schema import CATEGORY, DATETIME, DURATION, NO_CONVENTIONS, NUMBER, TIME, Conventions, Wanted
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EPOCH = dt.datetime(1970, 1, 1)
@@ -29,6 +29,7 @@ class Column:
     declared: bool = False  # The source's own type is categorical, rather than text.
     ordered: bool = False
     is_sorted: bool = False  # Its labels were sorted here, rather than put in order by the source.
+    conventions: Conventions = NO_CONVENTIONS  # Of values that were read from text.
 
     def lookup(self, per_label: Iterable[float], dtype: Any = np.float64) -> NDArray[Any]:
         """Each row's entry of `per_label`, or NaN."""
@@ -41,19 +42,20 @@ class Column:
 UNREAD_NUMBERS = Column(NUMBER, np.zeros(0, np.float32))  # Stands for a column whose values stay in a SparseTable.
 
 
-def read_column(values: Any, name: str) -> Column:
-    library = type(values).__module__.partition(".")[0]
+def read_column(values: Any, name: str, wanted: Wanted = None) -> Column:
+    """Integers that are `wanted` as a CATEGORY stay exact: they become labels where they would become floats."""
+    library, is_exact = type(values).__module__.partition(".")[0], wanted == CATEGORY
     if isinstance(values, Column):
         return values
     if library == "pandas":
-        return _from_pandas(values, name)
+        return _from_pandas(values, name, is_exact)
     if library == "pyarrow":
-        return _from_arrow(values, name)
+        return _from_arrow(values, name, is_exact)
     if library == "polars":
-        return _from_polars(values, name)
+        return _from_polars(values, name, is_exact)
     if isinstance(values, np.ndarray):
-        return _from_numpy(values, name)
-    return _from_objects(list(values), name)
+        return _from_numpy(values, name, is_exact)
+    return _from_objects(list(values), name, is_exact)
 
 
 def read_scalar(value: Any) -> tuple[str | None, float]:
@@ -127,6 +129,28 @@ def text_column(indices: NDArray[Any], values: Iterable[Any]) -> Column:
     )
 
 
+def as_labels(column: Column) -> Column:
+    """Each distinct number, date or time becomes a label."""
+    if column.kind == CATEGORY:
+        return column
+    labelled = _distinct(column.values, column.is_missing())
+    if column.kind != NUMBER:
+        return replace(labelled, labels=tuple(moment_label(column.kind, float(x)) for x in labelled.labels))
+    return labelled
+
+
+def _distinct(values: NDArray[Any], missing: NDArray[np.bool_]) -> Column:
+    numbers, found = np.unique(values[~missing], return_inverse=True)
+    indices = np.full(len(values), -1, np.int32)
+    indices[~missing] = found
+    labels = (int(x) if type(x) is float and x.is_integer() else plain_label(x) for x in numbers.tolist())
+    return Column(CATEGORY, indices, tuple(labels), is_sorted=True)
+
+
+def missing_numbers(n_rows: int) -> Column:
+    return Column(NUMBER, np.broadcast_to(np.float32(np.nan), n_rows))
+
+
 def blank_column(n_rows: int) -> Column:
     """Missing in every row, and not split as a category."""
     return Column(CATEGORY, np.full(n_rows, -1, np.int8), declared=True, ordered=True)
@@ -145,20 +169,22 @@ def join_columns(pieces: Sequence[Column]) -> Column:
     return replace(first, values=np.concatenate(values), labels=tuple(codes))
 
 
-def _from_numpy(values: NDArray[Any], name: str) -> Column:
+def _from_numpy(values: NDArray[Any], name: str, is_exact: bool = False) -> Column:
     if values.ndim != 1:
         raise InputError(f"Column {name!r} must be 1-dimensional, but its shape is {values.shape}.")
     if type(values).__name__ == "MaskedArray":
-        return _from_objects(values.tolist(), name)
+        return _from_objects(values.tolist(), name, is_exact)
     if values.dtype.kind in "biuf":
         return Column(NUMBER, values)
     if values.dtype.kind in "mM":
         return Column(DATETIME if values.dtype.kind == "M" else DURATION, _seconds(values))
-    return _from_objects(values.tolist(), name)
+    return _from_objects(values.tolist(), name, is_exact)
 
 
-def _from_objects(values: Sequence[Any], name: str) -> Column:
+def _from_objects(values: Sequence[Any], name: str, is_exact: bool) -> Column:
     types = set(map(type, values))
+    if not is_exact and any(kind.__name__ == "Period" for kind in types):  # As a column of pandas' periods is read.
+        values = [getattr(value, "start_time", value) for value in values]
     if types <= {int, bool}:
         try:
             return Column(NUMBER, np.array(values, np.int64))
@@ -168,7 +194,7 @@ def _from_objects(values: Sequence[Any], name: str) -> Column:
         return Column(NUMBER, np.array(values, np.float64))
     scalars = [read_scalar(value) for value in values]
     kinds = {kind for kind, _ in scalars if kind is not None}
-    if CATEGORY not in kinds:
+    if CATEGORY not in kinds and not (is_exact and kinds == {NUMBER}):
         if len(kinds) > 1:
             first = next(kind for kind, _ in scalars if kind is not None)
             row = next(row for row, (kind, _) in enumerate(scalars) if kind not in (None, first))
@@ -183,7 +209,7 @@ def _from_objects(values: Sequence[Any], name: str) -> Column:
     return text_column(indices, seen)
 
 
-def _from_pandas(series: Any, name: str) -> Column:
+def _from_pandas(series: Any, name: str, is_exact: bool) -> Column:
     import pandas as pd
 
     dtype, array = series.dtype, getattr(series, "array", series)
@@ -191,7 +217,7 @@ def _from_pandas(series: Any, name: str) -> Column:
         labels = tuple(map(plain_label, dtype.categories.tolist()))
         return Column(CATEGORY, np.asarray(array.codes), labels, declared=True, ordered=bool(dtype.ordered))
     if isinstance(dtype, pd.ArrowDtype):
-        return _from_arrow(array.__arrow_array__(), name)
+        return _from_arrow(array.__arrow_array__(), name, is_exact)
     if isinstance(dtype, pd.DatetimeTZDtype):
         return _from_numpy(np.asarray(array.tz_convert(None)), name)
     if isinstance(dtype, pd.PeriodDtype):
@@ -199,28 +225,43 @@ def _from_pandas(series: Any, name: str) -> Column:
     if isinstance(dtype, pd.StringDtype) or (dtype.kind == "O" and pd.api.types.infer_dtype(array) == "string"):
         return text_column(*pd.factorize(array))
     if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):  # nullable
+        if is_exact and dtype.kind in "iu":
+            return _distinct(array.to_numpy(dtype.numpy_dtype, na_value=0), array.isna())
         if array.isna().any():
             return Column(NUMBER, array.to_numpy(np.result_type(dtype.numpy_dtype, np.float32), na_value=np.nan))
         return Column(NUMBER, array.to_numpy(dtype.numpy_dtype))
-    return _from_numpy(np.asarray(array), name)
+    return _from_numpy(np.asarray(array), name, is_exact)
 
 
-def _from_polars(series: Any, name: str) -> Column:
+def _from_polars(series: Any, name: str, is_exact: bool) -> Column:
+    if is_wide_integer(series.dtype):
+        return _from_objects(series.to_list(), name, is_exact)
     if type(series.dtype).__name__ != "Categorical":
-        return _from_arrow(series.to_arrow(), name)
+        return _from_arrow(series.to_arrow(), name, is_exact)
     # Its physical codes depend on what else the process has seen.
     text = _from_arrow(series.cast(str).to_arrow(), name)
     return Column(CATEGORY, text.values, text.labels, declared=True)
 
 
-def _from_arrow(array: Any, name: str) -> Column:
+def is_wide_integer(polars_type: Any) -> bool:
+    """Arrow has no such type."""
+    return type(polars_type).__name__ in ("Int128", "UInt128")
+
+
+def _from_arrow(array: Any, name: str, is_exact: bool = False) -> Column:
     import pyarrow as pa
 
     types, kind = pa.types, array.type
+    if is_exact and types.is_integer(kind):
+        missing = array.is_null().to_numpy(zero_copy_only=False)
+        return _distinct(array.fill_null(0).to_numpy(zero_copy_only=False), missing)
+    if is_exact and types.is_decimal(kind):
+        text = _from_arrow_labels(array.cast(pa.string()))
+        return text_column(text.values, (decimal.Decimal(label) for label in text.labels))
     if types.is_floating(kind) or types.is_integer(kind):
         return Column(NUMBER, array.to_numpy(zero_copy_only=False))
     if isinstance(kind, pa.BaseExtensionType):
-        return _from_arrow(array.cast(kind.storage_type), name)
+        return _from_arrow(array.cast(kind.storage_type), name, is_exact)
     if types.is_dictionary(kind) or is_text_type(kind) or _is_bytes(kind):
         return _from_arrow_labels(array)
     if types.is_null(kind):

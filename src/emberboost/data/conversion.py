@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberboost.base.errors import InputError
-from emberboost.data.columns import Column, moment_label
+from emberboost.data.columns import Column, as_labels, missing_numbers
 from emberboost.data.labels import Label, number_in
 from emberboost.data.schema import CATEGORY, NUMBER, Schema
 from emberboost.data.table import FLOAT32, FLOAT64
+from emberboost.data.text.surroundings import Surroundings
+from emberboost.data.text.values import ValueReader
 
 
 def code_type(n_labels: int) -> np.dtype[Any]:
@@ -32,29 +33,34 @@ def wrong_kind(schema: Schema, feature: int, found: str) -> InputError:
     )
 
 
+def is_text_for_values(column: Column, schema: Schema, feature: int) -> bool:
+    return column.kind == CATEGORY and schema.kinds[feature] != CATEGORY
+
+
+def read_as_trained(
+    column: Column, schema: Schema, feature: int, place: Callable[[int], str], surroundings: Surroundings
+) -> Column:
+    """A frame's text as the numbers, dates or times that training had there."""
+    if schema.kinds[feature] == NUMBER and not all(isinstance(label, str) for label in column.labels):
+        numbers = [label_as_number(label) for label in column.labels]
+        if None not in numbers:  # Labels that are numbers leave no doubt.
+            return Column(NUMBER, column.lookup(number or 0.0 for number in numbers))
+    read = ValueReader(schema.feature_names[feature], place, surroundings, schema.wanted(feature)).read_labels(column)
+    assert read is not None  # A kind is expected.
+    return read
+
+
 def convert_column(column: Column, schema: Schema, feature: int, place: Callable[[int], str]) -> NDArray[Any]:
     kind, codes = schema.kinds[feature], schema.codes[feature]
+    if is_text_for_values(column, schema, feature):
+        column = read_as_trained(column, schema, feature, place, Surroundings())
     if column.kind == kind and codes is None:
         return column.values
-    missing = column.is_missing()
-    if missing.all():  # An empty column has no type worth the name.
-        return np.full(len(missing), np.nan, np.float32)
-    if codes is not None:
-        dtype = code_type(len(codes.by_label))
-        if column.kind == CATEGORY:
-            return column.lookup(map(codes.find, column.labels), dtype)
-        if column.kind == NUMBER and codes.takes_numbers:
-            values, indices = np.unique(column.values, return_inverse=True)
-            return np.array([codes.find(value) for value in values.tolist()], dtype)[indices]
-        if column.kind != NUMBER:
-            values, indices = np.unique(column.values, return_inverse=True)
-            return np.array([codes.find(moment_label(column.kind, x)) for x in values.tolist()], dtype)[indices]
-    elif kind == NUMBER and column.kind == CATEGORY:
-        numbers = [label_as_number(label) for label in column.labels]
-        converted = column.lookup(math.nan if number is None else number for number in numbers)
-        words = np.isnan(converted) & ~missing
-        if not words.any():
-            return converted
-        row = int(np.argmax(words))
-        raise wrong_kind(schema, feature, f"{column.labels[column.values[row]]!r} in {place(row)}")
-    raise wrong_kind(schema, feature, "text" if column.kind == CATEGORY else f"{column.kind}s")
+    if column.is_missing().all():  # An empty column has no type worth the name.
+        return missing_numbers(len(column.values)).values
+    if codes is None:
+        raise wrong_kind(schema, feature, f"{column.kind}s")
+    column = as_labels(column)
+    if not (codes.takes_numbers or column.declared or any(isinstance(label, str) for label in column.labels)):
+        raise wrong_kind(schema, feature, "numbers")
+    return column.lookup(map(codes.find, column.labels), code_type(len(codes.by_label)))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import re
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,12 +14,16 @@ from typing import Any
 from numpy.typing import NDArray
 
 from emberboost.base.errors import InputError
-from emberboost.data.columns import Column, read_column
+from emberboost.data.columns import Column, missing_numbers, read_column
+from emberboost.data.schema import Wanted
 from emberboost.data.sparse_frames import SparsePart
 from emberboost.data.table import Table
 
 # Asked of a text column that the user calls categorical: numbers if they can serve as codes, else labels.
 CODES = "codes"
+
+_UNNAMED = re.compile(r"(Unnamed: [0-9]+(\.[0-9]+)*)?")  # As pandas and polars read such a name.
+ABSENT = -1  # The position of a column that a frame lacks.
 
 Rows = slice | NDArray[Any]  # A range, or row numbers in ascending order.
 Paths = str | os.PathLike[str] | list[Any] | tuple[Any, ...]
@@ -45,14 +51,16 @@ class Frame:
     names: tuple[str, ...] | None
     n_rows: int
     n_columns: int
-    # (position, the kind that a model expects there or None) -> column. Only text files need the kind.
-    column: Callable[[int, str | None], Column]
+    # (position, what is wanted there) -> column. That says how to read a text file's cells, and keeps integers exact.
+    column: Callable[[int, Wanted], Column]
     # positions -> those columns as they are stored, if they are plain numbers in one array or sparse; else None.
     numbers: Callable[[Sequence[int]], Table | None] = lambda _: None
     place: Callable[[int], str] = "row {}".format  # where the user finds a row
     path: str | None = None
     passes: Passes | None = None  # If given, `column` makes a pass for one column, and holds only that.
     sparse: frozenset[int] = frozenset()  # The positions that `numbers` may give as a SparseTable.
+    stored: Callable[[int], Any] | None = None  # position -> the column as its file holds it, in an Arrow array.
+    offset: str | None = None  # The name of the column that was taken from it as the init_score.
 
     def name(self, position: int) -> str:
         return _column_name(self.names, position)
@@ -68,21 +76,38 @@ class Frame:
         return SparsePart() if table is None else SparsePart(frozenset(features), table)
 
     def without(self, positions: Collection[int]) -> Frame:
-        kept = [position for position in range(self.n_columns) if position not in positions]
+        return self.arranged([position for position in range(self.n_columns) if position not in positions])
+
+    def arranged(self, kept: Sequence[int]) -> Frame:
+        """The frame of these columns. One that is ABSENT is missing in every row."""
+
+        def present(wanted: Sequence[int]) -> list[int]:
+            return [kept[i] for i in wanted if kept[i] != ABSENT]
+
         return replace(
             self,
-            names=None if self.names is None else tuple(self.names[position] for position in kept),
+            names=None if self.names is None else tuple("" if at == ABSENT else self.names[at] for at in kept),
             n_columns=len(kept),
-            column=lambda i, kind: self.column(kept[i], kind),
-            numbers=lambda wanted: self.numbers([kept[i] for i in wanted]),
+            column=lambda i, kind: missing_numbers(self.n_rows) if kept[i] == ABSENT else self.column(kept[i], kind),
+            numbers=lambda wanted: self.numbers(found) if len(found := present(wanted)) == len(wanted) else None,
             sparse=frozenset(i for i, position in enumerate(kept) if position in self.sparse),
-            passes=self._through(lambda load, wanted, rows: load([kept[i] for i in wanted], rows).without(positions)),
+            passes=self._through(lambda load, wanted, rows: load(present(wanted), rows).arranged(kept)),
+            stored=None,
         )
+
+    def indexes(self) -> set[int]:
+        """The columns in which pandas or Dask stored an unnamed index."""
+        return {position for position, name in enumerate(self.names or ()) if is_stored_index(name)}
+
+    def unnamed(self) -> set[int]:
+        """The leading columns that had no name in a CSV file, which is how pandas and R write an index."""
+        leading = itertools.takewhile(_UNNAMED.fullmatch, (self.names or ())[:-1])
+        return set(range(len(list(leading))))
 
     def take(self, rows: NDArray[Any]) -> Frame:
         """`rows` ascend."""
 
-        def column(position: int, kind: str | None) -> Column:
+        def column(position: int, kind: Wanted) -> Column:
             whole = self.column(position, kind)
             return replace(whole, values=whole.values[rows])
 
@@ -92,6 +117,7 @@ class Frame:
             column=column,
             numbers=lambda _: None,
             place=lambda i: self.place(int(rows[i])),
+            stored=None,
             passes=self._through(lambda load, wanted, chosen: load(wanted, rows[chosen])),
         )
 
@@ -117,6 +143,10 @@ class Frame:
         return self.passes and replace(self.passes, load=partial(change, self.passes.load))
 
 
+def is_stored_index(name: str) -> bool:
+    return name.startswith("__index_level_") or name == "__null_dask_index__"
+
+
 def _column_name(names: tuple[str, ...] | None, position: int) -> str:
     return f"Column_{position}" if names is None else names[position]
 
@@ -128,7 +158,7 @@ def is_pandas_frame(data: Any) -> bool:
 def frame_of(names: tuple[str, ...] | None, columns: list[Any]) -> Frame:
     lengths = [len(column) for column in columns]
     frame = Frame(
-        names, max(lengths, default=0), len(columns), lambda i, _: read_column(columns[i], _column_name(names, i))
+        names, max(lengths, default=0), len(columns), lambda i, x: read_column(columns[i], _column_name(names, i), x)
     )
     for position, length in enumerate(lengths):
         if length != frame.n_rows:

@@ -4,20 +4,30 @@ from __future__ import annotations
 
 import difflib
 import numbers
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from emberboost.base.errors import InputError
-from emberboost.data.columns import UNREAD_NUMBERS, Column
+from emberboost.data.columns import UNREAD_NUMBERS, Column, as_labels, missing_numbers
 from emberboost.data.conversion import code_type
 from emberboost.data.frame import CODES, Frame
 from emberboost.data.labels import number_in
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
 from emberboost.data.streamed import StreamedTable, with_all_labels
 from emberboost.data.table import MAX_FEATURES, MAX_ROWS, Table
+from emberboost.data.text.surroundings import Surroundings
+from emberboost.data.text.values import ValueReader, are_strays, is_moment
+
+_LARGEST_CODE = 2**31 - 1
+_SHORTEST_CODE = 5
+_FEW_LABELS = 50
+_PROBED_LABELS = 20
+_VERSION = re.compile(r"[0-9]+(\.(0|[1-9][0-9]*))?")
 
 
 class UnknownFeatureError(InputError, TypeError):
@@ -25,6 +35,8 @@ class UnknownFeatureError(InputError, TypeError):
 
 
 def infer(source: Table | Frame, feature_name: Any, categorical_feature: Any) -> tuple[Table, Schema]:
+    if isinstance(source, Frame) and (indexes := source.indexes()):
+        source = source.without(indexes)
     n_features = source.n_columns if isinstance(source, Frame) else source.n_features
     _check_size(source.n_rows, n_features)
     columns = source.names if isinstance(source, Frame) else None
@@ -37,21 +49,28 @@ def infer(source: Table | Frame, feature_name: Any, categorical_feature: Any) ->
         return source, Schema(names, chosen or ())
     if columns is not None and (are_positions(columns) or len(set(columns)) < n_features):
         columns = None
+    # Such a column keeps its place, since parameters and importances go by the positions in the user's frame.
+    unnamed = frozenset(i for i in source.unnamed() if names[i] == source.name(i))
+    source = source.with_columns(unnamed, lambda rows, _: missing_numbers(rows.n_rows), uses_values=False)
+    schema = Schema(names, chosen or (), column_names=columns, offset=source.offset, unused=unnamed)
+    wanted = set(schema.categorical)
+    if ids := {i for i in wanted - source.sparse if _holds_ids(source, i)}:
+        source = source.with_columns(ids, lambda rows, position: as_labels(rows.column(position, CATEGORY)))
     if (table := source.numbers(range(n_features))) is not None:
-        return table, Schema(names, chosen or (), column_names=columns)
+        return table, schema
 
     read, categorical = [], []
-    wanted = set(chosen or ())
     outline, sparse = source.outline(), source.sparse_part({i: i for i in source.sparse})
-    found: Iterable[Column] = (
+    found = [
         UNREAD_NUMBERS if i in sparse.features else outline.column(i, CODES if i in wanted else None)
         for i in range(n_features)
-    )
+    ]
     if source.passes is not None:
-        found = with_all_labels(source, dict(enumerate(found))).values()
+        found = list(with_all_labels(source, dict(enumerate(found))).values())
+    surroundings = Surroundings.of_labels(column.labels for column in found)
     for feature, column in enumerate(found):
         if column.kind == CATEGORY and not column.declared and feature not in wanted:
-            column = _numbers_in_text(column, source, feature)
+            column = _values_in_text(column, source, feature, surroundings)
         if feature in wanted and column.kind not in (NUMBER, CATEGORY):
             raise InputError(f"Column {names[feature]!r} is a {column.kind}. Make it text to use it as a category.")
         # As in LightGBM, a category type splits as a number if it is ordered or left out of an explicit list.
@@ -59,8 +78,13 @@ def infer(source: Table | Frame, feature_name: Any, categorical_feature: Any) ->
         if feature in wanted or (column.kind == CATEGORY and by_type):
             categorical.append(feature)
         read.append(column)
-    labels = tuple(column.labels if column.kind == CATEGORY else None for column in read)
-    schema = Schema(names, tuple(categorical), tuple(column.kind for column in read), labels, columns)
+    schema = replace(
+        schema,
+        categorical=tuple(categorical),
+        kinds=tuple(column.kind for column in read),
+        labels=tuple(column.labels if column.kind == CATEGORY else None for column in read),
+        conventions=tuple(column.conventions for column in read),
+    )
     if source.passes is not None:
         return StreamedTable(source, range(n_features), schema), schema
     return sparse.completed([_codes(column) if column.kind == CATEGORY else column.values for column in read]), schema
@@ -113,13 +137,6 @@ def suggest(name: str, names: Sequence[str]) -> str:
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
-def are_strays(word_rows: int, distinct_words: int, number_rows: int, distinct_numbers: int) -> bool:
-    """Whether the words in a column are mistakes among numbers, rather than labels like "3+" beside "1" and "2"."""
-    if distinct_words > max(3, distinct_numbers // 20) or number_rows < 3:
-        return False
-    return word_rows == 1 or word_rows * 20 <= number_rows or distinct_numbers > 50
-
-
 def is_auto(value: Any) -> bool:
     return value is None or (isinstance(value, str) and value == "auto")
 
@@ -137,15 +154,48 @@ def _codes(column: Column) -> Any:
     return column.lookup(range(len(column.labels)), code_type(len(column.labels)))
 
 
+def _holds_ids(frame: Frame, position: int) -> bool:
+    """Whether a categorical column's numbers are too large for codes, so that they must be labels."""
+    if frame.outline().column(position, CODES).kind != NUMBER:
+        return False
+    return bool((np.abs(frame.column(position, CODES).values.astype(np.float64)) >= _LARGEST_CODE).any())
+
+
+def _values_in_text(column: Column, frame: Frame, position: int, surroundings: Surroundings) -> Column:
+    """Text that spells dates or times is read as in a file."""
+    if not any(map(is_moment, map(str, column.labels[:: len(column.labels) // _PROBED_LABELS + 1]))):
+        return _numbers_in_text(column, frame, position)
+    whole = column if frame.passes is None else frame.column(position, None)
+    read = ValueReader(frame.name(position), frame.place, surroundings, None).read_labels(whole)
+    return column if read is None else replace(read, values=read.values[: len(column.values)].copy())
+
+
+def _are_versions(labels: Sequence[Any], parsed: Sequence[Any]) -> bool:
+    """Whether numbers would merge labels like "3.1" and "3.10". Among many measurements, that is only untidy."""
+    fractions = {str(label).strip(): x for label, x in zip(labels, parsed, strict=True) if x % 1}
+    if len(set(fractions.values())) == len(fractions):
+        return False
+    return len(labels) <= _FEW_LABELS or all(map(_VERSION.fullmatch, fractions))
+
+
+def _are_codes(numerals: Sequence[str]) -> bool:
+    """Whether they look like postcodes or ids, among which a word is one more label: nearly all of one length."""
+    length, count = Counter(len(text) if text.isdecimal() else 0 for text in numerals).most_common(1)[0]
+    return length >= _SHORTEST_CODE and 10 * count >= 9 * len(numerals)
+
+
 def _numbers_in_text(column: Column, frame: Frame, position: int) -> Column:
     """Text that spells measurements becomes numbers. In a frame, digits alone (postcodes, ids) stay labels."""
     parsed = [number_in(label) if isinstance(label, str) else label for label in column.labels]
     is_word = np.array([number is None for number in parsed], bool)
     if not is_word.any():
-        if frame.names is None or any("." in str(label) for label in column.labels):
+        is_measured = frame.names is None or any("." in str(label) for label in column.labels)
+        if is_measured and not _are_versions(column.labels, parsed):
             return Column(NUMBER, column.lookup(float(number or 0) for number in parsed))
         return column
-    if is_word.all():
+    if is_word.all() or _are_codes(
+        [str(label) for label, x in zip(column.labels, parsed, strict=True) if x is not None]
+    ):
         return column
     outline, column = column, column if frame.passes is None else frame.column(position, None)
     rows = np.bincount(column.values[column.values >= 0], minlength=len(parsed))

@@ -8,6 +8,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ Label = str | int | float | bool
 # In lower case. "None", "-" and "?" are left out: among labels they are often real answers.
 MISSING_IN_TEXT = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>", "nat", "\\n"})
 NUMBER_PATTERN = r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:inf|infinity))"
+_INTEGER = re.compile(r" *[+-]?[0-9]{1,40} *")
 _NUMBER = re.compile(NUMBER_PATTERN, re.ASCII)
 
 
@@ -33,6 +35,8 @@ def plain_label(value: Any) -> Label:
         value = value.astype(f"{value.dtype.char}8[us]").item()
     elif isinstance(value, np.generic):
         value = value.item()
+    if isinstance(value, decimal.Decimal) and math.isfinite(value) and value == value.to_integral_value():
+        return int(value)
     if isinstance(value, float | decimal.Decimal):
         return float(value) if math.isfinite(value) else str(float(value))
     if isinstance(value, bool):
@@ -83,6 +87,10 @@ class LabelCodes:
         self._has_numbers = not all(isinstance(label, str) for label in labels)
         self.takes_numbers = self._has_numbers or bool(self._by_number) or not labels
 
+    @cached_property
+    def by_folded_text(self) -> dict[str, Label]:
+        return {fold_label(str(label)): label for label in self.by_label}
+
     def find(self, label: Label) -> float:
         """NaN for a label that training did not see."""
         code = self.by_label.get(label)
@@ -96,7 +104,10 @@ class LabelCodes:
         return self._by_tidy_text.get(tidy_label(label), math.nan)
 
 
+def exact_number(text: str) -> float | None:
+    """As `number_in`, but an int where the text is one, for ids past 2^53."""
+    return int(text) if _INTEGER.fullmatch(text) else number_in(text)
+
+
 def _number_or_truth(text: str) -> float | None:
-    if text.isascii() and text.isdigit() and len(text) < 40:
-        return int(text)  # Exact, for ids past 2^53.
-    return {"true": True, "false": False}.get(text.lower(), number_in(text))
+    return {"true": True, "false": False}.get(text.lower(), exact_number(text))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,14 +13,15 @@ from numpy.typing import NDArray
 
 from emberboost.base import log
 from emberboost.base.errors import InputError
-from emberboost.data.columns import UNREAD_NUMBERS, Column, blank_column
-from emberboost.data.conversion import convert_column
-from emberboost.data.frame import Frame
+from emberboost.data.columns import UNREAD_NUMBERS, Column, as_labels
+from emberboost.data.conversion import convert_column, is_text_for_values, read_as_trained
+from emberboost.data.frame import ABSENT, Frame
 from emberboost.data.inference import are_positions, suggest
-from emberboost.data.labels import MISSING_IN_TEXT, fold_label, tidy_label
+from emberboost.data.labels import MISSING_IN_TEXT, Label, fold_label, tidy_label
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
 from emberboost.data.streamed import StreamedTable, with_all_labels
 from emberboost.data.table import ResizedTable, SparseTable, Table
+from emberboost.data.text.surroundings import Surroundings
 
 _MEMO_SIZE = 64
 _PREDICT_ANYWAY = " Pass the same columns, or set predict_disable_shape_check=true to predict anyway."
@@ -51,33 +52,48 @@ def conform(source: Table | Frame, schema: Schema, check_shape: bool) -> Table:
         return _fit_width(source, schema, check_shape)
     if schema.gaps_are_missing and source.sparse:  # A frame's sparse columns leave out zeros, not missing values.
         source = replace(source, numbers=lambda _: None, sparse=frozenset())
-    positions = match_columns(source.names, source.n_columns, schema, check_shape)
+    if source.n_columns > schema.n_features and (indexes := source.indexes()):
+        source = source if matches_by_name(source.names, schema) else source.without(indexes)
+    positions = match_columns(source.names, source.n_columns, schema, check_shape, may_lack=True)
     if not positions:
         raise InputError("The data is empty: it has no columns.")
-    if set(schema.kinds) == {NUMBER} and (table := source.numbers(positions)) is not None:
+    if set(schema.kinds) == {NUMBER} and ABSENT not in positions and (table := source.numbers(positions)) is not None:
         return _fit_width(table, schema, check_shape)
-    if () in schema.labels and not schema.unplaced_labels:  # Ignored or empty in training, so never worth reading.
-        unused = {position for position, labels in zip(positions, schema.labels, strict=False) if labels == ()}
-        source = source.with_columns(unused, lambda rows, _: blank_column(rows.n_rows), uses_values=False)
-    outline = source.outline()
-    wanted = list(enumerate(zip(positions, schema.kinds, strict=False)))
-    sparse = source.sparse_part({feature: position for feature, (position, kind) in wanted if kind == NUMBER})
-    columns = [UNREAD_NUMBERS if feature in sparse.features else outline.column(*asked) for feature, asked in wanted]
+    unread = unread_features(schema)
+    frame = source.arranged(
+        [ABSENT if i in unread and at not in source.sparse else at for i, at in enumerate(positions)]
+    )
+    features, outline = range(frame.n_columns), frame.outline()
+    sparse = frame.sparse_part({i: i for i in frame.sparse if schema.kinds[i] == NUMBER})
+    columns = [UNREAD_NUMBERS if i in sparse.features else outline.column(i, schema.wanted(i)) for i in features]
     schema = place_labels(schema, tuple(feature for feature, column in enumerate(columns) if column.declared))
-    if source.passes is not None:
-        if source.path is not None:
-            _look_for_unseen(source, positions, columns, schema)
-        return _fit_width(StreamedTable(source, positions, schema), schema, check_shape)
-    vectors = [convert_column(column, schema, feature, source.place) for feature, column in enumerate(columns)]
-    if source.path is not None:
-        for feature, (column, vector) in enumerate(zip(columns, vectors, strict=True)):
-            if column.kind == CATEGORY and schema.labels[feature]:
-                _tell_unseen(source, column, vector, schema, feature)
+    if frame.passes is not None:
+        _look_for_unseen(frame, columns, schema)
+        return _fit_width(StreamedTable(frame, features, _settled(frame, columns, schema)), schema, check_shape)
+    texts = {i: column for i, column in enumerate(columns) if is_text_for_values(column, schema, i)}
+    vectors, read = [], dict(_read_texts(frame, texts, schema))
+    for feature, column in enumerate(columns):
+        column = as_labels(column) if schema.labels[feature] else read.get(feature, column)
+        vectors.append(convert_column(column, schema, feature, frame.place))
+        if schema.labels[feature]:
+            _tell_unseen(frame, column, vectors[-1], schema, feature)
     return _fit_width(sparse.completed(vectors), schema, check_shape)
 
 
+def unread_features(schema: Schema) -> frozenset[int]:
+    """Those that no tree uses, or that were ignored or empty in training.
+
+    LightGBM's lists of labels go by counting a frame's category columns, so there every column is read.
+    """
+
+    def find() -> frozenset[int]:
+        return schema.unused.union(feature for feature, labels in enumerate(schema.labels) if labels == ())
+
+    return frozenset() if schema.unplaced_labels else _remember(schema, "unread", find)
+
+
 def matches_by_name(names: tuple[str, ...] | None, schema: Schema) -> bool:
-    return names is not None and _by_name(names, schema) is not None
+    return names is not None and _by_name(names, schema, True) is not None
 
 
 def place_labels(schema: Schema, declared: tuple[int, ...]) -> Schema:
@@ -89,10 +105,10 @@ def place_labels(schema: Schema, declared: tuple[int, ...]) -> Schema:
 
 
 def match_columns(
-    names: tuple[str, ...] | None, n_columns: int, schema: Schema, check_shape: bool = True
+    names: tuple[str, ...] | None, n_columns: int, schema: Schema, check_shape: bool = True, may_lack: bool = False
 ) -> tuple[int, ...]:
-    """The position of each feature among the columns."""
-    found = None if names is None else _remember(schema, ("names", names), lambda: _by_name(names, schema))
+    """The position of each feature among the columns. With `may_lack`, one that is never read can be ABSENT."""
+    found = None if names is None else _remember(schema, (may_lack, names), lambda: _by_name(names, schema, may_lack))
     if found is not None:
         return tuple(found)
     if n_columns != schema.n_features and check_shape:
@@ -116,12 +132,12 @@ def _remember(schema: Schema, key: Any, compute: Callable[[], Any]) -> Any:
         return value
 
 
-def _by_name(names: tuple[str, ...], schema: Schema) -> tuple[int, ...] | None:
+def _by_name(names: tuple[str, ...], schema: Schema, may_lack: bool) -> tuple[int, ...] | None:
     """None if the columns are to be taken in order, because one side has no real names."""
     if names in (schema.column_names, schema.feature_names):
         return tuple(range(len(names)))
     wanted = schema.column_names or schema.feature_names
-    positions = find_columns(wanted, names)
+    positions = renamed = find_columns(wanted, names)
     if None in positions and None not in (renamed := find_columns(schema.feature_names, names)):
         positions = renamed
     if None not in positions:
@@ -130,7 +146,11 @@ def _by_name(names: tuple[str, ...], schema: Schema) -> tuple[int, ...] | None:
         return None
     if schema.column_names is None and len(names) == len(wanted) and set(positions) == {None}:
         return None
-    absent = [name for name, position in zip(wanted, positions, strict=True) if position is None]
+    optional = unread_features(schema) if may_lack else frozenset()
+    for found in (positions, renamed):
+        if all(at is not None or feature in optional for feature, at in enumerate(found)):
+            return tuple(ABSENT if at is None else at for at in found)
+    absent = [wanted[feature] for feature, at in enumerate(positions) if at is None and feature not in optional]
     listed = ", ".join(map(repr, absent[:10])) + (f" and {len(absent) - 10} more" if len(absent) > 10 else "")
     unused = [names[position] for position in sorted(set(range(len(names))).difference(positions))]
     raise AbsentColumnError(
@@ -155,29 +175,54 @@ def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int | None
     return positions
 
 
-def _look_for_unseen(frame: Frame, positions: Sequence[int], outlines: Sequence[Column], schema: Schema) -> None:
+def _read_texts(frame: Frame, texts: Mapping[int, Column], schema: Schema) -> Iterator[tuple[int, Column]]:
+    """Text columns, by feature, as the values that training had there. Each may show how to read the others."""
+    surroundings = Surroundings.of_labels(column.labels for column in texts.values())
+    for feature, column in texts.items():
+        yield feature, read_as_trained(column, schema, feature, frame.place, surroundings)
+
+
+def _settled(frame: Frame, outlines: Sequence[Column], schema: Schema) -> Schema:
+    """The schema with the conventions that the whole frame shows, so that all its batches are read alike."""
+    texts = {i: frame.column(i, None) for i, column in enumerate(outlines) if is_text_for_values(column, schema, i)}
+    shown = {feature: column.conventions for feature, column in _read_texts(frame, texts, schema)}
+    conventions = tuple(shown.get(feature, stored) for feature, stored in enumerate(schema.conventions))
+    return replace(schema, conventions=conventions) if shown else schema
+
+
+def _look_for_unseen(frame: Frame, outlines: Sequence[Column], schema: Schema) -> None:
     """Of a frame that is read in passes, a column is read whole only to count and place the unseen labels it has."""
-    labelled = {position: feature for feature, position in enumerate(positions) if schema.labels[feature]}
-    for position, outline in with_all_labels(frame, {at: outlines[i] for at, i in labelled.items()}).items():
-        codes = schema.codes[feature := labelled[position]]
+    labelled = {feature: column for feature, column in enumerate(outlines) if schema.labels[feature]}
+    for feature, outline in with_all_labels(frame, labelled, CATEGORY).items():
+        codes = schema.codes[feature]
         if codes is not None and np.isnan(list(map(codes.find, outline.labels))).any():
-            column = frame.column(position, CATEGORY)
+            column = frame.column(feature, CATEGORY)
             _tell_unseen(frame, column, convert_column(column, schema, feature, frame.place), schema, feature)
 
 
 def _tell_unseen(frame: Frame, column: Column, codes: NDArray[Any], schema: Schema, feature: int) -> None:
-    """In a file, an unseen label is often a slip of the pen."""
-    is_label = np.array([str(label).lower() not in MISSING_IN_TEXT for label in column.labels] + [False])
-    unseen = np.isnan(codes) & is_label[column.values]
+    unseen = np.isnan(codes) & ~column.is_missing()
+    if unseen.any():
+        unseen &= np.array([*map(_is_label, column.labels), False])[column.values]
     if unseen.any():
         row = int(np.argmax(unseen))
-        label = str(column.labels[column.values[row]])
-        known = {fold_label(str(known)): known for known in schema.labels[feature] or ()}
-        hint = f" Did you mean {known[fold_label(label)]!r}?" if fold_label(label) in known else ""
+        extent = f"{frame.path}: " * bool(frame.path) + f"In {int(unseen.sum()):,} of {len(unseen):,} rows, "
+        warn_of_unseen(schema, feature, column.labels[column.values[row]], extent, f" in {frame.place(row)}")
+
+
+def warn_of_unseen(schema: Schema, feature: int, label: Label, extent: str = "Column ", where: str = "") -> None:
+    """An unseen label is often a slip of the pen."""
+    codes = schema.codes[feature]
+    if codes is not None and _is_label(label):
+        near = codes.by_folded_text.get(fold_label(str(label)))
         log.warning(
-            f"{frame.path}: In {int(unseen.sum()):,} of {len(unseen):,} rows, {schema.feature_names[feature]!r} has a "
-            f"label that training did not see, which counts as missing: {label[:80]!r} in {frame.place(row)}.{hint}"
+            f"{extent}{schema.feature_names[feature]!r} has a label that training did not see, which counts as "
+            f"missing: {str(label)[:80]!r}{where}.{'' if near is None else f' Did you mean {near!r}?'}"
         )
+
+
+def _is_label(label: Label) -> bool:
+    return str(label).lower() not in MISSING_IN_TEXT
 
 
 def _fit_width(table: Table, schema: Schema, check_shape: bool) -> Table:

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from emberboost.base.device_arrays import library_of
-from emberboost.data.columns import read_scalar, refuse_nested
-from emberboost.data.conversion import label_as_number, wrong_kind
-from emberboost.data.frame import is_pandas_frame
+from emberboost.data.columns import read_scalar
+from emberboost.data.frame import frame_of, is_pandas_frame
 from emberboost.data.labels import plain_label
-from emberboost.data.matching import match_columns, place_labels
+from emberboost.data.matching import conform, match_columns, place_labels, unread_features, warn_of_unseen
 from emberboost.data.schema import CATEGORY, NUMBER, Schema
 from emberboost.data.sources import is_cell, pandas_names
 from emberboost.data.sparse_frames import column_arrays
@@ -69,30 +68,22 @@ def _read_pandas(frame: Any, schema: Schema) -> Table:
 
 
 def _read(names: tuple[str, ...] | None, values: Sequence[Any], schema: Schema) -> Table:
-    row, kinds, all_codes = [], schema.kinds, schema.codes
-    for feature, position in enumerate(match_columns(names, len(values), schema)):
-        value, codes = values[position], all_codes[feature]
+    row, kinds, all_codes, unread = list[float](), schema.kinds, schema.codes, unread_features(schema)
+    unseen = []
+    for feature, position in enumerate(match_columns(names, len(values), schema, may_lack=True)):
+        value, codes = None if feature in unread else values[position], all_codes[feature]
         if kinds[feature] == NUMBER and (type(value) is float or (type(value) is int and value.bit_length() < 64)):
             row.append(value)
-        elif type(value) is str and codes is not None:
-            row.append(codes.find(value))
-        else:
-            row.append(_read_cell(value, schema, feature))
+            continue
+        kind, number = (CATEGORY, math.nan) if type(value) is str else read_scalar(value)
+        if kind is None or (kind == kinds[feature] and codes is None):
+            row.append(number)
+        elif codes is not None and (type(value) is str or (kind == NUMBER and codes.takes_numbers)):
+            row.append(codes.find(label := plain_label(value)))
+            if row[-1] != row[-1]:
+                unseen.append((feature, label))
+        else:  # Such as text for a number or a date, which the row's other cells may show how to read.
+            return conform(frame_of(names, [[cell] for cell in values]), schema, True)
+    for feature, label in unseen:
+        warn_of_unseen(schema, feature, label)
     return ArrayTable(np.array([row], np.float64))
-
-
-def _read_cell(value: Any, schema: Schema, feature: int) -> float:
-    kind, number = read_scalar(value)
-    expected, codes = schema.kinds[feature], schema.codes[feature]
-    if kind is None:
-        return math.nan
-    if kind == expected and codes is None:
-        return number
-    refuse_nested(value, schema.feature_names[feature], 0)
-    if codes is not None and (kind != NUMBER or codes.takes_numbers):
-        return codes.find(plain_label(value))
-    if expected == NUMBER and kind == CATEGORY and (spelled := label_as_number(plain_label(value))) is not None:
-        return spelled
-    if hasattr(value, "start_time"):  # a pandas Period
-        return _read_cell(value.start_time, schema, feature)
-    raise wrong_kind(schema, feature, repr(value))

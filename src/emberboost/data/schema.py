@@ -1,12 +1,12 @@
-"""What a model remembers about its input: column names, their kinds and the labels of categories."""
+"""What a model remembers about its input: column names, their kinds, how text was read, and category labels."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from emberboost.base.errors import InputError
 from emberboost.base.forking import cached_property
@@ -19,9 +19,34 @@ TIME = "time"  # seconds since midnight
 DURATION = "duration"  # seconds
 KINDS = (NUMBER, CATEGORY, DATETIME, TIME, DURATION)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Labels = tuple[Label, ...]
+
+
+class Conventions(NamedTuple):
+    """How to read a cell that has two readings, like 1,234 or 01/02/2024, and what it is in. None: not known."""
+
+    decimal_mark: str | None = None
+    day_first: bool | None = None
+    unit: str | None = None  # A currency sign, a word such as "kg", or both.
+
+
+NO_CONVENTIONS = Conventions()
+
+
+class Trained(NamedTuple):
+    """What training knows of a column of numbers, dates or times."""
+
+    kind: str
+    conventions: Conventions
+
+
+Wanted = Trained | str | None  # What a column is asked for as: a model's feature, a kind, or whatever it is.
+
+
+def kind_of(wanted: Wanted) -> str | None:
+    return wanted.kind if isinstance(wanted, Trained) else wanted
 
 
 @lru_cache(maxsize=8)
@@ -44,6 +69,10 @@ class Schema:
     # LightGBM's files list the labels of a frame's category columns in order, without saying which those were.
     unplaced_labels: tuple[Labels, ...] = ()
     gaps_are_missing: bool = False  # A sparse matrix's absent cells are missing, as in XGBoost, rather than zeros.
+    conventions: tuple[Conventions, ...] = ()  # one per feature; left out, none is known
+    offset: str | None = None  # The column that was the init_score, which prediction adds as well.
+    # Features that are never read, and that named data may lack. Not stored, as a model's trees tell.
+    unused: frozenset[int] = field(default=frozenset(), compare=False)
     _memo: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -52,6 +81,7 @@ class Schema:
         object.__setattr__(self, "categorical", tuple(self.categorical))
         object.__setattr__(self, "kinds", tuple(self.kinds) or (NUMBER,) * count)
         object.__setattr__(self, "labels", tuple(self.labels) or (None,) * count)
+        object.__setattr__(self, "conventions", tuple(self.conventions) or (NO_CONVENTIONS,) * count)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _schema_from_json, (self.to_json(),)  # Pickles then last as long as model files do.
@@ -63,6 +93,30 @@ class Schema:
     @cached_property
     def codes(self) -> tuple[LabelCodes | None, ...]:
         return tuple(None if labels is None else LabelCodes(labels) for labels in self.labels)
+
+    @cached_property
+    def usual_conventions(self) -> Conventions:
+        """The decimal mark and the day order on which the features agree."""
+        marks, orders = ({own[i] for own in set(self.conventions)} - {None} for i in range(2))
+        return Conventions(*(found.pop() if len(found) == 1 else None for found in (marks, orders)))  # type: ignore[arg-type]
+
+    def wanted(self, feature: int) -> Wanted:
+        """What to ask a frame for."""
+        if self.kinds[feature] == CATEGORY:
+            return CATEGORY
+        own, usual = self.conventions[feature], self.usual_conventions
+        day_first = usual.day_first if own.day_first is None else own.day_first
+        return Trained(self.kinds[feature], Conventions(own.decimal_mark or usual.decimal_mark, day_first, own.unit))
+
+    def without_values_of(self, features: Container[int]) -> Schema:
+        """The same columns, with no labels or unit for these."""
+        return replace(
+            self,
+            labels=tuple(() if x and i in features else x for i, x in enumerate(self.labels)),
+            conventions=tuple(
+                x._replace(unit=None) if x.unit and i in features else x for i, x in enumerate(self.conventions)
+            ),
+        )
 
     @property
     def pandas_categorical(self) -> list[list[Label]] | None:
@@ -98,13 +152,19 @@ class Schema:
             self.kinds + other.kinds,
             self.labels + other.labels,
             columns if named and len(set(columns)) == len(columns) else None,
+            conventions=self.conventions + other.conventions,
+            offset=self.offset,
         )
 
     def to_json(self) -> str:
         """One line of ASCII."""
         fields = ("feature_names", "categorical", "kinds", "labels", "column_names", "unplaced_labels")
         content = {"version": FORMAT_VERSION} | {name: getattr(self, name) for name in fields}
-        content |= {"gaps_are_missing": True} if self.gaps_are_missing else {}
+        content |= {
+            "gaps_are_missing": self.gaps_are_missing,
+            "conventions": [[i, *own] for i, own in enumerate(self.conventions) if own != NO_CONVENTIONS],
+            "offset": self.offset,
+        }
         return json.dumps(content, separators=(",", ":"), allow_nan=False)
 
     @classmethod
@@ -116,6 +176,8 @@ class Schema:
         _require(isinstance(content, dict) and type(content.get("version")) is int, "version")
         if content["version"] > FORMAT_VERSION:
             raise InputError(f"The schema has format {content['version']}, from a later release. Upgrade Emberboost.")
+        if content["version"] < 2:
+            content |= {"conventions": [], "offset": None}
         names, categorical, kinds, labels, columns, unplaced = (
             content.get(key)
             for key in ("feature_names", "categorical", "kinds", "labels", "column_names", "unplaced_labels")
@@ -129,6 +191,7 @@ class Schema:
             _require(_is_list(entry, str, int, float, bool) if kind == CATEGORY else entry is None, "labels")
         _require(columns is None or (_is_list(columns, str) and len(columns) == count), "column_names")
         _require(_is_list(unplaced, list) and all(_is_list(x, str, int, float, bool) for x in unplaced), "labels")
+        _require("offset" in content and isinstance(content["offset"], str | None), "offset")
         return cls(
             tuple(names),
             tuple(categorical),
@@ -137,11 +200,23 @@ class Schema:
             None if columns is None else tuple(columns),
             tuple(tuple(map(plain_label, entry)) for entry in unplaced),
             gaps_are_missing=content.get("gaps_are_missing") is True,
+            conventions=_read_conventions(content.get("conventions"), count),
+            offset=content["offset"],
         )
 
 
 def _schema_from_json(text: str) -> Schema:
     return Schema.from_json(text)
+
+
+def _read_conventions(entries: Any, count: int) -> tuple[Conventions, ...]:
+    _require(_is_list(entries, list) and all(len(entry) == 4 for entry in entries), "conventions")
+    found = [NO_CONVENTIONS] * count
+    for feature, mark, day_first, unit in entries:
+        is_valid = mark in (None, ".", ",") and isinstance(day_first, bool | None) and isinstance(unit, str | None)
+        _require(is_valid and type(feature) is int and 0 <= feature < count, "conventions")
+        found[feature] = Conventions(mark, day_first, unit)
+    return tuple(found)
 
 
 def _is_list(value: Any, *types: type) -> bool:

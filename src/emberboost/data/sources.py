@@ -119,7 +119,7 @@ def _from_pandas(frame: Any) -> Frame:
 
     sparse = sparse_positions(frame.dtypes.tolist()) if any(map(is_sparse_type, dtypes)) else frozenset()
     return Frame(
-        names, len(frame), len(names), lambda i, _: read_column(frame.iloc[:, i], names[i]), numbers, sparse=sparse
+        names, len(frame), len(names), lambda i, x: read_column(frame.iloc[:, i], names[i], x), numbers, sparse=sparse
     )
 
 

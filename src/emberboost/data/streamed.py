@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from emberboost.data.columns import Column, join_columns
 from emberboost.data.conversion import code_type, convert_column
 from emberboost.data.frame import Frame, Rows
-from emberboost.data.schema import CATEGORY, Schema
+from emberboost.data.schema import CATEGORY, Schema, Wanted
 from emberboost.data.table import FLOAT64, Table, exact_float_type
 
 
@@ -63,13 +63,13 @@ class StreamedTable:
     def _fill(self, out: NDArray[Any], places: Rows, rows: Rows) -> None:
         piece = self._passes.load(self._positions, rows)
         for values, feature, position in zip(out, self._features, self._positions, strict=True):
-            column = piece.column(position, self._schema.kinds[feature])
+            column = piece.column(position, self._schema.wanted(feature))
             values[places] = convert_column(column, self._schema, feature, piece.place)
 
     def _type_of(self, outline: Frame, feature: int) -> np.dtype[Any]:
         if (labels := self._schema.labels[feature]) is not None:
             return code_type(len(labels))
-        column = outline.column(self._positions[feature], self._schema.kinds[feature])
+        column = outline.column(self._positions[feature], self._schema.wanted(feature))
         return FLOAT64 if column.kind == CATEGORY else column.values.dtype
 
 
@@ -77,7 +77,7 @@ def bands_of(table: Table) -> Sequence[tuple[int, Table]]:
     return table.bands() if isinstance(table, StreamedTable) else [(0, table)]
 
 
-def with_all_labels(frame: Frame, outlines: Mapping[int, Column]) -> dict[int, Column]:
+def with_all_labels(frame: Frame, outlines: Mapping[int, Column], wanted: Wanted = None) -> dict[int, Column]:
     """These columns of the frame's outline, by position, with the labels that one pass finds. They have no rows."""
     assert frame.passes is not None
     seen = {position: [column] for position, column in outlines.items() if column.kind == CATEGORY}
@@ -85,7 +85,7 @@ def with_all_labels(frame: Frame, outlines: Mapping[int, Column]) -> dict[int, C
     for start in range(0, frame.n_rows if seen else 0, step):
         piece = frame.passes.load(list(seen), slice(start, start + step))
         for position, found in seen.items():
-            found.append(replace(piece.column(position, None), values=outlines[position].values))
+            found.append(replace(piece.column(position, wanted), values=outlines[position].values))
             # Joining only when the new labels outnumber the old keeps the work in proportion to them.
             if sum(len(column.labels) for column in found[1:]) >= len(found[0].labels):
                 found[:] = [join_columns(found)]

@@ -119,6 +119,19 @@ def read_position(position: Any, n_rows: int) -> NDArray[np.int32]:
     return np.ascontiguousarray(values, np.int32)
 
 
+def read_number_column(frame: Frame, position: int) -> NDArray[Any]:
+    """The values of a column that must have a number in every row."""
+    column = frame.column(position, NUMBER)
+    if column.kind == CATEGORY and not any(isinstance(label, str) for label in column.labels):  # A partition, say.
+        column = Column(NUMBER, column.lookup(map(float, column.labels)))
+    named = f"{frame.path or 'The data'}: Column {frame.name(position)!r}"
+    if column.kind != NUMBER:
+        raise InputError(f"{named} must hold numbers, but it is a {column.kind}.")
+    if (missing := column.is_missing()).any():
+        raise InputError(f"{named} needs a number in every row; {frame.place(int(np.argmax(missing)))} has none.")
+    return column.values
+
+
 def _require_whole(values: NDArray[Any], what: str, least: int, most: int) -> None:
     exact = values.astype(np.float64)
     valid = (exact >= least) & (exact <= most) & (exact == np.floor(exact))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 
+from emberboost.base.decoding import decode
 from emberboost.base.errors import InputError
 from emberboost.base.memory import read_file
 from emberboost.model.checks import read_json, refuse
@@ -46,6 +47,6 @@ def _decode(content: bytes | bytearray) -> str:
     if content.startswith(b"\x80"):
         refuse("it looks like a pickle. If you trust it, open it with pickle.load")
     try:
-        return content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8")
-    except UnicodeDecodeError as error:
-        refuse(f"it is not text in UTF-8 (see byte {error.start:,}), nor XGBoost's UBJSON")
+        return decode(content)
+    except InputError:
+        refuse("it is not text in UTF-8, nor XGBoost's UBJSON")

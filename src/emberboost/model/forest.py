@@ -21,6 +21,7 @@ class Forest:
 
     schema: Schema
     feature_infos: list[str]  # Per feature: "[min:max]", category codes joined by ":", or "none" if unused.
+    lightgbm_infos: list[str] | None = None  # The feature_infos of LightGBM's own file, if it was read from one.
     n_outputs: int = 1
     num_class: int = 1
     objective: str = ""  # LightGBM's objective line, such as "binary sigmoid:1"; empty for a custom objective.
@@ -30,6 +31,18 @@ class Forest:
     best_iteration: int = 0  # Rounds to predict with by default; 0 for all.
     class_labels: list[Any] | None = None  # What class 0, 1, ... stand for: JSON scalars.
     attributes: dict[str, Any] = field(default_factory=dict)  # Anything else worth saving with the model, as JSON.
+    _input: tuple[list[Tree], Schema, Schema] | None = field(default=None, init=False, repr=False)  # The latest.
+
+    @property
+    def input_schema(self) -> Schema:
+        """The schema by which to read data for these trees: a feature that none of them uses is not needed."""
+        latest = self._input
+        if latest is None or latest[1] is not self.schema or latest[0] != self.trees:
+            trees, schema = list(self.trees), self.schema
+            unused = frozenset(np.setdiff1d(np.arange(schema.n_features), used_features(trees)).tolist())
+            is_current = latest is not None and latest[1] is schema and latest[2].unused == unused
+            latest = self._input = trees, schema, latest[2] if latest and is_current else replace(schema, unused=unused)
+        return latest[2]
 
     @property
     def n_features(self) -> int:
@@ -62,6 +75,12 @@ class Forest:
     def trees_of(self, rounds: range) -> list[Tree]:
         return self.trees[rounds.start * self.n_outputs : rounds.stop * self.n_outputs]
 
+    def for_storage(self, rounds: range) -> Forest:
+        """Without the labels and ranges of the features that these rounds do not use, which may be private."""
+        unused = set(range(self.n_features)).difference(used_features(self.trees_of(rounds)).tolist())
+        infos = ["none" if feature in unused else info for feature, info in enumerate(self.feature_infos)]
+        return replace(self, schema=self.schema.without_values_of(unused), feature_infos=infos)
+
     def feature_importance(self, importance_type: str = "split", num_iteration: int | None = -1) -> NDArray[Any]:
         """Per feature, the number (int32) or the total gain (float64) of its splits that have a positive gain."""
         return importances(self.trees_of(self.rounds(0, num_iteration)), self.n_features, importance_type)
@@ -73,6 +92,12 @@ class Forest:
     def upper_bound(self) -> float:
         """The sum of each tree's largest leaf value."""
         return float(sum(tree.leaves["value"].max() for tree in self.trees))
+
+
+def used_features(trees: list[Tree]) -> NDArray[np.int32]:
+    """Those of the splits and of linear leaves, ascending."""
+    in_leaves = [tree.linear.features for tree in trees if tree.linear is not None]
+    return np.unique(np.concatenate([join_records([tree.splits for tree in trees], SPLIT)["feature"], *in_leaves]))
 
 
 def importances(trees: list[Tree], n_features: int, importance_type: str) -> NDArray[Any]:

@@ -16,6 +16,8 @@ def dump(
 ) -> dict[str, Any]:
     rounds = forest.rounds(start_iteration, num_iteration)
     trees = forest.trees_of(rounds)
+    if forest.feature_infos != forest.lightgbm_infos:  # LightGBM's own model dumps as it does there.
+        forest = forest.for_storage(rounds)
     names = list(forest.schema.feature_names)
     scores = importances(trees, forest.n_features, importance_type).tolist()
     return {

@@ -8,15 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberboost.data.schema import Schema, default_names
-from emberboost.model.forest import Forest
+from emberboost.model.forest import Forest, used_features
 from emberboost.model.tree import Tree
 
 
 def narrowed(forest: Forest) -> tuple[Forest, NDArray[np.int32]]:
     """The forest with its features renumbered, and the former number of each. One feature is always kept."""
-    in_splits = [tree.splits["feature"] for tree in forest.trees]
-    in_leaves = [tree.linear.features for tree in forest.trees if tree.linear is not None]
-    used = np.unique(np.concatenate([np.zeros(1, np.int32), *in_splits, *in_leaves]))
+    used = np.union1d(np.zeros(1, np.int32), used_features(forest.trees))
     trees = [_renumbered(tree, used) for tree in forest.trees]
     schema = Schema(default_names(len(used)))
     return replace(forest, trees=trees, schema=schema, feature_infos=["none"] * len(used)), used

@@ -30,7 +30,7 @@ def write_text(
     forest: Forest, start_iteration: int = 0, num_iteration: int | None = -1, importance_type: str = "split"
 ) -> str:
     rounds = forest.rounds(start_iteration, num_iteration)
-    trees = forest.trees_of(rounds)
+    forest, trees = forest.for_storage(rounds), forest.trees_of(rounds)
     names = [_UNSAFE_IN_NAME.sub("_", name) or "_" for name in forest.schema.feature_names]
     blocks = [f"Tree={number}\n{write_tree(tree)}\n\n" for number, tree in enumerate(trees)]
     scores = np.minimum(importances(trees, forest.n_features, importance_type), 2.0**63)
@@ -149,6 +149,7 @@ def _read_description(header: dict[str, str], footer: list[str]) -> Forest:
     return Forest(
         schema=schema,
         feature_infos=infos,
+        lightgbm_infos=None if extras else infos,
         n_outputs=n_outputs,
         num_class=num_class,
         objective="" if objective == "custom" else objective,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost.base.device_arrays import to_host
+from emberboost.base.device_arrays import copy_beside, to_host
 from emberboost.base.errors import InputError
 from emberboost.data.table import SparseTable, Table
 from emberboost.model.forest import Forest
@@ -23,7 +23,7 @@ from emberboost.predict.shap.kernels import sort_outputs
 from emberboost.predict.sparse import ChosenColumns, SparseJob
 from emberboost.predict.streaming import Job, choose_backend, stream
 from emberboost.runtime.backend import Backend, Buffer
-from emberboost.runtime.select import with_cpu_fallback
+from emberboost.runtime.select import select_backend, with_cpu_fallback
 
 if TYPE_CHECKING:
     from emberboost.predict.shap.explaining import Explainer
@@ -60,13 +60,19 @@ class Predictor:
         pred_contrib: bool = False,
         pred_interactions: bool = False,
         strict_device: bool = False,
+        offsets: NDArray[np.float64] | None = None,
     ) -> Any:
-        """A NumPy array, or a CuPy array for a table on a device.
+        """A NumPy array, or a CuPy array for a table on a device. `offsets[row, output]` add to the raw scores.
 
         Small jobs run on the CPU, as does any job whose device is absent, unless `strict_device`.
         """
         self._check_width(table.n_features)
         is_explained = (pred_contrib or pred_interactions) and not pred_leaf
+        if offsets is not None and not pred_leaf:
+            whole = replace(params, pred_early_stop=False)  # Without its offset, a lead says nothing.
+            asked = (start_iteration, num_iteration, True, False, pred_contrib, pred_interactions, strict_device)
+            link = _NO_LINK if raw_score else _link_of(self.forest.objective)
+            return self._offset(self.predict(table, whole, *asked), offsets, link, params, is_explained)
         if (
             isinstance(table, SparseTable)
             and table.n_rows * table.n_features >= MIN_NARROWED_CELLS
@@ -104,13 +110,19 @@ class Predictor:
         num_iteration: int | None = -1,
         strict_device: bool = False,
         raw_score: bool = False,
+        offsets: NDArray[np.float64] | None = None,
     ) -> list[Any]:
         """SHAP values as a CSR matrix for each output. Unused features never take any memory."""
         import scipy.sparse
 
         self._check_width(table.n_features)
         narrow, used = self._narrowed()
-        options = {"raw_score": raw_score, "pred_contrib": True, "strict_device": strict_device}
+        options: Any = {
+            "raw_score": raw_score,
+            "pred_contrib": True,
+            "strict_device": strict_device,
+            "offsets": offsets,
+        }
         values = narrow.predict(ChosenColumns(table, used), params, start_iteration, num_iteration, **options)
         columns, shape = np.append(used, table.n_features), (table.n_rows, table.n_features + 1)
         parts = map(scipy.sparse.csr_matrix, np.split(values, self.forest.n_outputs, axis=1))
@@ -155,6 +167,20 @@ class Predictor:
         if link.picks_class:
             return scores.reshape(-1, self.forest.n_outputs).argmax(axis=1).astype(np.float64)
         return scores if self.forest.n_outputs == 1 else scores.reshape(-1, self.forest.n_outputs)
+
+    def _offset(self, raw: Any, offsets: NDArray[np.float64], link: Link, params: Params, is_explained: bool) -> Any:
+        """Raw scores or their explanations, with the offsets in the last value of each output, and then linked."""
+        if offsets.size == 0:
+            return raw if is_explained else self._shaped(raw.reshape(-1), link)
+        values = np.ascontiguousarray(to_host(raw)).reshape(*offsets.shape, -1)
+        values[..., -1] += offsets
+        if not is_explained:
+            backend = select_backend(replace(params, device_type="cpu"))
+            link.apply(backend, values.reshape(-1), *offsets.shape, by_row=True)
+        elif link.kind == SORTED:
+            values = np.take_along_axis(values, values.sum(axis=2, keepdims=True).argsort(axis=1, kind="stable"), 1)
+        result = values.reshape(raw.shape) if is_explained else self._shaped(values.reshape(-1), link)
+        return result if isinstance(raw, np.ndarray) else copy_beside(raw, result)
 
     def _scores(self, table: Table, params: Params, summation: Summation, link: Link, strict_device: bool) -> Any:
         scorer, n_outputs = self._current(), summation.n_outputs

@@ -99,6 +99,12 @@ VARIANTS = {
     "arrow": arrow_file(feather.write_feather),
 }
 
+# At prediction, every line with a separator is a row.
+TO_PREDICT = {
+    "blank rows": np.insert(VALUES, [1, 3], np.nan, axis=0),
+    "total": np.vstack([VALUES, [np.nan, 1241.25, np.nan, np.nan]]),
+}
+
 
 @pytest.fixture
 def save(tmp_path):
@@ -125,7 +131,7 @@ def test_a_variant_gives_the_clean_values(save, variant):
         assert schema.kinds == ("category", "number", "datetime", "number")
         assert schema.labels[0] == ("Paris, TX", "Zürich")
         assert ",".join(schema.feature_names).lower() == HEADER
-    assert_array_equal(read_table(path, clean_schema).block(0, 9), VALUES)
+    assert_array_equal(read_table(path, clean_schema).block(0, 9), TO_PREDICT.get(variant, VALUES))
 
 
 @pytest.mark.parametrize(
@@ -141,7 +147,8 @@ def test_a_variant_gives_the_clean_values(save, variant):
         (swap(CLEAN, "member\n", "member,more\n"), "5 names"),
         (dates("01/02/2024", "03/04/2024", "05/05/2024"), "'01/02/2024'.*--dates day-first"),
         ("a;b\n1,234;x\n2,500;y\n", "'1,234', which may be 1234 or 1.234"),
-        (CLEAN.encode() + "Genève,1,,\n".encode("cp1252"), "line 6 is in another encoding"),
+        (swap(CLEAN, "Zürich", "Цюрих", HEADER, "город,сумма,день,участник").encode("cp1251"), "save it as UTF-8"),
+        (swap(CLEAN, "1234.5", "$1234.5", ",7,", ",€7,"), "'amount' is in '.', but line 5 has '€7'"),
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),
         (arrow_file(parquet.write_table)[:-20], "damaged"),
         (zipped(a=CLEAN, b=CLEAN), "holds 2 files"),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -15,10 +14,12 @@ from numpy.typing import NDArray
 
 from emberboost.base import log
 from emberboost.base.errors import InputError
+from emberboost.base.forking import Lock
 from emberboost.base.memory import require_room
 from emberboost.data.columns import Column, join_columns, read_column
-from emberboost.data.files.column_types import cast_column, common_type
+from emberboost.data.files.column_types import cast_column, common_type, is_blank
 from emberboost.data.frame import Frame, Passes, Rows
+from emberboost.data.schema import Wanted
 from emberboost.data.table import MAX_ROWS
 
 BATCH_BYTES = 32 << 20
@@ -62,6 +63,11 @@ def frame_of_parts(
     leading, parts = parts[:1], [part for part in parts if part.n_rows]
     if not parts:
         raise InputError("It is empty: it has no rows.")
+    declared, parts = parts, _without_blank_types(parts)
+    if schema is not None and parts[0] is not declared[0]:  # A dataset takes its types from its first file.
+        found, first = _common_schema(parts), parts[0].schema
+        blank = {field.name for field in first if field.type == pa.null() and found.field(field.name).type != pa.null()}
+        schema = pa.schema([found.field(x.name) if x.name in blank else x for x in schema])
     if schema is None:
         schema, order = _common_schema(parts), column_keys(leading[0].schema.names)
         if order.keys() == (keys := column_keys(schema.names)).keys():  # Even an empty first part orders them.
@@ -79,6 +85,28 @@ def frame_of_parts(
     band_columns = BAND_COLUMNS * (1 if parts[0].reads_columns_apart else _BANDS_JOINED)
     passes = Passes(source.load, source.batch_rows, band_columns, source.release)
     return Frame(names, source.n_rows, len(names), source.column, path=path, passes=passes)
+
+
+def _without_blank_types(parts: Sequence[Part]) -> list[Part]:
+    """pandas gives a column of nothing but gaps the type of floats, whatever other parts hold."""
+    schemas = [part.schema for i, part in enumerate(parts) if i == 0 or part.schema != parts[i - 1].schema]
+    not_floats = {field.name for schema in schemas for field in schema if not pa.types.is_floating(field.type)}
+
+    def holds_nothing(part: Part, name: str) -> bool:
+        return all(is_blank(batch.column(name)) for _, batch in part.read([name], 0, MAX_BATCH_ROWS))
+
+    def retyped(part: Part) -> Part:
+        schema = part.schema
+        for i, field in enumerate(part.schema):
+            if (
+                field.name in not_floats
+                and pa.types.is_floating(field.type)
+                and schema.get_field_index(field.name) >= 0
+            ):
+                schema = schema.set(i, field.with_type(pa.null())) if holds_nothing(part, field.name) else schema
+        return part if schema.equals(part.schema) else replace(part, schema=schema)
+
+    return list(map(retyped, parts) if len(schemas) > 1 else parts)
 
 
 def _common_schema(parts: Sequence[Part]) -> Any:
@@ -125,7 +153,7 @@ class _Source:
         self._row_bytes = max(sum(map(_cell_bytes, schema.types)), *(part.n_bytes // part.n_rows for part in parts), 1)
         self._parts = parts
         self._cursors: dict[tuple[int, ...], _Cursor] = {}  # Passes under way, by their columns.
-        self._lock = threading.Lock()
+        self._lock = Lock("these batches")
 
     def batch_rows(self, n_columns: int) -> int:
         """Fewer columns get more rows, but only down to a band: a few columns may hold most of the bytes."""
@@ -140,12 +168,12 @@ class _Source:
         ):  # Arrow's allocator would keep the pages, where NumPy cannot use them.
             pa.default_memory_pool().release_unused()
 
-    def column(self, position: int, _: str | None) -> Column:
+    def column(self, position: int, wanted: Wanted) -> Column:
         work = f"Column {self.names[position]!r}, of {self.n_rows:,} rows,"
         require_room(_JOINING_BYTES_A_ROW * self.n_rows, work, "Use fewer rows.")
         pieces, step = [], self.batch_rows(1)
         for start in range(0, self.n_rows, step):
-            piece = self.load([position], slice(start, start + step)).column(position, None)
+            piece = self.load([position], slice(start, start + step)).column(position, wanted)
             pieces.append(replace(piece, values=piece.values.copy()))  # A view would keep its whole batch.
         self.release()
         return join_columns(pieces)
@@ -160,12 +188,15 @@ class _Source:
         places = {position: place for place, position in enumerate(positions)}
         schema, names, guard = self.schema, self.names, self.guard
 
-        def column(position: int, _: str | None) -> Column:
-            with guard():
-                arrays = [chunk[places[position]] for chunk in chunks] or [pa.nulls(0, schema.field(position).type)]
-                return join_columns([read_column(array, names[position]) for array in arrays])
+        def arrays(position: int) -> list[Any]:
+            return [chunk[places[position]] for chunk in chunks] or [pa.nulls(0, schema.field(position).type)]
 
-        return Frame(names, len(wanted), len(names), column, place=lambda i: f"row {wanted[i]}", path=self.path)
+        def column(position: int, kind: Wanted) -> Column:
+            with guard():
+                return join_columns([read_column(array, names[position], kind) for array in arrays(position)])
+
+        frame = Frame(names, len(wanted), len(names), column, place=lambda i: f"row {wanted[i]}", path=self.path)
+        return replace(frame, stored=lambda position: pa.chunked_array(arrays(position)))
 
     def _read(self, positions: tuple[int, ...], rows: range | NDArray[Any]) -> list[list[Any]]:
         with self._lock:  # A cursor has one user at a time, and is dropped if that fails.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from emberboost.base.errors import InputError
 from emberboost.data.columns import is_text_type
@@ -37,10 +38,14 @@ def common_type(first: Any, later: Any) -> Any:
         return first if is_text_type(first) or _types.is_nested(first) else None
 
 
+def is_blank(array: Any) -> bool:
+    return bool(pc.all(array.is_null(nan_is_null=True), min_count=0).as_py())
+
+
 def cast_column(array: Any, kind: Any, name: str, part: str) -> Any:
     if array.type == kind:
         return array
-    if array.null_count == len(array) and not _types.is_dictionary(array.type):
+    if not _types.is_dictionary(array.type) and is_blank(array):
         return pa.nulls(len(array), kind)
     try:
         if _types.is_dictionary(kind) and not _types.is_dictionary(array.type):

@@ -5,15 +5,15 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from emberboost.base.errors import InputError
-from emberboost.data.files.cells import is_value
 from emberboost.data.inference import are_positions
 from emberboost.data.matching import fold_name
 from emberboost.data.text.numbers import MISSING
+from emberboost.data.text.values import is_value
 
 _DELIMITERS = (b"\t", b";", b"|", b",")  # In order of preference: a comma may also be a decimal mark.
 _SAMPLE_RECORDS = 200
@@ -45,8 +45,11 @@ def is_filler(cells: list[str]) -> bool:
     return not any(cells) or (cells[0].startswith("```") and not any(cells[1:]))
 
 
-def scan(text: bytes, delimiter: bytes, start: int = 0) -> Iterator[Record]:
-    """Splits records as Arrow does, for sampling and for naming lines; leaves out fillers."""
+def scan(text: bytes, delimiter: bytes, start: int = 0, keeps_gaps: bool = False) -> Iterator[Record]:
+    """Splits records as Arrow does, for sampling and for naming lines.
+
+    Leaves out fillers; with `keeps_gaps`, not the empty rows that have a separator or a quote.
+    """
     mark = re.escape(delimiter)
     cell = re.compile(rb'(?: *+"((?:[^"]++|"")*+)("?))?([^%s\n]*+)' % mark)
     line = text.count(b"\n", 0, start) + 1
@@ -64,27 +67,36 @@ def scan(text: bytes, delimiter: bytes, start: int = 0) -> Iterator[Record]:
                 misquoted |= b"\n" in quoted and (not closing or bool(rest.strip()))
                 end = match.end()
         cells = [value.decode(errors="replace").strip() for value in raw]
-        if not is_filler(cells):
+        if not is_filler(cells) or (keeps_gaps and not any(cells) and (len(cells) > 1 or b'"' in text[start:end])):
             yield Record(line, start, end + 1, cells, misquoted)
         line += text.count(b"\n", start, end + 1)
         start = end + 1
 
 
-def find_layout(text: bytes, header: bool | None, known_names: Collection[str]) -> Layout:
-    """With `header` None, a first row of words is a header. With False, only one that stands above numbers is."""
+def find_layout(
+    text: bytes, header: bool | None, known_names: Collection[str], is_label: Callable[[str], bool] = lambda _: False
+) -> Layout:
+    """With `header` None, a first row of words is a header. With False, only one that stands above numbers is.
+
+    `is_label` knows the words that a model has seen in rows.
+    """
     known = {fold_name(name) for name in known_names if not is_value(name)}
     declared = re.match(rb'"?sep=([\t;,|:])"?[\t;,|]*\n', text)
     start = declared.end() if declared else 0
     samples = {mark: _sample(text, mark, start) for mark in ([declared[1]] if declared else _DELIMITERS)}
     delimiter = max(samples, key=lambda mark: _regularity(samples[mark], known))
+    if delimiter == b"," and not declared and _is_one_column(samples[b"\t"], samples[b","]):
+        delimiter = b"\t"
     records = samples[delimiter]
     if not records:
         raise InputError("It is empty.")
     width = _usual_width(records)
+    if header is None and not _hits(records[0], known) and any(map(is_label, records[0].cells[:_PROBED_COLUMNS])):
+        header = False
     at = 0 if _has_numeric_names(records[0], known_names) else _find_header(records, width, header, known)
     if at is None:  # Only lines of another shape and without numbers are titles: others may be sparse rows.
         first = next(i for i, x in enumerate(records) if len(x.cells) == width or any(map(is_value, x.cells)))
-        return Layout(delimiter, width, None, records[first:], records[first].start, first)
+        return Layout(delimiter, width, None, records[first:], records[first - 1].end if first else start, first)
     rows = records[at + 1 :]
     # The header's width stands if the rows disagree among themselves; they may all have a separator more or less.
     widths = {len(row.cells) for row in rows}
@@ -99,6 +111,13 @@ def _sample(text: bytes, delimiter: bytes, start: int) -> list[Record]:
         if record.end > _SAMPLE_BYTES and len(records) >= 8:
             break
     return records
+
+
+def _is_one_column(lines: list[Record], by_comma: list[Record]) -> bool:
+    """One name above numbers with decimal commas."""
+    if len(lines) < 2 or len(by_comma[0].cells) > 1 or is_value(lines[0].cells[0]):
+        return False
+    return all(len(x.cells) == 1 and (is_value(x.cells[0]) or x.cells[0].lower() in MISSING) for x in lines[1:])
 
 
 def _usual_width(records: list[Record]) -> int:
@@ -137,7 +156,11 @@ def _find_header(records: list[Record], width: int, header: bool | None, known: 
         cells = records[i].cells
         if any(_is_row(record, width) for record in records[:i]):
             break
-        if words_above_numbers(records[i]) or (header is None and _are_new_words(cells, records[i + 1 :])):
+        # A header may lack the names of a leading index, but a gap above later numbers is a missing value.
+        has_gap = any(at < len(cells) and cells[at].lower() in MISSING and any(cells[:at]) for at in numeric)
+        if words_above_numbers(records[i]) or (
+            header is None and not has_gap and _are_new_words(cells, records[i + 1 :])
+        ):
             is_caption = filled[i] < used and i + 1 in wide and filled[i + 1] > filled[i]
             if not (is_caption and words_above_numbers(records[i + 1])):
                 return i

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
@@ -14,17 +13,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from emberboost.base.decoding import decode
 from emberboost.base.errors import InputError
 from emberboost.base.memory import host_bytes, read_file, read_whole
 
 _CHUNK = 1 << 24
 _MAX_LAYERS = 3  # of compression, one inside the other
-_BOMS = [  # UTF-32's come first, as one starts with UTF-16's.
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 _WORKBOOK = "It is a spreadsheet workbook. Save the sheet as CSV."
 
 
@@ -45,43 +39,14 @@ def read_bytes(path: str) -> bytes:
 
 
 def to_utf8(content: bytes) -> bytes:
-    """Reads UTF-8, UTF-16 and UTF-32, and anything else as Windows-1252."""
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(_WORKBOOK)
-    encoding = next((name for bom, name in _BOMS if content.startswith(bom)), None) or _unmarked_utf16(content[:512])
-    try:
-        if encoding is not None:
-            content = content.decode(encoding).encode()
-        elif not content.isascii():
-            content.decode()
-    except UnicodeDecodeError as error:
-        if encoding is not None:
-            raise InputError(f"It starts as {encoding.upper()} text, but is damaged at byte {error.start}.") from None
-        content = _from_windows_1252(content, error.start)
+    content = decode(content).encode()
     head = content[:4096]
     if len(head.translate(None, bytes([*range(9), *range(14, 27)]))) < 0.95 * len(head):
         raise InputError("It is neither text (CSV, TSV, LibSVM) nor Parquet nor Arrow.")
-    content = content.removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
+    content = content.removesuffix(b"\x1a")
     return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
-
-
-def _from_windows_1252(content: bytes, first_bad: int) -> bytes:
-    lenient = content.decode(errors="replace")
-    damaged = lenient.count("\ufffd")
-    if content.startswith(codecs.BOM_UTF8) or len(lenient) - len(lenient.encode("ascii", "ignore")) > 2 * damaged:
-        line = content.count(b"\n", 0, first_bad) + 1
-        raise InputError(f"It is mostly UTF-8, but line {line} is in another encoding. Save all of it as UTF-8.")
-    try:
-        return content.decode("cp1252").encode()
-    except UnicodeDecodeError:
-        return content.decode("latin-1").encode()
-
-
-def _unmarked_utf16(head: bytes) -> str | None:
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) * 4 > len(head) and min(even, odd) * 16 <= len(head):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
 
 
 def _decompressor(content: bytes) -> Any:

@@ -18,6 +18,7 @@ from pyarrow import parquet
 from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.data.files.batches import Batches, Part
+from emberboost.data.frame import is_stored_index
 
 _MAGIC = b"PAR1"
 _BUFFER_BYTES = 1 << 16  # For each column. Without a buffer, Arrow reads a row group's whole column at once.
@@ -37,13 +38,8 @@ def is_parquet(start: bytes, end: bytes) -> bool:
     return start.startswith(_MAGIC) and (end.endswith(_MAGIC) or b"\0" in start[:256])
 
 
-def is_index(name: str) -> bool:
-    """pandas stores an unnamed index as a column."""
-    return name.startswith("__index_level_")
-
-
 def without_index(schema: Any) -> Any:
-    return pa.schema([field for field in schema if not is_index(field.name)])
+    return pa.schema([field for field in schema if not is_stored_index(field.name)])
 
 
 def file_part(path: str, name: str, constants: Mapping[str, Any] | None = None) -> Part:
@@ -76,16 +72,21 @@ def path_parts(paths: Sequence[str], base: str) -> list[Part]:
             raise InputError(f"{file} is not a Parquet file. A folder or a list must hold Parquet files only.")
     if not files:
         return []
-    whole, hive = list(map(os.path.abspath, files)), dataset.HivePartitioning.discover(infer_dictionary=True)
+    whole, hive = list(map(_arrow_path, files)), dataset.HivePartitioning.discover(infer_dictionary=True)
     with _naming(files[0]):
         try:
-            found = dataset.dataset(whole, None, "parquet", None, hive, os.path.abspath(base))
+            found = dataset.dataset(whole, None, "parquet", None, hive, _arrow_path(base))
         except (pa.ArrowTypeError, pa.ArrowInvalid):  # The files hold those columns too, or one has only nulls.
             return [file_part(file, file) for file in files]
     return [
         file_part(file, file, _partition_values(fragment, found))
         for file, fragment in zip(files, found.get_fragments(), strict=True)
     ]
+
+
+def _arrow_path(path: str) -> str:
+    """Arrow strips the base from each file's path as text, and on Windows it spells those paths with slashes."""
+    return os.path.abspath(path).replace(os.sep, "/")
 
 
 def partition_base(paths: Sequence[str], wanted: Collection[str]) -> str:

@@ -14,11 +14,11 @@ from emberboost.base.errors import InputError
 from emberboost.data.columns import Column
 from emberboost.data.files import parquet
 from emberboost.data.files.batches import frame_of_parts
-from emberboost.data.files.cells import Conventions
 from emberboost.data.files.delimited import read_delimited
 from emberboost.data.files.libsvm import LibsvmFile, is_libsvm, read_libsvm
 from emberboost.data.files.opening import read_bytes, to_utf8
-from emberboost.data.frame import Frame, Paths, frame_of
+from emberboost.data.frame import Frame, Paths, frame_of, is_stored_index
+from emberboost.data.schema import NO_CONVENTIONS, Conventions, Schema, Wanted
 
 
 @contextlib.contextmanager
@@ -40,8 +40,13 @@ def open_file(
     header: bool | None = None,
     known_names: Collection[str] = (),
     conventions: Conventions | None = None,
+    trained: Schema | None = None,
+    keeps_rows: bool = False,
 ) -> Frame | LibsvmFile:
-    """`known_names` are columns that the caller will ask for, which tell a header from a title."""
+    """`known_names` are columns that the caller will ask for, which tell a header from a title.
+
+    `conventions` are the user's; those of the `trained` schema only settle what the file leaves in doubt.
+    """
     if isinstance(path, list | tuple):
         paths = list(map(os.fsdecode, path))
         name = paths[0] + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
@@ -65,9 +70,9 @@ def open_file(
                 return read_libsvm(content)
             if header and is_libsvm(rest := content.partition(b"\n")[2]):
                 return read_libsvm(b"\n" + rest)
-            frame = read_delimited(content, header, known_names, conventions or Conventions())
+            frame = read_delimited(content, header, known_names, conventions or NO_CONVENTIONS, trained, keeps_rows)
 
-    def column(position: int, expected: str | None) -> Column:
+    def column(position: int, expected: Wanted) -> Column:
         with reading(name):
             return frame.column(position, expected)
 
@@ -80,8 +85,8 @@ def _from_parquet(parts: list[Any], name: str) -> Frame:
 
 def _from_arrow(table: Any) -> Frame:
     table.validate(full=True)  # Arrow's readers do not check offsets or dictionary indices.
-    kept = [i for i, name in enumerate(table.column_names) if not parquet.is_index(name)]
+    kept = [i for i, name in enumerate(table.column_names) if not is_stored_index(name)]
     if table.num_rows == 0 or not kept:
         raise InputError(f"It is empty: it has {table.num_rows} rows and {len(kept)} columns.")
     table = table.select(kept)
-    return frame_of(tuple(table.column_names), table.columns)
+    return replace(frame_of(tuple(table.column_names), table.columns), stored=table.column)

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.data.columns import Column, blank_column
-from emberboost.data.files.cells import Conventions
 from emberboost.data.files.libsvm import LibsvmFile
 from emberboost.data.files.opening import read_bytes, to_utf8
 from emberboost.data.files.reading import open_file, reading
@@ -22,8 +21,9 @@ from emberboost.data.frame import Frame, Paths
 from emberboost.data.inference import suggest
 from emberboost.data.labels import number_in
 from emberboost.data.matching import conform, find_columns, matches_by_name
-from emberboost.data.schema import CATEGORY, NUMBER, Schema
+from emberboost.data.schema import CATEGORY, NUMBER, Conventions, Schema
 from emberboost.data.table import Table
+from emberboost.data.targets import read_number_column
 
 if TYPE_CHECKING:
     from emberboost.params import Params
@@ -55,7 +55,7 @@ def read_data_file(
     names = [name for option in options if option.startswith("name:") for name in option[5:].split(",")]
     if schema is not None and isinstance(path, list | tuple):
         names += schema.column_names or ()
-    source = open_file(path, params.header, [*names, *named.values(), *inherited.values()])
+    source = open_file(path, params.header, [*names, *named.values(), *inherited.values()], trained=schema)
     if isinstance(source, Frame):
         return with_side_files(split_roles(source, params, named, inherited, default_label="0"), path)
     with reading(str(path)):
@@ -64,15 +64,18 @@ def read_data_file(
         return with_side_files(_split_sparse_roles(source, params, schema), path)
 
 
+def open_to_predict(
+    path: Paths, schema: Schema, header: bool | None = None, conventions: Conventions | None = None
+) -> Frame | LibsvmFile:
+    """Every line with a separator or a quoted gap is a row, so that the results line up with the file."""
+    names = [*(schema.column_names or schema.feature_names), *filter(None, [schema.offset])]
+    return open_file(path, header, names, conventions, schema, keeps_rows=True)
+
+
 def read_prediction_file(
-    path: Paths,
-    schema: Schema,
-    params: Params | None = None,
-    has_header: bool | None = None,
-    conventions: Conventions | None = None,
+    path: Paths, schema: Schema, params: Params | None = None, has_header: bool | None = None
 ) -> Table:
-    header = True if has_header or (params is not None and params.header) else None
-    source = open_file(path, header, schema.column_names or schema.feature_names, conventions)
+    source = open_to_predict(path, schema, has_header or (params is not None and params.header) or None)
     check_shape = params is None or not params.predict_disable_shape_check
     return conform(features_for(source, schema, params.label_column if params else ""), schema, check_shape)
 
@@ -175,6 +178,8 @@ def split_roles(
         at["label"] = _positions(label_column, frame, "label_column")[0]
     fields = {field: _read_field(frame, position, field) for field, position in at.items()}
     rest = frame.without(set(at.values()))  # Other columns' numbers do not count the label.
+    if "init_score" in at and frame.names is not None:
+        rest = replace(rest, offset=frame.name(at["init_score"]))
     if params is None:
         return DataFile(rest, **fields)
     ignored = set(_positions(params.ignore_column, rest, "ignore_column"))
@@ -188,25 +193,7 @@ def split_roles(
 def _read_field(frame: Frame, position: int, field: str) -> NDArray[Any]:
     if field == "group":
         return query_sizes(frame.column(position, CATEGORY).values)
-    column = frame.column(position, NUMBER)
-    if column.kind == CATEGORY and not any(isinstance(label, str) for label in column.labels):  # A partition, say.
-        column = Column(NUMBER, column.lookup(map(float, column.labels)))
-    return numbers_of(column, frame, position)
-
-
-def numbers_of(column: Column, frame: Frame, position: int) -> NDArray[Any]:
-    """The values of a column that must have a number in every row."""
-    if column.kind != NUMBER:
-        raise InputError(
-            f"{_origin(frame)}: Column {frame.name(position)!r} must hold numbers, but it is a {column.kind}."
-        )
-    missing = column.is_missing()
-    if missing.any():
-        where = frame.place(int(np.argmax(missing)))
-        raise InputError(
-            f"{_origin(frame)}: Column {frame.name(position)!r} needs a number in every row; {where} has none."
-        )
-    return column.values
+    return read_number_column(frame, position)
 
 
 def _ignoring(frame: Frame, ignored: Collection[int]) -> Frame:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import tempfile
-import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -14,6 +14,8 @@ import pyarrow as pa
 
 from emberboost.base.device_arrays import library_of
 from emberboost.base.errors import InputError
+from emberboost.base.forking import Lock
+from emberboost.data.columns import is_wide_integer
 from emberboost.data.files import batches
 from emberboost.data.files.batches import Batches, Part, frame_of_parts
 from emberboost.data.files.parquet import dataset_parts, open_file_part, without_index
@@ -89,6 +91,8 @@ def _batches_of(item: Any, number: int) -> Iterable[Any]:
     if library_of(item) == "polars" and hasattr(item, "get_columns"):
         # The order of a Categorical's labels depends on what else the process has seen.
         item = item.cast({name: str for name, kind in item.schema.items() if type(kind).__name__ == "Categorical"})
+        if wide := [name for name, kind in item.schema.items() if is_wide_integer(kind)]:
+            item = item.cast(dict.fromkeys(wide, sys.modules["polars"].Decimal(38, 0)))
     if hasattr(item, "__arrow_c_stream__") and hasattr(item, "columns"):
         return list((item.to_arrow() if hasattr(item, "to_arrow") else pa.table(item)).to_batches())
     raise UnknownDataError(
@@ -102,7 +106,7 @@ class _Spool:
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(batches.BATCH_BYTES, buffering=0, prefix="emberboost-")
-        self._lock = threading.Lock()
+        self._lock = Lock("these batches")
         self._n_bytes, self._in_memory = 0, batches.BATCH_BYTES
         self.close = weakref.finalize(self, self._file.close)
 
@@ -133,7 +137,7 @@ class _Spool:
 
         return Part(
             name,
-            _without_blank_types(run),
+            schema,
             sum(batch.num_rows for batch in run),
             sum(batch.nbytes for batch in run),
             read,
@@ -146,15 +150,6 @@ class _Spool:
         with self._lock:
             self._file.seek(offset)
             return self._file.readinto(target)
-
-
-def _without_blank_types(run: list[Any]) -> Any:
-    """pandas gives a column of nothing but gaps the type of floats, whatever other chunks hold."""
-    schema = run[0].schema
-    for i, field in enumerate(schema):
-        if pa.types.is_floating(field.type) and all(batch.column(i).null_count == batch.num_rows for batch in run):
-            schema = schema.set(i, field.with_type(pa.null()))
-    return schema
 
 
 @contextlib.contextmanager

@@ -26,6 +26,8 @@ _DIGITS = {
     for mark, group in ((".", ","), (",", "."))
 }
 _WITH_UNIT = re.compile(r"(.*[0-9)]) ([^\W\d][^\s]{0,11}|°[CF])")
+_CURRENCY_SIGN = re.compile(f"[{_CURRENCY}]")
+_BLANK = re.compile("[\xa0\u202f]")
 _LONGEST = 400  # characters; the largest float takes 309
 
 
@@ -50,13 +52,20 @@ def read_numeral(text: str, decimal_mark: str) -> float | None:
     return float(f"{signs}{whole}.{fraction}0e{exponent}")
 
 
-def split_unit(texts: list[str]) -> tuple[list[str], str] | None:
-    """The texts without their unit, and the unit, if all end in the same one."""
-    numerals, unit = [], None
+def currency_of(numeral: str) -> str:
+    """Its currency sign, if it has one."""
+    sign = _CURRENCY_SIGN.search(numeral if numeral.isascii() else unicodedata.normalize("NFKC", numeral))
+    return sign[0] if sign else ""
+
+
+def split_unit(texts: list[str], may_differ: bool) -> tuple[list[str], list[str] | None]:
+    """The texts without their units, and each one's unit. Unless they `may_differ`, all must end in the same one."""
+    numerals, units = [], list[str]()
     for text in texts:
-        match = _WITH_UNIT.fullmatch(text.replace("\xa0", " ")) if len(text) <= _LONGEST else None
-        if match is None or unit not in (None, match[2]):
-            return None
-        numerals.append(match[1])
-        unit = match[2]
-    return None if unit is None else (numerals, unit)
+        spaced = text if text.isascii() else _BLANK.sub(" ", text)
+        match = _WITH_UNIT.fullmatch(spaced) if " " in spaced and len(text) <= _LONGEST else None
+        if not may_differ and (match is None or units[:1] not in ([], [match[2]])):
+            return texts, None
+        numerals.append(match[1] if match else text)
+        units.append(match[2] if match else "")
+    return numerals, units
