@@ -200,3 +200,66 @@ def test_other_files_are_named(tmp_path):
             read_model(content)
     with pytest.raises(InputError, match=r"absent\.txt"):
         load_model(tmp_path / "absent.txt")
+
+
+EARLY_MODEL = """tree
+version=v2
+num_class=1
+num_tree_per_iteration=1
+label_index=0
+max_feature_idx=1
+{objective}
+feature_names=depth width
+feature_infos=[0:9] [0:9]
+
+Tree=0
+num_leaves=2
+num_cat=0
+split_feature=1
+split_gain=12.5
+threshold=4.5
+decision_type=2
+left_child=-1
+right_child=-2
+leaf_value=0.25 0.75
+leaf_count=30 20
+internal_value=0
+internal_count=50
+shrinkage=1
+
+
+feature importances:
+width=1
+{parameters}
+pandas_categorical:null
+"""
+
+
+@pytest.mark.parametrize("parameters", ["", "\nparameters:\n[boosting: gbdt]\n"])
+@pytest.mark.parametrize("objective", ["objective=regression", "objective=binary sigmoid:1\naverage_output"])
+def test_a_whole_model_file_from_before_the_end_of_trees_line_loads(objective, parameters):
+    text = EARLY_MODEL.format(objective=objective, parameters=parameters)
+    assert_array_equal(predict(read_model(text), np.array([[9.0, 1.0], [0.0, 8.0]])), [0.25, 0.75])
+    with pytest.raises(InputError, match="cut short"):
+        read_model(text.partition("feature importances")[0])
+
+
+def test_a_lightgbm_model_takes_its_own_columns_when_their_names_have_blanks(tmp_path):
+    x = np.random.default_rng(0).normal(size=(300, 4))
+    frame = pd.DataFrame(x, columns=["age", " hours", "rate ", " years  here"])
+    theirs = lightgbm.train({"verbose": -1, "num_threads": 1}, lightgbm.Dataset(frame, x.sum(axis=1)), 5)
+    ours = emberboost.Booster(model_str=theirs.model_to_string())
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    for data in (frame, frame.iloc[:, ::-1], tmp_path / "rows.csv"):
+        assert_allclose(ours.predict(data), theirs.predict(frame))
+    assert_allclose(ours.predict(frame, validate_features=True), theirs.predict(frame))
+
+
+def test_parameters_that_lightgbm_4_0_lacks_stay_out_of_its_section():
+    x = np.random.default_rng(0).normal(size=(100, 2))
+    params = {"early_stopping_min_delta": 0.5, "verbose": -1}
+    text = emberboost.train(params, emberboost.Dataset(x, x[:, 0]), 1).model_to_string()
+    listed = set(re.findall(r"^\[(\w+):", text.partition("end of parameters")[0], re.MULTILINE))
+    assert not listed & {"bagging_by_query", "early_stopping_min_delta", "lambdarank_position_bias_regularization"}
+    assert listed <= lightgbm.basic._ConfigAliases._get_all_param_aliases().keys()
+    assert emberboost.Booster(model_str=text).params["early_stopping_min_delta"] == 0.5

@@ -123,5 +123,5 @@ def _check_names(names: list[str], expected: tuple[str, ...]) -> None:
     if len(names) != len(expected):
         raise InputError(f"Model was trained on {len(expected)} features, but got {len(names)} input features.")
     for position, (name, wanted) in enumerate(zip(names, expected, strict=True)):
-        if fold_name(name) != fold_name(wanted):
+        if fold_name(name) != fold_name(wanted) and name.replace(" ", "_") != wanted:
             raise InputError(f"Expected '{wanted}' at position {position} but found '{name}'")

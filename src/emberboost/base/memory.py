@@ -3,8 +3,10 @@
 Systems lend more memory than they have, and kill the process that uses it, so MemoryError cannot be relied on.
 """
 
+import ctypes
 import io
 import os
+import sys
 from contextlib import suppress
 from functools import cache
 from typing import BinaryIO
@@ -19,9 +21,12 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 @cache
 def host_bytes() -> int:
     """The machine's memory, or its container's share of it."""
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its own size, then the physical memory.
+        return status[1] if ctypes.windll.kernel32.GlobalMemoryStatusEx(status) else _UNKNOWN_BYTES
     try:
         size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, ValueError, OSError):
+    except (ValueError, OSError):
         return _UNKNOWN_BYTES
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError), open(path, "rb") as file:

@@ -140,6 +140,11 @@ def _by_name(names: tuple[str, ...], schema: Schema, may_lack: bool) -> tuple[in
     positions = renamed = find_columns(wanted, names)
     if None in positions and None not in (renamed := find_columns(schema.feature_names, names)):
         positions = renamed
+    if None in positions and schema.column_names is None:  # LightGBM turned each blank into an underscore.
+        positions = find_columns(wanted, [name.replace(" ", "_") for name in names])
+        unpadded = [name.strip("_") for name in wanted]  # A text file's header is read without its padding.
+        if None in positions and len(set(unpadded)) == len(wanted):
+            positions = find_columns(unpadded, [name.replace(" ", "_").strip("_") for name in names])
     if None not in positions:
         return tuple(position for position in positions if position is not None)
     if are_positions(names) or are_positions(wanted) or wanted == default_names(len(wanted)):

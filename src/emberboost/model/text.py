@@ -14,12 +14,13 @@ from emberboost.model.checks import MAX_OUTPUTS, check_trees, excerpt, read_coun
 from emberboost.model.forest import Forest, importances
 from emberboost.model.tree import CATEGORY_NAN_LEFT, SPLIT, Tree, join_records
 from emberboost.model.tree_text import join_numbers, read_tree, write_tree
-from emberboost.params.saved import format_value
+from emberboost.params.saved import SAVED_APART, format_value
 
 FORMAT_VERSION = 1
 
 # LightGBM stops at a header line with two equals signs, and quotes it in its error.
 _NEEDS_EMBERBOOST = "needs=emberboost=LightGBM would misread this model. Load it with Emberboost."
+_EARLY_IMPORTANCES = "feature importances:"  # Before LightGBM 2.2, nothing else marks the end of the trees.
 _NUMBER = r"[-+]?(?:\d+(?:\.\d*)?(?:[eE][-+]?\d+)?|inf|nan)"
 _FEATURE_INFO = re.compile(rf"none|\[{_NUMBER}:{_NUMBER}\]|-?\d{{1,10}}(?::-?\d{{1,10}})*+", re.ASCII)
 _PARAMETER = re.compile(r"\[(\w+): (.*)\]", re.ASCII)
@@ -35,7 +36,8 @@ def write_text(
     blocks = [f"Tree={number}\n{write_tree(tree)}\n\n" for number, tree in enumerate(trees)]
     scores = np.minimum(importances(trees, forest.n_features, importance_type), 2.0**63)
     ranked = [f"{names[i]}={int(scores[i])}\n" for i in np.argsort(-scores, kind="stable") if scores[i] >= 1]
-    parameter_lines = "".join(f"[{name}: {format_value(value)}]\n" for name, value in forest.parameters.items())
+    entries = {name: f"[{name}: {format_value(value)}]\n" for name, value in forest.parameters.items()}
+    apart = "".join(entries.pop(name) for name in sorted(SAVED_APART & entries.keys()))
     extras = {
         "schema": json.loads(forest.schema.to_json()),
         "best_iteration": forest.best_iteration
@@ -51,7 +53,7 @@ def write_text(
             *blocks,
             "end of trees\n\nfeature_importances:\n",
             *ranked,
-            f"\nparameters:\n{parameter_lines}\nend of parameters\n",
+            f"\nparameters:\n{''.join(entries.values())}\nend of parameters\n{apart}",
             f"\nemberboost:{_to_json(extras)}\n",
             f"\npandas_categorical:{_to_json(forest.schema.pandas_categorical)}\n",  # LightGBM reads the last line.
         ]
@@ -90,12 +92,16 @@ def read_text(text: str) -> Forest:
     lines = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").strip().split("\n")
     if lines[0].strip() != "tree":
         refuse(f"it is neither LightGBM's model text nor XGBoost's JSON or UBJSON: it starts with {excerpt(lines[0])}")
-    if "end of trees" not in lines:
+    end = next((lines.index(line) for line in ("end of trees", _EARLY_IMPORTANCES) if line in lines), None)
+    if end is None:
         refuse("the text is cut short: it has no 'end of trees' line")
-    end = lines.index("end of trees")
     header, *blocks = _split_blocks(lines[1:end])
-    footer = lines[end + 1 :]
-    forest = _read_description(header, footer)
+    if blocks and "leaf_parent" in blocks[0] and "num_cat" not in blocks[0]:
+        refuse("it is from LightGBM 2.0.4 or older, whose trees later versions do not read either. Train it again")
+    is_early = lines[end] == _EARLY_IMPORTANCES
+    forest = _read_description(header, lines[end:])
+    if is_early and forest.average_output:  # The leaves of those random forests hold predictions, not raw scores.
+        forest.objective = "regression"
     if "tree_sizes" in header and len(header["tree_sizes"].split()) != len(blocks):
         refuse(f"its header lists {len(header['tree_sizes'].split()):,} trees, but it holds {len(blocks):,}")
     if len(blocks) % forest.n_outputs:
@@ -178,15 +184,15 @@ def _read_parameter_section(footer: list[str]) -> dict[str, str]:
     if "parameters:" not in footer:
         return {}
     lines = footer[footer.index("parameters:") + 1 :]
-    if "end of parameters" not in lines:
+    if "end of parameters" not in lines and footer[0] != _EARLY_IMPORTANCES:
         refuse("the text is cut short: it has no 'end of parameters' line")
-    entries = map(_PARAMETER.fullmatch, lines[: lines.index("end of parameters")])
+    entries = map(_PARAMETER.fullmatch, lines)  # Some follow that line.
     return {entry[1]: entry[2] for entry in entries if entry}
 
 
 def _footer_json(footer: list[str], name: str) -> Any:
     for line in reversed(footer):
-        if line in ("end of parameters", "feature_importances:"):  # Above here, lines start with users' names.
+        if line in ("end of parameters", "feature_importances:", _EARLY_IMPORTANCES):  # Users' names lie above.
             break
         if line.startswith(name + ":"):
             return read_json(line[len(name) + 1 :], f"its {name} line")

@@ -24,6 +24,8 @@ def format_value(value: Any) -> str:
     return _UNSAFE.sub("_", str(value))
 
 
+# LightGBM 4.0 cannot load a file whose `parameters:` section has a name that it lacks. These follow the section.
+SAVED_APART = frozenset({"bagging_by_query", "early_stopping_min_delta", "lambdarank_position_bias_regularization"})
 _DEFAULT_TEXT = {name: format_value(spec.default) for name, spec in SPECS.items() if spec.saved}
 
 
