@@ -21,6 +21,7 @@ from emberboost.api.pickling import Stored
 from emberboost.api.predicting import (
     BY_NAME,
     default_device,
+    holds_codes,
     prediction_input,
     prediction_params,
     prediction_table,
@@ -184,6 +185,7 @@ class Booster(Stored):
         from emberboost.boosting import refit
 
         forest, schema = self._forest, self.schema
+        forest.require_plain("refit")
         if not forest.objective:
             raise InputError("Cannot refit due to null objective function: the model was trained with a custom one.")
         if not isinstance(categorical_feature, str) or categorical_feature != "auto":
@@ -262,9 +264,13 @@ class Booster(Stored):
 
         params = prediction_params(self._device, kwargs)
         raw_score, pred_leaf = raw_score or params.predict_raw_score, pred_leaf or params.predict_leaf_index
+        forest = predictor.forest
+        schema = forest.input_schema.for_one_reading() if forest.derived and not holds_codes(data) else None
         rows, offsets = prediction_input(
-            data, predictor.forest, params, data_has_header, validate_features, 0 if pred_leaf else init_score
+            data, forest, params, data_has_header, validate_features, 0 if pred_leaf else init_score, schema
         )
+        if forest.derived:
+            rows = predictor.with_derived(rows, params, schema)
         start = start_iteration or params.start_iteration_predict
         if num_iteration is None and params.num_iteration_predict > 0:
             num_iteration = params.num_iteration_predict

@@ -67,11 +67,21 @@ def _resolve(items: tuple[tuple[str, Any], ...]) -> Params:
     return resolve_params(dict(items))
 
 
+def holds_codes(data: Any) -> bool:
+    return type(data) is np.ndarray and data.dtype.kind == "f"
+
+
 def prediction_input(
-    data: Any, forest: Forest, params: Params, has_header: bool, validate_features: bool, init_score: Any
+    data: Any,
+    forest: Forest,
+    params: Params,
+    has_header: bool,
+    validate_features: bool,
+    init_score: Any,
+    schema: Schema | None = None,
 ) -> tuple[Table, NDArray[np.float64] | None]:
     """The rows, and the offsets[row, output] of their raw scores."""
-    schema = forest.schema if type(data) is np.ndarray and data.dtype.kind == "f" else forest.input_schema
+    schema = schema or (forest.schema if holds_codes(data) else forest.input_schema)
     init_score = schema.offset if init_score is None else init_score
     if isinstance(init_score, str) and not isinstance(data, Dataset):
         if names_files(data, schema):

@@ -41,6 +41,7 @@ class Session:
 
         self.init_forest = init_forest
         if init_forest is not None:
+            init_forest.require_plain("add rounds to")
             self._align_with(init_forest, train_set)
         self.datasets = [train_set]
         self._versions = [train_set.version]  # Of each Dataset's fields, when the trainer got them.

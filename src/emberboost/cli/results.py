@@ -149,6 +149,8 @@ def describe_value(schema: Schema, feature: int, value: float) -> str:
         return "not used" if feature in schema.unused else "missing"
     if labels is not None and 0 <= value < len(labels):
         return str(labels[int(value)])
+    if feature in schema.open and kind == CATEGORY:
+        return "a new label"
     if kind in (NUMBER, CATEGORY) or abs(value) > 5e10:
         return f"{value:.10g}"
     span = dt.timedelta(seconds=round(value))

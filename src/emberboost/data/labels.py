@@ -6,6 +6,7 @@ import datetime as dt
 import decimal
 import math
 import re
+import threading
 import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
@@ -102,6 +103,25 @@ class LabelCodes:
         if number is not None and number in self.by_label:
             return self.by_label[number]
         return self._by_tidy_text.get(tidy_label(label), math.nan)
+
+
+class OpenCodes(LabelCodes):
+    """Gives a label that training did not see the next free code, for derived features that can tell it from a gap."""
+
+    def __init__(self, known: LabelCodes, n_labels: int) -> None:
+        vars(self).update(vars(known))
+        self.unseen: list[Label] = []  # By code, from `n_labels` on.
+        self._first_code, self._unseen_codes, self._lock = n_labels, dict[Label, float](), threading.Lock()
+
+    def find(self, label: Label) -> float:
+        code = super().find(label)
+        if code == code or label != label or str(label).lower() in MISSING_IN_TEXT:
+            return code
+        with self._lock:
+            if label not in self._unseen_codes:
+                self._unseen_codes[label] = float(self._first_code + len(self.unseen))
+                self.unseen.append(label)
+            return self._unseen_codes[label]
 
 
 def exact_number(text: str) -> float | None:

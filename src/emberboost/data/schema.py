@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from emberboost.base.errors import InputError
 from emberboost.base.forking import cached_property
-from emberboost.data.labels import Label, LabelCodes, plain_label
+from emberboost.data.labels import Label, LabelCodes, OpenCodes, plain_label
 
 NUMBER = "number"  # booleans too
 CATEGORY = "category"  # read as the position of its label
@@ -73,6 +73,8 @@ class Schema:
     offset: str | None = None  # The column that was the init_score, which prediction adds as well.
     # Features that are never read, and that named data may lack. Not stored, as a model's trees tell.
     unused: frozenset[int] = field(default=frozenset(), compare=False)
+    # Categories in which an unseen label gets a code past the known ones. Not stored, as derived features tell.
+    open: frozenset[int] = field(default=frozenset(), compare=False)
     _memo: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -92,7 +94,21 @@ class Schema:
 
     @cached_property
     def codes(self) -> tuple[LabelCodes | None, ...]:
-        return tuple(None if labels is None else LabelCodes(labels) for labels in self.labels)
+        return self._opened([None if labels is None else LabelCodes(labels) for labels in self.labels])
+
+    def for_one_reading(self) -> Schema:
+        """A copy with its own codes for unseen labels, so that a model that serves for long collects none."""
+        if not self.open:
+            return self
+        twin = object.__new__(Schema)
+        vars(twin).update(vars(self), codes=self._opened(list(self.codes)))
+        return twin
+
+    def _opened(self, codes: list[LabelCodes | None]) -> tuple[LabelCodes | None, ...]:
+        for feature in self.open:
+            if (known := codes[feature]) is not None:
+                codes[feature] = OpenCodes(known, len(self.labels[feature] or ()))
+        return tuple(codes)
 
     @cached_property
     def usual_conventions(self) -> Conventions:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emberboost.base.errors import InputError
+from emberboost.data.schema import Schema
+from emberboost.model.derived import Derived, all_names, fold_into_columns, with_inputs
 from emberboost.model.tree import SPLIT, Tree, join_records
-
-if TYPE_CHECKING:
-    from emberboost.data.schema import Schema
 
 
 @dataclass(eq=False, kw_only=True)
@@ -31,6 +30,7 @@ class Forest:
     best_iteration: int = 0  # Rounds to predict with by default; 0 for all.
     class_labels: list[Any] | None = None  # What class 0, 1, ... stand for: JSON scalars.
     attributes: dict[str, Any] = field(default_factory=dict)  # Anything else worth saving with the model, as JSON.
+    derived: tuple[Derived, ...] = ()  # Trees split on these too, as features `n_features` and up.
     _input: tuple[list[Tree], Schema, Schema] | None = field(default=None, init=False, repr=False)  # The latest.
 
     @property
@@ -39,10 +39,30 @@ class Forest:
         latest = self._input
         if latest is None or latest[1] is not self.schema or latest[0] != self.trees:
             trees, schema = list(self.trees), self.schema
-            unused = frozenset(np.setdiff1d(np.arange(schema.n_features), used_features(trees)).tolist())
+            unused = frozenset(range(schema.n_features)) - self._needed_by(trees)
             is_current = latest is not None and latest[1] is schema and latest[2].unused == unused
-            latest = self._input = trees, schema, latest[2] if latest and is_current else replace(schema, unused=unused)
+            inputs = frozenset(i for feature in self.derived for i in feature.inputs).intersection(schema.categorical)
+            reading = latest[2] if latest and is_current else replace(schema, unused=unused, open=inputs)
+            latest = self._input = trees, schema, reading
         return latest[2]
+
+    def _needed_by(self, trees: list[Tree]) -> set[int]:
+        return with_inputs(used_features(trees).tolist(), self.derived, self.n_features)
+
+    def expanded(self) -> Forest:
+        """The same list of trees as a plain forest, which takes the derived features as further columns."""
+        if not self.derived:
+            return self
+        added = Schema(all_names(self.schema.feature_names, self.derived)[self.n_features :])
+        infos = self.feature_infos + ["none"] * len(self.derived)
+        return replace(self, schema=self.schema.joined(added), feature_infos=infos, derived=())
+
+    def require_plain(self, action: str) -> None:
+        if self.derived:
+            raise InputError(
+                f"Cannot {action} a model that derives features from its columns, as automatic models and those with "
+                "target_statistics do."
+            )
 
     @property
     def n_features(self) -> int:
@@ -77,13 +97,18 @@ class Forest:
 
     def for_storage(self, rounds: range) -> Forest:
         """Without the labels and ranges of the features that these rounds do not use, which may be private."""
-        unused = set(range(self.n_features)).difference(used_features(self.trees_of(rounds)).tolist())
+        needed = self._needed_by(self.trees_of(rounds))
+        unused = set(range(self.n_features)) - needed
+        derived = tuple(x if i in needed else x.blank() for i, x in enumerate(self.derived, self.n_features))
         infos = ["none" if feature in unused else info for feature, info in enumerate(self.feature_infos)]
-        return replace(self, schema=self.schema.without_values_of(unused), feature_infos=infos)
+        return replace(self, schema=self.schema.without_values_of(unused), feature_infos=infos, derived=derived)
 
     def feature_importance(self, importance_type: str = "split", num_iteration: int | None = -1) -> NDArray[Any]:
         """Per feature, the number (int32) or the total gain (float64) of its splits that have a positive gain."""
-        return importances(self.trees_of(self.rounds(0, num_iteration)), self.n_features, importance_type)
+        trees = self.trees_of(self.rounds(0, num_iteration))
+        found = importances(trees, self.n_features + len(self.derived), importance_type)
+        shares = fold_into_columns(found, self.derived)
+        return np.ceil(shares).astype(np.int32) if importance_type == "split" else shares
 
     def lower_bound(self) -> float:
         """The sum of each tree's smallest leaf value."""

@@ -18,6 +18,7 @@ def dump(
     trees = forest.trees_of(rounds)
     if forest.feature_infos != forest.lightgbm_infos:  # LightGBM's own model dumps as it does there.
         forest = forest.for_storage(rounds)
+    forest = forest.expanded()
     names = list(forest.schema.feature_names)
     scores = importances(trees, forest.n_features, importance_type).tolist()
     return {

@@ -11,12 +11,13 @@ import numpy as np
 from emberboost.data.schema import Schema
 from emberboost.data.table import MAX_FEATURES
 from emberboost.model.checks import MAX_OUTPUTS, check_trees, excerpt, read_count, read_json, refuse
+from emberboost.model.derived import read_derived
 from emberboost.model.forest import Forest, importances
 from emberboost.model.tree import CATEGORY_NAN_LEFT, SPLIT, Tree, join_records
 from emberboost.model.tree_text import join_numbers, read_tree, write_tree
 from emberboost.params.saved import SAVED_APART, format_value
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Format 1 has no derived features, and is what a model without any is written in.
 
 # LightGBM stops at a header line with two equals signs, and quotes it in its error.
 _NEEDS_EMBERBOOST = "needs=emberboost=LightGBM would misread this model. Load it with Emberboost."
@@ -32,9 +33,10 @@ def write_text(
 ) -> str:
     rounds = forest.rounds(start_iteration, num_iteration)
     forest, trees = forest.for_storage(rounds), forest.trees_of(rounds)
-    names = [_UNSAFE_IN_NAME.sub("_", name) or "_" for name in forest.schema.feature_names]
+    wide = forest.expanded()  # Other readers of the header then ask for more columns, and never read past a row.
+    names = [_UNSAFE_IN_NAME.sub("_", name) or "_" for name in wide.schema.feature_names]
     blocks = [f"Tree={number}\n{write_tree(tree)}\n\n" for number, tree in enumerate(trees)]
-    scores = np.minimum(importances(trees, forest.n_features, importance_type), 2.0**63)
+    scores = np.minimum(importances(trees, wide.n_features, importance_type), 2.0**63)
     ranked = [f"{names[i]}={int(scores[i])}\n" for i in np.argsort(-scores, kind="stable") if scores[i] >= 1]
     entries = {name: f"[{name}: {format_value(value)}]\n" for name, value in forest.parameters.items()}
     apart = "".join(entries.pop(name) for name in sorted(SAVED_APART & entries.keys()))
@@ -45,10 +47,11 @@ def write_text(
         else 0,
         "class_labels": forest.class_labels,
         "attributes": forest.attributes,
+        **({"derived": [feature.to_json() for feature in forest.derived]} if forest.derived else {}),
     }
     return "".join(
         [
-            *(line + "\n" for line in _header_lines(forest, trees, names)),
+            *(line + "\n" for line in _header_lines(wide, trees, names, bool(forest.derived))),
             f"tree_sizes={join_numbers(map(len, blocks))}\n\n",
             *blocks,
             "end of trees\n\nfeature_importances:\n",
@@ -64,7 +67,7 @@ def _to_json(value: object) -> str:
     return json.dumps(value, default=lambda item: item.tolist() if hasattr(item, "tolist") else str(item))
 
 
-def _header_lines(forest: Forest, trees: list[Tree], names: list[str]) -> list[str]:
+def _header_lines(forest: Forest, trees: list[Tree], names: list[str], derives: bool) -> list[str]:
     lines = [
         "tree",
         "version=v4",
@@ -81,9 +84,9 @@ def _header_lines(forest: Forest, trees: list[Tree], names: list[str]) -> list[s
     if signs := forest.monotone_constraints:
         lines.append(f"monotone_constraints={join_numbers(signs)}")
     lines.append(f"feature_infos={' '.join(forest.feature_infos)}")
-    lines.append(f"emberboost_format={FORMAT_VERSION}")
+    lines.append(f"emberboost_format={FORMAT_VERSION if derives else 1}")
     kinds = join_records([tree.splits for tree in trees], SPLIT)["decision_type"]
-    if forest.n_outputs != forest.num_class or (kinds & CATEGORY_NAN_LEFT).any():
+    if derives or forest.n_outputs != forest.num_class or (kinds & CATEGORY_NAN_LEFT).any():
         lines.append(_NEEDS_EMBERBOOST)
     return lines
 
@@ -107,7 +110,7 @@ def read_text(text: str) -> Forest:
     if len(blocks) % forest.n_outputs:
         refuse(f"its {len(blocks):,} trees do not make whole rounds of {forest.n_outputs:,}")
     forest.trees = [read_tree(block, number) for number, block in enumerate(blocks)]
-    check_trees(forest.trees, forest.n_features)
+    check_trees(forest.trees, forest.n_features + len(forest.derived))
     if forest.best_iteration > forest.n_rounds:
         refuse(f"its best iteration is {forest.best_iteration:,}, but it has {forest.n_rounds:,} rounds")
     return forest
@@ -150,11 +153,13 @@ def _read_description(header: dict[str, str], footer: list[str]) -> Forest:
     else:
         categorical = _categorical_features(infos, parameters.get("categorical_feature", ""))
         schema = Schema.from_lightgbm(names, categorical, _footer_json(footer, "pandas_categorical"))
-    if len(schema.feature_names) != n_features:
+    derived = read_derived(extras.get("derived", []), schema)
+    if len(schema.feature_names) + len(derived) != n_features:
         refuse(f"its schema has {len(schema.feature_names):,} columns, but its header has {n_features:,}")
     return Forest(
         schema=schema,
-        feature_infos=infos,
+        feature_infos=infos[: schema.n_features],
+        derived=derived,
         lightgbm_infos=None if extras else infos,
         n_outputs=n_outputs,
         num_class=num_class,

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from emberboost.base.device_arrays import copy_beside, to_host
 from emberboost.base.errors import InputError
+from emberboost.data.schema import Schema
 from emberboost.data.table import SparseTable, Table
 from emberboost.model.forest import Forest
 from emberboost.model.narrowing import narrowed
@@ -18,6 +19,7 @@ from emberboost.objectives.link_kernels import SORTED
 from emberboost.objectives.links import Link, link_from_text
 from emberboost.params import Params
 from emberboost.predict.compact import Rows
+from emberboost.predict.deriving import DerivedTable, Stage, explain_columns
 from emberboost.predict.scoring import Scorer, Summation, memory_of
 from emberboost.predict.shap.kernels import sort_outputs
 from emberboost.predict.sparse import ChosenColumns, SparseJob
@@ -45,6 +47,7 @@ class Predictor:
         self._scorer: Scorer | None = None
         self._explainer: tuple[object, Explainer] | None = None  # The latest, with what it was made for.
         self._narrow: tuple[object, Predictor, NDArray[np.int32]] | None = None
+        self._wide: tuple[Predictor, Stage] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor, (self.forest,)
@@ -66,8 +69,15 @@ class Predictor:
 
         Small jobs run on the CPU, as does any job whose device is absent, unless `strict_device`.
         """
-        self._check_width(table.n_features)
         is_explained = (pred_contrib or pred_interactions) and not pred_leaf
+        if self.forest.derived:
+            given = (start_iteration, num_iteration, raw_score, pred_leaf, pred_contrib, pred_interactions)
+            rows = table if isinstance(table, DerivedTable) else self.with_derived(table, params)
+            result = self._expanded()[0].predict(rows, params, *given, strict_device, offsets)
+            if is_explained:
+                result = explain_columns(result, self.forest.derived, rows.n_features, pred_interactions)
+            return copy_beside(rows.table.block(0, 0), result) if rows.table.on_device else result
+        self._check_width(table.n_features)
         if offsets is not None and not pred_leaf:
             whole = replace(params, pred_early_stop=False)  # Without its offset, a lead says nothing.
             asked = (start_iteration, num_iteration, True, False, pred_contrib, pred_interactions, strict_device)
@@ -98,6 +108,9 @@ class Predictor:
     ) -> NDArray[np.float64]:
         """`predict` for a 2-D host array of one row or a few, with the least possible overhead."""
         self._check_width(x.shape[1])
+        if self.forest.derived:
+            wide, stage = self._expanded()
+            return wide.predict_row(stage.apply(x, self.forest.input_schema), start_iteration, num_iteration, raw_score)
         link = _NO_LINK if raw_score else _link_of(self.forest.objective)
         scores = self._current().score_few(x, self._summation(start_iteration, num_iteration), link)
         return self._shaped(scores, link)
@@ -132,6 +145,17 @@ class Predictor:
         """[output, row] on the host, from every round."""
         scores = to_host(self.predict(table, replace(params, pred_early_stop=False), raw_score=True))
         return np.ascontiguousarray(scores.reshape(-1, self.forest.n_outputs).T)
+
+    def with_derived(self, table: Table, params: Params, schema: Schema | None = None) -> DerivedTable:
+        """`schema` is the one that read the table, if that was not the forest's own."""
+        self._check_width(table.n_features)
+        return DerivedTable(table, self._expanded()[1], schema or self.forest.input_schema, params.num_threads)
+
+    def _expanded(self) -> tuple[Predictor, Stage]:
+        forest, latest = self.forest, self._wide
+        if latest is None or latest[0].forest.trees is not forest.trees:
+            latest = self._wide = Predictor(forest.expanded()), Stage(forest.derived, forest.n_features)
+        return latest
 
     def _check_width(self, n_features: int) -> None:
         if n_features != len(self.forest.feature_infos):  # Kernels do not check their indices.

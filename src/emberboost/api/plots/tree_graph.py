@@ -129,7 +129,7 @@ def create_tree_digraph(
     max_category_values: longer lists of categories are shortened, and given in full as a tooltip.
     """
     model = booster_of(booster)
-    forest = model._forest
+    forest = model._forest.expanded()
     if not -len(forest.trees) <= tree_index < len(forest.trees):
         raise IndexError("tree_index is out of range.")
     if unknown := set(show_info or ()).difference(_INFO):
