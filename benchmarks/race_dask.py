@@ -4,7 +4,8 @@
 
 The rows are in the workers' memory beforehand, and every worker has trained once. `seconds` is a whole fit. `round_ms`
 and `round_bytes`, which all workers send together, come from our log; for LightGBM a callback reads the clock and the
-loopback interface. `idle_round_ms` is a round on 20,000 rows, which is nearly all communication.
+loopback interface. `idle_round_ms` is a round on 20,000 rows, which is nearly all communication. Our workers
+send their sums only with `--sockets`; otherwise they add them up in shared memory.
 """
 
 import argparse
@@ -113,6 +114,12 @@ def race(client: Client, entrant: str, args: argparse.Namespace, rows: Any, few:
         print(json.dumps({"entrant": entrant, "workers": count, "rows": args.rows} | row), flush=True)
 
 
+def share_no_memory() -> None:
+    from emberboost.dask_.shared_memory import SharedMemory
+
+    SharedMemory.open = lambda *_: None
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=2_000_000)
@@ -122,6 +129,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--entrants", default="emberboost,lightgbm")
     parser.add_argument("--limit", type=float, default=120, help="seconds for one fit; past it, the entrant is out")
+    parser.add_argument("--sockets", action="store_true", help="share no memory, as on several machines")
     args = parser.parse_args()
     rows, few = workloads.make("tall", args.rows), workloads.make("tall", FEW_ROWS, test=True)
     warnings.filterwarnings("ignore", "Parameter n_jobs")
@@ -130,6 +138,8 @@ def main() -> None:
 
     options = {"n_workers": max(args.workers), "threads_per_worker": args.threads, "memory_limit": None}
     with LocalCluster(**options, silence_logs=40, **LOOPBACK) as cluster, Client(cluster) as client:
+        if args.sockets:
+            client.run(share_no_memory)
         for entrant in args.entrants.split(","):
             try:
                 race(client, entrant, args, rows, few)

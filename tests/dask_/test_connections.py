@@ -9,8 +9,7 @@ from distributed import Client, LocalCluster, Security
 
 import emberboost as lgb
 from cluster_kit import CUTS, LOOPBACK, PARAMS, alone_and_on_cluster, on_cluster, problem
-from emberboost.dask_ import connections as links
-from emberboost.dask_ import worker as hosting
+from emberboost.dask_ import connections, worker
 
 
 def listening():
@@ -25,13 +24,14 @@ def test_sums_go_over_the_clusters_own_transport(protocol, socket, monkeypatch):
         pytest.importorskip("cryptography")
         options["security"] = Security.temporary()
     if socket == "NoneType":  # As for a transport that has none.
-        monkeypatch.setattr(hosting, "link_over", links.CommConnection)
-    monkeypatch.setattr(links, "MOST_BYTES_JOINED", 3000)
-    monkeypatch.setattr(links, "MOST_BYTES_AT_ONCE", 5000)
+        monkeypatch.setattr(worker, "connection_over", connections.CommConnection)
+    monkeypatch.setattr(connections, "MOST_BYTES_JOINED", 3000)
+    monkeypatch.setattr(connections, "MOST_BYTES_AT_ONCE", 5000)
+    monkeypatch.setattr(worker.SharedMemory, "open", lambda *_: None)  # As on several machines.
     seen = []
 
     def look(env):
-        made = [link for host in hosting._hosts.values() for link in host._links.values()]
+        made = [link for part in worker._parts.values() for link in part._connections.values()]
         kinds = {(link.comm.peer_address.split(":")[0], type(getattr(link, "_socket", None)).__name__) for link in made}
         seen.append((kinds, len(made), listening()))
 
@@ -41,7 +41,7 @@ def test_sums_go_over_the_clusters_own_transport(protocol, socket, monkeypatch):
     assert spread == alone
     assert seen[-1] == ({(protocol, socket)}, 4, ports)
     assert {port.ip for port in ports} == {"127.0.0.1"}
-    assert not hosting._hosts
+    assert not worker._parts
 
 
 def test_fits_share_workers_that_have_one_thread(client, workers):

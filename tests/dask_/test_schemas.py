@@ -60,3 +60,8 @@ def test_the_schema_is_that_of_the_whole_frame(seed):
 def test_partitions_that_disagree_are_refused(left, right, words):
     with pytest.raises(lgb.InputError, match=words):
         agreed([pd.DataFrame(left), pd.DataFrame(right)])
+
+
+def test_long_ids_in_one_partition_make_the_whole_column_labels():
+    frame = pd.DataFrame({"id": [1, 2, 2**60, 2**60 + 1], "code": [0, 1, 1, 0]})
+    assert agreed([frame[:2], frame[2:]], ["id", "code"]).labels == ((1, 2, 2**60, 2**60 + 1), None)

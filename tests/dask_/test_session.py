@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,7 +16,7 @@ from distributed import Client, LocalCluster
 import emberboost as lgb
 from cluster_kit import CUTS, LOOPBACK, N_ROWS, PARAMS, alone_and_on_cluster, on_cluster, outcome, problem
 from emberboost.dask_ import session
-from emberboost.dask_.cluster import Cluster
+from emberboost.dask_.attempt import Attempt
 from emberboost.dask_.connections import WorkerLostError
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "distributed"
@@ -134,24 +135,22 @@ def test_attempts_that_all_lose_a_worker_end_the_fit(client, workers, monkeypatc
     def lose(*arguments):
         raise WorkerLostError("Gone.")
 
-    monkeypatch.setattr(Cluster, "call", lose)
+    monkeypatch.setattr(Attempt, "call", lose)
     with pytest.raises(lgb.LightGBMError, match=f"{session.MOST_FRUITLESS_ATTEMPTS} attempts in a row"):
         lgb.dask.train(PARAMS, on_cluster(client, *problem("l2"), CUTS, workers))
 
 
 def test_a_silent_worker_times_out(client, workers, tmp_path, monkeypatch):
     def objective(scores, data):
-        import time
-
         while len(scores) == 700 and not (tmp_path / "over").exists():
             time.sleep(0.05)
         return scores - data.get_label(), np.ones(len(scores))
 
     def shorten(dask_worker):
-        from emberboost.dask_.worker import _hosts
+        from emberboost.dask_.worker import _parts
 
-        for host in _hosts.values():
-            host._patience.seconds = 0.5
+        for part in _parts.values():
+            part.timeout.seconds = 0.5
 
     def before(env):
         client.run(shorten)
@@ -164,13 +163,33 @@ def test_a_silent_worker_times_out(client, workers, tmp_path, monkeypatch):
 
 
 def test_a_worker_killed_before_the_first_round_changes_nothing(client, workers, monkeypatch):
-    call, kills = Cluster.call, [killer(client, workers[0], 0)]
+    call, kills = Attempt.call, [killer(client, workers[0], 0)]
 
-    def kill_then_call(self, token, step, arguments):
-        if step == "link" and kills:
+    def kill_then_call(self, step, *arguments):
+        if step == "connect" and kills:
             kills.pop()(SimpleNamespace(iteration=0))
-        return call(self, token, step, arguments)
+        return call(self, step, *arguments)
 
-    monkeypatch.setattr(Cluster, "call", kill_then_call)
+    monkeypatch.setattr(Attempt, "call", kill_then_call)
     alone, spread = alone_and_on_cluster(client, workers, {"objective": "l2"})
     assert (spread, kills) == (alone, [])
+
+
+def test_the_scheduler_sees_work_on_every_worker_until_the_fit_ends(client, workers):
+    def idleness(dask_scheduler):
+        dask_scheduler.check_idle()  # The first look after a task only notes it.
+        return dask_scheduler.check_idle(), dask_scheduler.workers_to_close(target=0)
+
+    def wait_for(is_wanted):
+        deadline = time.monotonic() + 30
+        while not is_wanted(seen := client.run_on_scheduler(idleness)) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return seen
+
+    during = []
+    x, fields = problem("l2")
+    callbacks = [lambda env: during.append(wait_for(lambda seen: seen == (None, [])))]
+    lgb.dask.train(PARAMS, on_cluster(client, x, fields, CUTS, workers), 2, callbacks=callbacks)
+    assert during == [(None, [])] * 2
+    idle_since, retirable = wait_for(lambda seen: seen[0] and len(seen[1]) == 3)
+    assert idle_since and sorted(retirable) == workers

@@ -1,6 +1,7 @@
-"""Collective operations in log2(n) steps: at each, a shard swaps with the one whose rank differs in one bit.
+"""Collective operations by recursive doubling, in log2(n) steps.
 
-Shards past the last power of two hand their part to a partner first, and get the result from it at the end.
+At each step a worker swaps with the one whose rank differs in one bit. Workers past the last power of two hand their
+part to a partner first, and get the result from it at the end.
 """
 
 from __future__ import annotations
@@ -12,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from emberboost.base.errors import LightGBMError
-from emberboost.dask_.connections import Connection, Scratch
+from emberboost.dask_.connections import Connection, OutOfStepError, Scratch
+from emberboost.dask_.packing import pack, packed_room, unpack
+from emberboost.dask_.shared_memory import SharedMemory
 from emberboost.runtime.collective import Collective, Item
 
-# Larger arrays are halved at each step and put together again: twice the steps, but only twice their size in all.
-MOST_BYTES_SENT_WHOLE = 1 << 16
+# Longer arrays are halved at each step and put together again: twice the steps, but only twice their size in all.
+MOST_WORDS_SENT_WHOLE = 1 << 13
 _NOTHING = np.empty(0, np.uint8)
 
 
@@ -26,74 +28,73 @@ def _core_size(n_workers: int) -> int:
 
 
 def partners(rank: int, n_workers: int) -> list[int]:
-    """Return the ranks that a shard needs links to."""
+    """Return the ranks that a worker needs connections to."""
     size = _core_size(n_workers)
     core = [rank ^ (1 << bit) for bit in range(size.bit_length() - 1)] if rank < size else []
     return core + [rank ^ size] * (rank ^ size < n_workers)
 
 
-class Butterfly(Collective):
-    def __init__(self, rank: int, n_workers: int, links: Mapping[int, Connection]) -> None:
-        self.rank, self.n_workers, self._links = rank, n_workers, links
-        self._size = _core_size(n_workers)
-        self._scratch = Scratch()
-        self._is_spare = rank >= self._size
-        self._twin = links.get(rank ^ self._size)  # A spare shard's partner, or that partner's spare.
-        self._bits = [1 << bit for bit in range(self._size.bit_length() - 1)]
+class DaskCollective(Collective):
+    shared_memory: SharedMemory | None = None  # If all workers are on one machine.
+
+    def __init__(self, rank: int, n_workers: int, connections: Mapping[int, Connection]) -> None:
+        self.rank, self.n_workers, self._connections = rank, n_workers, connections
+        size = _core_size(n_workers)
+        self._joined, self._packed = Scratch(), Scratch()
+        self._is_spare = rank >= size
+        self._twin = connections.get(rank ^ size)  # A spare worker's partner, or that partner's spare.
+        self._bits = [] if self._is_spare else [1 << bit for bit in range(size.bit_length() - 1)]
 
     @property
     def n_bytes_sent(self) -> int:
-        return sum(link.n_bytes_sent for link in self._links.values())
+        return sum(connection.n_bytes_sent for connection in self._connections.values())
 
-    def holding(self, runs: np.ndarray) -> Butterfly:
-        """Return the same shard, for a set of which it holds these runs of rows."""
+    def holding(self, runs: np.ndarray) -> DaskCollective:
+        """Return the same worker, for a set of which it holds these runs of rows."""
         other = copy(self)
         other.runs = runs
         return other
 
-    def sum(self, integers: np.ndarray) -> np.ndarray:
-        total = np.array(integers, order="C")
-        self._sum_in_place(total.reshape(-1))
-        return total
-
-    def _sum_of_all(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
-        flat = np.concatenate(arrays, out=self._scratch.take(sum(array.nbytes for array in arrays)).view(np.int64))
-        self._sum_in_place(flat)
-        return flat
-
-    def _sum_in_place(self, flat: np.ndarray) -> None:
-        bits = self._bits
-        if self._twin and self._is_spare:
-            self._twin.swap(flat.view(np.uint8))
-            flat[:] = _swap_numbers(self._twin, flat[:0], flat.size)
-            return
-        if self._twin:
-            flat += _swap_numbers(self._twin, flat[:0], flat.size)
-        if flat.nbytes > MOST_BYTES_SENT_WHOLE and len(bits) > 1:
-            self._sum_by_halves(flat, bits)
+    def _total(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        values = arrays[0]
+        if len(arrays) > 1 or not values.flags.c_contiguous:
+            values = np.concatenate(arrays, out=self._joined.take(sum(x.nbytes for x in arrays)).view(np.int64))
+        if self.shared_memory:
+            self.shared_memory.all_reduce(values)
+        elif self._twin and self._is_spare:
+            self._swap(self._twin, values, values[:0])
+            self._swap(self._twin, values[:0], values)
+        elif self._twin:
+            self._swap(self._twin, values[:0], values, adds=True)
+            self._reduce_in_core(values, self._bits)
+            self._swap(self._twin, values, values[:0])
         else:
-            for bit in bits:
-                flat += _swap_numbers(self._links[self.rank ^ bit], flat, flat.size)
-        if self._twin:
-            self._twin.swap(flat.view(np.uint8))
+            self._reduce_in_core(values, self._bits)
+        return values
 
-    def _sum_by_halves(self, flat: np.ndarray, bits: list[int]) -> None:
-        link = self._links[self.rank ^ bits[0]]
-        if len(bits) == 1:
-            flat += _swap_numbers(link, flat, flat.size)
+    def _reduce_in_core(self, values: np.ndarray, bits: list[int]) -> None:
+        if values.size <= MOST_WORDS_SENT_WHOLE or len(bits) == 1:
+            for bit in bits:
+                self._swap(self._connections[self.rank ^ bit], values, values, adds=True)
             return
-        low, high = flat[: flat.size // 2], flat[flat.size // 2 :]
+        low, high = values[: values.size // 2], values[values.size // 2 :]
         kept, given = (high, low) if self.rank & bits[0] else (low, high)
-        kept += _swap_numbers(link, given, kept.size)
-        self._sum_by_halves(kept, bits[1:])
-        given[:] = _swap_numbers(link, kept, given.size)
+        connection = self._connections[self.rank ^ bits[0]]
+        self._swap(connection, given, kept, adds=True)
+        self._reduce_in_core(kept, bits[1:])
+        self._swap(connection, kept, given)
+
+    def _swap(self, connection: Connection, sent: np.ndarray, received: np.ndarray, adds: bool = False) -> None:
+        room = self._packed.take(packed_room(sent.size))
+        if not unpack(connection.swap(room[: pack(sent, room)]), received, adds):
+            raise OutOfStepError
 
     def gather(self, item: Item) -> list[Item]:
         held = {self.rank: item}
         if self._twin:
             held |= _swap_objects(self._twin, held if self._is_spare else {})
-        for bit in () if self._is_spare else self._bits:
-            held |= _swap_objects(self._links[self.rank ^ bit], held)
+        for bit in self._bits:
+            held |= _swap_objects(self._connections[self.rank ^ bit], held)
         if self._twin:
             held = _swap_objects(self._twin, {} if self._is_spare else held) | held
         return [held[rank] for rank in range(self.n_workers)]
@@ -101,25 +102,18 @@ class Butterfly(Collective):
     def exchange(self, items: Sequence[Item]) -> list[Item]:
         held = {(self.rank, receiver): item for receiver, item in enumerate(items)}
 
-        def pass_on(link: Connection, goes: Callable[[int], object]) -> None:
-            held.update(_swap_objects(link, {route: held.pop(route) for route in list(held) if goes(route[1])}))
+        def pass_on(connection: Connection, goes: Callable[[int], object]) -> None:
+            held.update(_swap_objects(connection, {route: held.pop(route) for route in list(held) if goes(route[1])}))
 
         if self._twin:
             pass_on(self._twin, lambda receiver: self._is_spare)
-        for bit in () if self._is_spare else self._bits:
-            pass_on(self._links[self.rank ^ bit], lambda receiver: (receiver ^ self.rank) & bit)  # noqa: B023
+        for bit in self._bits:
+            pass_on(self._connections[self.rank ^ bit], lambda receiver: (receiver ^ self.rank) & bit)  # noqa: B023
         if self._twin:
             pass_on(self._twin, lambda receiver: receiver != self.rank)
         return [held[sender, self.rank] for sender in range(self.n_workers)]
 
 
-def _swap_numbers(link: Connection, numbers: np.ndarray, n_expected: int) -> np.ndarray:
-    received = link.swap(numbers.view(np.uint8))
-    if received.size != n_expected * numbers.itemsize:
-        raise LightGBMError("The workers are out of step. Install the same version of Emberboost on all of them.")
-    return received.view(numbers.dtype)
-
-
-def _swap_objects(link: Connection, objects: dict[Any, Any]) -> dict[Any, Any]:
-    received = link.swap(np.frombuffer(pickle.dumps(objects, protocol=5), np.uint8) if objects else _NOTHING)
+def _swap_objects(connection: Connection, objects: dict[Any, Any]) -> dict[Any, Any]:
+    received = connection.swap(np.frombuffer(pickle.dumps(objects, protocol=5), np.uint8) if objects else _NOTHING)
     return pickle.loads(received.data) if received.size else {}

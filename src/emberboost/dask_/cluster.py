@@ -1,11 +1,9 @@
-"""Waiting for Dask's futures and for calls to workers, without ever waiting for what cannot come."""
+"""Waiting for Dask's futures, without ever waiting for what cannot come."""
 
 from __future__ import annotations
 
-import asyncio
 import concurrent.futures
-import pickle
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from time import monotonic
 from typing import Any
 
@@ -13,7 +11,6 @@ from emberboost.base.errors import InputError, LightGBMError
 from emberboost.dask_.connections import WorkerLostError
 
 SECONDS_BETWEEN_CHECKS = 1.0
-SECONDS_TO_CLOSE = 2.0
 
 
 def find_client(client: Any) -> Any:
@@ -62,7 +59,7 @@ class Cluster:
             except concurrent.futures.CancelledError:
                 continue
             except TimeoutError:
-                is_starting = not self._require(workers) and not self.has_lost_a_worker
+                is_starting = not self.require(workers) and not self.has_lost_a_worker
                 if not self.client.run_on_scheduler(_lacks_a_worker, [future.key for future in pending]):
                     since = monotonic()
                 elif monotonic() - since > (self.seconds if is_starting else grace):
@@ -75,44 +72,7 @@ class Cluster:
         self.wait(futures)
         return list(self.client.gather(futures))
 
-    def call(self, token: str, step: str, arguments: Mapping[str, bytes]) -> list[Any]:
-        """Run a step on each worker, with its pickled arguments. The first to fail decides the error."""
-        calls = {self._send(token, step, address, own): address for address, own in arguments.items()}
-        results, pending = {}, set(calls)
-        try:
-            while pending:
-                done, pending = concurrent.futures.wait(pending, SECONDS_BETWEEN_CHECKS, "FIRST_COMPLETED")
-                if not done:
-                    self._require(arguments)
-                for call in done:
-                    try:
-                        error, results[calls[call]] = pickle.loads(call.result()[calls[call]])
-                    except OSError as broken:
-                        raise WorkerLostError(f"Worker {calls[call]} stopped answering.") from broken
-                    if error is not None:
-                        raise error from RuntimeError(f"On worker {calls[call]}:\n{results[calls[call]]}")
-        finally:
-            for call in pending:
-                call.cancel()
-        return [results[address] for address in arguments]
-
-    def dismiss(self, token: str, workers: Collection[str]) -> None:
-        """End an attempt on the workers that are left. One that misses this notices when its pieces are dropped."""
-        if self.client.status == "running":
-            present = self.client.nthreads()
-            calls = [self._send(token, "close", address, b"") for address in workers if address in present]
-            for call in concurrent.futures.wait(calls, SECONDS_TO_CLOSE).not_done:
-                call.cancel()
-
-    def _send(self, token: str, step: str, address: str, arguments: bytes) -> concurrent.futures.Future[Any]:
-        from emberboost.dask_.worker import serve
-
-        async def send() -> Any:
-            return await self.client.run(serve, token, step, arguments, workers=[address])
-
-        return asyncio.run_coroutine_threadsafe(send(), self.client.loop.asyncio_loop)
-
-    def _require(self, workers: Collection[str]) -> Collection[str]:
+    def require(self, workers: Collection[str]) -> Collection[str]:
         """Return all the workers in the cluster, which must include these."""
         if self.client.status != "running":
             raise LightGBMError("The Dask client was closed, or lost its scheduler, in the middle of the fit.")

@@ -26,6 +26,11 @@ class WorkerLostError(LightGBMError):
     """A worker died, left or cannot be reached. The fit can go on without it."""
 
 
+class OutOfStepError(LightGBMError):
+    def __str__(self) -> str:
+        return "The workers are out of step. Install the same version of Emberboost on all of them."
+
+
 @dataclass
 class Timeout:
     seconds: float
@@ -51,9 +56,9 @@ class Scratch:
 
 
 class Connection(ABC):
-    def __init__(self, comm: Any, peer: str, patience: Timeout) -> None:
+    def __init__(self, comm: Any, peer: str, timeout: Timeout) -> None:
         """Call this on the worker's event loop."""
-        self.comm, self._peer, self._patience = comm, peer, patience
+        self.comm, self._peer, self._timeout = comm, peer, timeout
         self.n_bytes_sent = 0
 
     def swap(self, payload: np.ndarray) -> np.ndarray:
@@ -71,16 +76,16 @@ class Connection(ABC):
     def _swap(self, payload: np.ndarray) -> np.ndarray: ...
 
 
-def link_over(comm: Any, peer: str, patience: Timeout) -> Connection:
+def connection_over(comm: Any, peer: str, timeout: Timeout) -> Connection:
     has_socket = hasattr(getattr(comm, "stream", None), "socket")
-    return (SocketConnection if has_socket else CommConnection)(comm, peer, patience)
+    return (SocketConnection if has_socket else CommConnection)(comm, peer, timeout)
 
 
 class CommConnection(Connection):
     """Over any of Dask's transports, by way of the worker's event loop."""
 
-    def __init__(self, comm: Any, peer: str, patience: Timeout) -> None:
-        super().__init__(comm, peer, patience)
+    def __init__(self, comm: Any, peer: str, timeout: Timeout) -> None:
+        super().__init__(comm, peer, timeout)
         self._loop = asyncio.get_running_loop()
 
     def _swap(self, payload: np.ndarray) -> np.ndarray:
@@ -90,7 +95,7 @@ class CommConnection(Connection):
 
         since, reply = monotonic(), asyncio.run_coroutine_threadsafe(both_ways(), self._loop)
         while not concurrent.futures.wait([reply], SECONDS_BETWEEN_CHECKS).done:
-            self._patience.check(self._peer, since)
+            self._timeout.check(self._peer, since)
         return np.frombuffer(reply.result(), np.uint8)
 
 
@@ -101,8 +106,8 @@ class SocketConnection(Connection):
     Neither end may send until both have been made.
     """
 
-    def __init__(self, comm: Any, peer: str, patience: Timeout) -> None:
-        super().__init__(comm, peer, patience)
+    def __init__(self, comm: Any, peer: str, timeout: Timeout) -> None:
+        super().__init__(comm, peer, timeout)
         self._socket = comm.stream.socket
         self._outbox, self._inbox = Scratch(), Scratch()
         comm.stream.io_loop.remove_handler(self._socket)
@@ -148,4 +153,4 @@ class SocketConnection(Connection):
             self._key = self._selector.modify(self._socket, events)
         since = monotonic()
         while not self._selector.select(SECONDS_BETWEEN_CHECKS):
-            self._patience.check(self._peer, since)
+            self._timeout.check(self._peer, since)

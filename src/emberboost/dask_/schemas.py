@@ -13,7 +13,7 @@ from emberboost.base.errors import InputError
 from emberboost.data import Schema, Table
 from emberboost.data.columns import Column
 from emberboost.data.frame import Frame
-from emberboost.data.inference import infer
+from emberboost.data.inference import id_columns, infer, with_ids_as_labels
 from emberboost.data.labels import Label, number_in, sort_key
 from emberboost.data.schema import CATEGORY, NUMBER, default_names
 from emberboost.data.sources import open_source
@@ -44,10 +44,26 @@ def open_partition(part: Any) -> Table | Frame:
     if not isinstance(source, Frame):
         return source
     read = cache(lambda position: source.column(position, None))
-    return replace(source, column=lambda position, kind: read(position))
+
+    def column(position: int, kind: str | None) -> Column:
+        is_rounded = kind == CATEGORY and read(position).kind == NUMBER  # Long ids do not survive as floats.
+        return source.column(position, kind) if is_rounded else read(position)
+
+    return replace(source, column=column)
 
 
 def agree_on_schema(
+    sources: list[Table | Frame], collective: Collective, feature_name: Any, categorical_feature: Any
+) -> Schema:
+    schema = _inferred(sources, collective, feature_name, categorical_feature)
+    own = [id_columns(source, set(schema.categorical)) for source in sources if isinstance(source, Frame)]
+    if ids := set[int]().union(*(found for worker in collective.gather(own) for found in worker)):
+        sources = [with_ids_as_labels(source, ids) if isinstance(source, Frame) else source for source in sources]
+        return _inferred(sources, collective, feature_name, categorical_feature)
+    return schema
+
+
+def _inferred(
     sources: list[Table | Frame], collective: Collective, feature_name: Any, categorical_feature: Any
 ) -> Schema:
     own = [reduce(_merged, map(_summarise, sources))] if sources else []
@@ -57,7 +73,7 @@ def agree_on_schema(
         whole.names,
         1,
         whole.n_columns,
-        lambda position, kind: _stand_in(columns[position]),
+        lambda position, kind: _stand_in(columns[position] if columns else _Column(NUMBER, {})),
         lambda positions: None if columns else ArrayTable(numbers),
         lambda row: "a row",
     )

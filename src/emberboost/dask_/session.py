@@ -7,7 +7,6 @@ round: when a worker is lost, the rows are placed again and the workers catch up
 from __future__ import annotations
 
 import json
-import uuid
 from collections import deque
 from collections.abc import Callable, Mapping
 from time import monotonic
@@ -19,11 +18,11 @@ from emberboost.api.evaluation import EvalResult
 from emberboost.api.functions import Function, Metrics, as_list
 from emberboost.base import log
 from emberboost.base.errors import InputError, LightGBMError
+from emberboost.dask_.attempt import Attempt
 from emberboost.dask_.cluster import Cluster
 from emberboost.dask_.connections import WorkerLostError
 from emberboost.dask_.partitions import Rows, place
-from emberboost.dask_.serialization import dumps
-from emberboost.dask_.shard import Changes, Job, Round
+from emberboost.dask_.worker_fit import Changes, Job, Round
 from emberboost.model import Forest, Tree
 from emberboost.params import Params, overlay, resolve_params, to_saved
 
@@ -88,7 +87,7 @@ class ClusterSession:
         """With `runs_ahead`, no callback changes the fit, so workers need not wait for the client after each round."""
         self._cluster, self._sets, self._job, self.datasets = cluster, sets, job, datasets
         self._runs_ahead, self._n_ahead = runs_ahead, FIRST_ROUNDS_AHEAD if runs_ahead else 1
-        self._token, self._pieces = "", dict[str, list[list[Any]]]()
+        self._attempt: Attempt | None = None
         self._is_caught_up = False
         self._logged: set[tuple[str, str]] = set()  # While starting, which a lost worker makes the others do again.
         self._unseen: deque[Round] = deque()
@@ -105,10 +104,9 @@ class ClusterSession:
         self.reset({})
 
     def close(self) -> None:
-        token, self._token, self._is_caught_up = self._token, "", False
-        if token:
-            self._cluster.dismiss(token, self._pieces)
-        self._pieces = {}
+        attempt, self._attempt, self._is_caught_up = self._attempt, None, False
+        if attempt:
+            attempt.close()
 
     def update(self, objective: Function | None) -> bool:
         if objective is not None:
@@ -148,7 +146,7 @@ class ClusterSession:
         """Do something on the workers, starting them first, and again whenever one is lost."""
         for attempt in range(1, MOST_FRUITLESS_ATTEMPTS + 1):
             try:
-                if not self._token:
+                if not self._attempt:
                     self._start()
                 return action()
             except WorkerLostError as error:
@@ -163,12 +161,8 @@ class ClusterSession:
         raise AssertionError
 
     def _start(self) -> None:
-        self._pieces = place(self._cluster, self._sets)
-        self._token, addresses = f"emberboost-{uuid.uuid4().hex}", list(self._pieces)
-        keys = {address: [[piece.key for piece in pieces] for pieces in own] for address, own in self._pieces.items()}
-        opening = {address: dumps((addresses, keys[address], self._cluster.seconds)) for address in keys}
-        self._cluster.call(self._token, "open", opening)
-        self._cluster.call(self._token, "link", dict.fromkeys(addresses, b""))
+        self._attempt = Attempt(self._cluster, place(self._cluster, self._sets))
+        self._attempt.open()
         forest, digest = self._call("start", self._job)[0]
         if not self.digest:
             self.trainer, self.digest = Mirror(forest), digest
@@ -194,7 +188,8 @@ class ClusterSession:
             self._n_ahead = max(min(int(n_rounds * SECONDS_AHEAD / max(seconds, 1e-3)), 4 * n_rounds), 1)
 
     def _call(self, step: str, *arguments: Any) -> list[Any]:
-        replies = self._cluster.call(self._token, step, dict.fromkeys(self._pieces, dumps(arguments)))
+        assert self._attempt
+        replies = self._attempt.call(step, *arguments)
         first, *others = (messages for _, messages in replies)
         messages = first + [x for x in dict.fromkeys(x for own in others for x in own) if x not in first]
         if step == "advance":

@@ -13,7 +13,7 @@ from emberboost.api.bins import Bins
 from emberboost.api.dataset import Dataset
 from emberboost.base.device_arrays import array_module, to_host
 from emberboost.base.errors import InputError
-from emberboost.dask_.allreduce import Butterfly
+from emberboost.dask_.allreduce import DaskCollective
 from emberboost.dask_.partitions import Fields, Piece
 from emberboost.dask_.schemas import open_partition
 from emberboost.data import Schema, Table, Targets, read_targets
@@ -38,7 +38,9 @@ class SharedDataset(Dataset):
 
 
 class Share:
-    def __init__(self, pieces: list[Piece], collective: Butterfly, prepare: Callable[[Fields], Fields] | None) -> None:
+    def __init__(
+        self, pieces: list[Piece], collective: DaskCollective, prepare: Callable[[Fields], Fields] | None
+    ) -> None:
         starts = np.cumsum([0, *(piece.n_rows for piece in pieces)])
         runs = [(start, piece.first_row) for start, piece in zip(starts, pieces, strict=False)]
         self.collective = collective.holding(np.array(runs or [(0, 0)], np.int64))
@@ -97,7 +99,7 @@ def _keys(ids: np.ndarray) -> np.ndarray:
 
 
 def _digest(keys: np.ndarray, values: np.ndarray) -> Any:
-    """A sum modulo 2^64, so that shards add up."""
+    """A sum modulo 2^64, so that workers add up."""
     bits = np.ascontiguousarray(values).view(f"u{values.itemsize}").astype(np.uint64)
     return np.dot(keys, bits ^ (bits >> np.uint64(32)))
 
@@ -128,7 +130,7 @@ def _emptied(targets: Targets) -> Targets:
 
 
 def _joined(parts: list[Targets], shapes: list[Targets]) -> Targets:
-    """`shapes` are all shards' parts without their rows. Every shard gets the same fields, even with no rows."""
+    """`shapes` are all workers' parts without their rows. Every worker gets the same fields, even with no rows."""
     fields: dict[str, Any] = {}
     for name in ("label", "weight", "init_score", "position"):
         if kinds := [values for shape in shapes if (values := getattr(shape, name)) is not None]:

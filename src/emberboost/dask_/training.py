@@ -23,7 +23,7 @@ from emberboost.dask_.cluster import Cluster
 from emberboost.dask_.devices import CLUSTER_PARAMS, GpuChoice
 from emberboost.dask_.partitions import Rows, load
 from emberboost.dask_.session import ClusterSession
-from emberboost.dask_.shard import Job
+from emberboost.dask_.worker_fit import Job
 from emberboost.params import lookup, overlay, setting, without
 from emberboost.params.resolve import apply_verbosity
 

@@ -54,8 +54,7 @@ def infer(source: Table | Frame, feature_name: Any, categorical_feature: Any) ->
     source = source.with_columns(unnamed, lambda rows, _: missing_numbers(rows.n_rows), uses_values=False)
     schema = Schema(names, chosen or (), column_names=columns, offset=source.offset, unused=unnamed)
     wanted = set(schema.categorical)
-    if ids := {i for i in wanted - source.sparse if _holds_ids(source, i)}:
-        source = source.with_columns(ids, lambda rows, position: as_labels(rows.column(position, CATEGORY)))
+    source = with_ids_as_labels(source, id_columns(source, wanted))
     if (table := source.numbers(range(n_features))) is not None:
         return table, schema
 
@@ -152,6 +151,14 @@ def _check_size(n_rows: int, n_features: int) -> None:
 
 def _codes(column: Column) -> Any:
     return column.lookup(range(len(column.labels)), code_type(len(column.labels)))
+
+
+def id_columns(frame: Frame, categorical: set[int]) -> set[int]:
+    return {position for position in categorical - frame.sparse if _holds_ids(frame, position)}
+
+
+def with_ids_as_labels(frame: Frame, positions: set[int]) -> Frame:
+    return frame.with_columns(positions, lambda rows, position: as_labels(rows.column(position, CATEGORY)))
 
 
 def _holds_ids(frame: Frame, position: int) -> bool:

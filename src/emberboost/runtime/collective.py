@@ -1,4 +1,4 @@
-"""How the shards of one fit add up their sums. Every shard makes the same calls in the same order."""
+"""How the workers of one fit add up their sums. Every worker makes the same calls in the same order."""
 
 from __future__ import annotations
 
@@ -11,48 +11,53 @@ Item = TypeVar("Item")
 
 
 class Collective:
-    """A fit on one shard. A cluster overrides `gather`, and `sum` and `exchange` when it has cheaper ways."""
+    """A fit on one worker. A cluster overrides `gather`, and the others when it has cheaper ways."""
 
     n_workers = 1
     rank = 0
-    # A shard holds runs of consecutive global row ids, in rising order: i64[run, (its first row here, that row's id)].
+    # A worker holds runs of consecutive global row ids, in rising order: i64[run, (its first row here, that row's id)].
     runs = np.zeros((1, 2), np.int64)
 
     def gather(self, item: Item) -> list[Item]:
-        """Return every shard's item, by rank."""
+        """Return every worker's item, by rank."""
         return [item]
 
     def sum(self, integers: np.ndarray) -> np.ndarray:
-        """Return the element-wise sum over all shards."""
+        """Return the element-wise sum over all workers, of an array of any shape and integer type."""
         if self.n_workers == 1:
             return integers
-        total: np.ndarray = np.sum(self.gather(integers), axis=0, dtype=integers.dtype)
-        return total
+        total = np.array(integers, np.int64, order="C")
+        self.all_reduce([total.reshape(-1)])
+        return total.astype(integers.dtype, copy=False)
 
     def all_reduce(self, arrays: Sequence[np.ndarray]) -> None:
-        """Replace flat int64 arrays by their sums over all shards, in one exchange."""
-        total, start = self._sum_of_all(arrays), 0
-        for array in arrays:
+        """Replace flat int64 arrays by their sums over all workers, in one exchange."""
+        if self.n_workers == 1 or not arrays:
+            return
+        total, start = self._total(arrays), 0
+        for array in arrays if total is not arrays[0] else ():
             array[:] = total[start : (start := start + array.size)]
 
-    def _sum_of_all(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
-        return self.sum(np.concatenate(arrays))
+    def _total(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        """The sums, end to end. A single array may be summed in place."""
+        total: np.ndarray = np.sum(self.gather(np.concatenate(arrays)), axis=0)
+        return total
 
     def exchange(self, items: Sequence[Item]) -> list[Item]:
-        """Send each shard the item at its rank, and return what each sent to this one."""
+        """Send each worker the item at its rank, and return what each sent to this one."""
         return [sent[self.rank] for sent in self.gather(items)]
 
     def total_rows(self, n_rows: int) -> int:
         return sum(self.gather(n_rows))
 
     def row_ids(self, rows: np.ndarray) -> np.ndarray:
-        """Return the global ids of some of this shard's rows."""
+        """Return the global ids of some of this worker's rows."""
         starts, first_ids = self.runs.T
         ids: np.ndarray = rows + (first_ids - starts)[np.searchsorted(starts, rows, side="right") - 1]
         return ids
 
     def own_rows(self, ids: np.ndarray, n_rows: int) -> np.ndarray:
-        """Return where those of the global ids that this shard holds lie among its `n_rows` rows."""
+        """Return where those of the global ids that this worker holds lie among its `n_rows` rows."""
         starts, first_ids = self.runs.T
         run = np.searchsorted(first_ids, ids, side="right") - 1
         rows: np.ndarray = ids + (starts - first_ids)[run]

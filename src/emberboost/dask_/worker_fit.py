@@ -16,7 +16,7 @@ from emberboost.api.evaluation import EvalResult
 from emberboost.api.functions import Function, read_results
 from emberboost.api.session import Session
 from emberboost.base.errors import InputError
-from emberboost.dask_.allreduce import Butterfly
+from emberboost.dask_.allreduce import DaskCollective
 from emberboost.dask_.connections import Timeout
 from emberboost.dask_.devices import GpuChoice, choose_devices
 from emberboost.dask_.partitions import Fields, Piece
@@ -58,13 +58,13 @@ def _count_cells(table: Table) -> float:
     return len(table.values) if isinstance(table, SparseTable) else table.n_rows * table.n_features
 
 
-class Shard:
-    def __init__(self, pieces: list[list[Piece]], collective: Butterfly, n_threads: int, patience: Timeout) -> None:
-        self._pieces, self._collective, self._n_threads, self._patience = pieces, collective, n_threads, patience
+class WorkerFit:
+    def __init__(self, pieces: list[list[Piece]], collective: DaskCollective, n_threads: int, timeout: Timeout) -> None:
+        self._pieces, self._collective, self._n_threads, self._timeout = pieces, collective, n_threads, timeout
         self._n_rounds = 0
 
     def start(self, job: Job) -> tuple[Forest, str] | None:
-        """Bin the rows. The first shard returns the forest so far, and a digest of the data."""
+        """Bin the rows. The first worker returns the forest so far, and a digest of the data."""
         from emberboost.binning.binned_set import BinnedSet
 
         shares = [Share(own, self._collective, f) for own, f in zip(self._pieces, job.preparations, strict=True)]
@@ -108,7 +108,7 @@ class Shard:
             self._n_rounds = n_rounds
 
     def advance(self, n_rounds: int, changes: Changes) -> tuple[list[Round], int]:
-        """Run some rounds. Return them, from the first shard only, and the bytes that this shard sent in them."""
+        """Run some rounds. Return them, from the first worker only, and the bytes that this worker sent in them."""
         trainer, rounds, sent = self._session.trainer, [], self._collective.n_bytes_sent
         for _ in range(n_rounds):
             before = list(trainer.forest.trees)
@@ -122,7 +122,7 @@ class Shard:
         return rounds, self._collective.n_bytes_sent - sent
 
     def _update(self, changes: Changes) -> bool:
-        self._patience.check()
+        self._timeout.check()
         self._reset(changes.get(self._n_rounds, {}))
         self._n_rounds += 1
         is_idle = self._session.objective and not self._session.datasets[0].num_data()
@@ -141,12 +141,12 @@ class Shard:
         weight = dataset.num_data() if (weights := dataset.get_weight()) is None else weights.sum(dtype=np.float64)
         for function in self._job.feval if weight else ():
             own += read_results(function(*session._arguments(function, index, raw=False)), "")
-        shards = [(results, weight) for results, weight in self._collective.gather((own, weight)) if weight]
-        if len({tuple(result.metric_name for result in results) for results, _ in shards}) > 1:
+        workers = [(results, weight) for results, weight in self._collective.gather((own, weight)) if weight]
+        if len({tuple(result.metric_name for result in results) for results, _ in workers}) > 1:
             raise InputError("A custom metric gave different names on different workers. It must give the same.")
         averaged = []
-        for same in zip(*(results for results, _ in shards), strict=True):
+        for same in zip(*(results for results, _ in workers), strict=True):
             values = [result.metric_value for result in same]
-            mean = values[0] if len(set(values)) == 1 else np.average(values, weights=[w for _, w in shards])
+            mean = values[0] if len(set(values)) == 1 else np.average(values, weights=[w for _, w in workers])
             averaged.append(EvalResult("", same[0].metric_name, float(mean), same[0].maximize))
         return built_in, averaged
