@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,6 +23,7 @@ from emberboost.dask_.devices import GpuChoice, choose_devices
 from emberboost.dask_.partitions import Fields, Piece
 from emberboost.dask_.schemas import agree_on_schema
 from emberboost.dask_.shares import Share, SharedDataset
+from emberboost.data import Schema
 from emberboost.data.table import SparseTable, Table
 from emberboost.model import Forest, Tree
 from emberboost.params import overlay, without
@@ -58,6 +60,12 @@ def _count_cells(table: Table) -> float:
     return len(table.values) if isinstance(table, SparseTable) else table.n_rows * table.n_features
 
 
+def _describe(schema: Schema) -> str:
+    """Stored checkpoints hold a digest of this text, so it must not follow the schema's own format."""
+    fields = ("feature_names", "categorical", "kinds", "labels", "column_names", "unplaced_labels")
+    return json.dumps({"version": 1} | {name: getattr(schema, name) for name in fields}, separators=(",", ":"))
+
+
 class WorkerFit:
     def __init__(self, pieces: list[list[Piece]], collective: DaskCollective, n_threads: int, timeout: Timeout) -> None:
         self._pieces, self._collective, self._n_threads, self._timeout = pieces, collective, n_threads, timeout
@@ -87,7 +95,7 @@ class WorkerFit:
         for share, table in zip(shares[1:], tables[1:], strict=True):
             binned = BinnedSet.build(table, schema, params, reference=bins.binned)
             self._session.add_validation(SharedDataset(share, table, replace(bins, binned=binned), {}))
-        digest = hashlib.sha256(repr((schema.to_json(), bins.binned.feature_infos)).encode())
+        digest = hashlib.sha256(repr((_describe(schema), bins.binned.feature_infos)).encode())
         for share, table in zip(shares, tables, strict=True):
             digest.update(share.fingerprint(table))
         return None if self._collective.rank else (self._session.trainer.forest, digest.hexdigest())
