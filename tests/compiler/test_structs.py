@@ -75,6 +75,20 @@ def test_a_hand_written_kernel_takes_a_struct(gpu_backend, tmp_path):
     assert gpu_backend.download(grid.sums).tolist() == EXPECTED
 
 
+@kernel
+def sum_last_row(index: i64, grid: Grid) -> None:
+    row = grid.first
+    for later in range(1, index + 1):
+        row = row_of(grid, later)
+    grid.sums[index] = total_of(row if index else grid.first)
+
+
+def test_a_struct_from_the_host_and_a_new_one_are_of_one_type(backend):
+    grid = grid_on(backend, np.uint8)
+    backend.map(sum_last_row, 4, grid)
+    assert backend.download(grid.sums).tolist() == TOTALS.tolist()
+
+
 def test_a_field_of_the_wrong_type_is_refused(backend):
     grid = grid_on(backend, np.uint8)
     with pytest.raises(TypeError, match="'sums' of 'Grid' holds float32"):

@@ -77,8 +77,8 @@ def test_a_loss_is_copied_and_pickled_as_a_function_is():
     assert linex(2.0, 2.0) == (0, 0.25)
 
 
-def uses_math(score, label):
-    return math.exp(score) - label, 1.0
+def uses_a_sine(score, label):
+    return math.sin(score) - label, 1.0
 
 
 def returns_one_value(score, label):
@@ -92,7 +92,7 @@ def takes_integers(score: int, label: int):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (uses_math, r"line \d+, `math.exp\(score\)`"),
+        (uses_a_sine, r"line \d+, .*math.sin cannot be called.* tanh"),
         (returns_one_value, "returns_one_value"),
         (takes_integers, "two floats"),
         (lambda score: 0, "two numbers"),

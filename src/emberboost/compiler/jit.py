@@ -12,11 +12,12 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from emberboost.compiler import debugging
 from emberboost.compiler.llvm import code_cache
-from emberboost.compiler.llvm.entry import flatten, kind_of, word_format, write_entry
-from emberboost.compiler.llvm.types import Group
+from emberboost.compiler.llvm.entry import flatten, type_of, word_format, write_entry
 from emberboost.compiler.notice import compiling
 from emberboost.compiler.signatures import c_identifier
+from emberboost.compiler.types import TupleType
 
 _lock = threading.RLock()
 
@@ -39,9 +40,13 @@ class Compiled:
 
     @property
     def is_new(self) -> bool:
-        return not self._versions
+        return not self._versions and not debugging.INTERPRETS
 
     def __call__(self, *arguments: Any) -> Any:
+        if debugging.INTERPRETS:
+            from emberboost.compiler.interpreter import interpret
+
+            return interpret(self.function, arguments)
         key: list[Any] = []
         words: list[Any] = []
         flatten(arguments, key, words)
@@ -56,12 +61,12 @@ class Compiled:
     def _add_version(self, key: tuple[Any, ...], arguments: tuple[Any, ...]) -> _Version:
         with _lock:
             if key not in self._versions:
-                self._versions[key] = _load(self.function, Group(tuple(map(kind_of, arguments))))
+                self._versions[key] = _load(self.function, TupleType(tuple(map(type_of, arguments))))
             return self._versions[key]
 
 
 def jit(function: Callable[..., Any]) -> Compiled:
-    """Compile an entry point. What it calls are formulas or undecorated functions, never other entry points."""
+    """Compile an entry point. What it calls are device functions or undecorated functions, never other entry points."""
     return Compiled(function)
 
 
@@ -83,7 +88,7 @@ def rarely_run(function: Any) -> Any:
     return function
 
 
-def _load(function: Callable[..., Any], arguments: Group) -> _Version:
+def _load(function: Callable[..., Any], arguments: TupleType) -> _Version:
     from emberboost.compiler.llvm import machine
 
     # Loaded code is found by name, so two versions must never share one.

@@ -1,4 +1,4 @@
-"""A function's syntax and the names around it, as the C printer and the CPU's compiler read them."""
+"""A function's syntax and the names around it, as the checker reads them."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import os
 import re
 import textwrap
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, NoReturn
@@ -30,11 +31,19 @@ class Source:
         self.function = function
         self.tree = syntax_of(function)
         self._outer = {**vars(builtins), **outer_names(function)}
+        nodes = list(ast.walk(self.tree))
+        names = [node for node in nodes if isinstance(node, ast.Name)]
+        self.n_assignments = Counter(name.id for name in names if isinstance(name.ctx, ast.Store))
+        self.has_loop = any(isinstance(node, ast.For | ast.While) for node in nodes)
+        self._reads_underscore = any(name.id == "_" and isinstance(name.ctx, ast.Load) for name in names)
+
+    def locate(self, node: ast.AST) -> str:
+        code = self.function.__code__
+        line = code.co_firstlineno + getattr(node, "lineno", 1) - 1
+        return f"In '{self.function.__name__}' of {os.path.basename(code.co_filename)}, line {line}"
 
     def refuse(self, node: ast.AST, reason: str) -> NoReturn:
-        line = self.function.__code__.co_firstlineno + getattr(node, "lineno", 1) - 1
-        code = ast.unparse(node).splitlines()[0]
-        raise FormulaError(f"In formula '{self.function.__name__}', line {line}, `{code}`: {reason}.")
+        raise FormulaError(f"{self.locate(node)}, `{ast.unparse(node).splitlines()[0]}`: {reason}.") from None
 
     def is_outer(self, node: ast.expr) -> bool:
         """Whether this is a name that the function does not assign, or an attribute of one."""
@@ -44,22 +53,14 @@ class Source:
 
     def is_discarded(self, target: ast.Name) -> bool:
         """`_` takes values of any type, unless the function reads it."""
-        names = (node for node in ast.walk(self.tree) if isinstance(node, ast.Name) and node.id == "_")
-        return target.id == "_" and not any(isinstance(name.ctx, ast.Load) for name in names)
-
-    def in_order(self, call: ast.Call, names: list[str]) -> list[ast.expr]:
-        """Match a call's arguments, by position or by keyword, with these names."""
-        given = dict(zip(names, call.args, strict=False)) | {word.arg: word.value for word in call.keywords}
-        if set(given) != set(names) or len(call.args) + len(call.keywords) != len(names):
-            self.refuse(call, f"it takes {', '.join(names)}, each once")
-        return [given[name] for name in names]
+        return target.id == "_" and not self._reads_underscore
 
     def outer_object(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Name) and self.is_outer(node) and node.id in self._outer:
             return self._outer[node.id]
         if isinstance(node, ast.Attribute) and inspect.ismodule(owner := self.outer_object(node.value)):
             return getattr(owner, node.attr, None)
-        self.refuse(node, "this name has no value here")
+        self.refuse(node, "this name has no value here; assign it first, or take a number or a module from outside")
 
 
 def syntax_of(function: Callable[..., Any]) -> ast.FunctionDef:
@@ -79,7 +80,7 @@ def always_returns(statements: list[ast.stmt]) -> bool:
 def _read_syntax(function: Callable[..., Any]) -> ast.FunctionDef:
     code = function.__code__
     if code.co_name == "<lambda>":
-        raise FormulaError("A formula is defined with def, not with lambda.")
+        raise FormulaError("A compiled function is defined with def, not with lambda.")
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]
     except (OSError, SyntaxError) as error:

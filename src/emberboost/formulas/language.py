@@ -1,9 +1,9 @@
-"""The vocabulary of formulas: typed Python that means the same on the CPU and to a device's C compiler.
+"""The kernel language: typed Python that means the same on the CPU and on every device.
 
-A formula may use assignments, `if`, `while`, `for ... in range`, tuples as results, numeric constants from its module
-or closure, other formulas and the built-ins below. Both sides of an operator have one type (f64, f32, i64 or u64), so
-casts are explicit; only an i32 widens by itself, and an integer literal may stand beside an f64. Indices are never
-negative, i64 must not overflow, and a float cast to an integer must be in range.
+A device function may use assignments, `if`, `while`, `for` over a range or a tuple, tuples, structs, numbers from its
+module or closure, other device functions, the built-ins below, and the functions of `math` and NumPy that `maths` has.
+Narrow integers widen to i64; i64 meets u64 as u64, and any number meets a float as f64, unless both are f32. Indices
+are never negative, i64 must not overflow, and a float cast to an integer must be in range.
 """
 
 from __future__ import annotations
@@ -32,10 +32,10 @@ else:
     u64, u32, u16, u8 = np.uint64, np.uint32, np.uint16, np.uint8
 
     class Real:
-        """An array element that is f32 or f64, the same throughout one launch. Read it through `f64()`."""
+        """An array element that is f32 or f64. Read it through `f64()`."""
 
     class Code:
-        """An array element of any one integer type throughout one launch. Read it through `i64()`."""
+        """An array element of any integer type. Read it through `i64()`."""
 
 
 Element = TypeVar("Element")
@@ -44,7 +44,7 @@ Fact = TypeVar("Fact")
 
 
 class Array(Generic[Element]):
-    """A flat array in a formula's signature: a NumPy array on the CPU, a global pointer on a device.
+    """A flat array in a signature: a NumPy array on the CPU, a global pointer on a device.
 
     `array[start:]` is the same memory from that element on.
     """
@@ -60,7 +60,7 @@ class Array(Generic[Element]):
 
 
 class Record:
-    """Annotated scalar fields with one layout, as a NumPy dtype and as a C struct. Formulas hold them by reference."""
+    """Annotated scalar fields with one layout, as a NumPy dtype and as a C struct. They are held by reference."""
 
     dtype: ClassVar[np.dtype[Any]]
 
@@ -123,7 +123,7 @@ def remembered(function: Callable[..., Any], name: str, read: Callable[[Callable
     return known[1]
 
 
-# Built-ins. Each has its C spelling in the kernels' prelude and its machine code in the CPU back end's intrinsics.
+# Built-ins. Each has its C spelling in the kernels' prelude and its machine code in the LLVM emitter.
 
 
 def sqrt(x: f64) -> f64:
@@ -177,11 +177,11 @@ BUILT_INS: tuple[Callable[..., Any], ...] = (
 
 @device_function
 def larger(a: f64, b: f64) -> f64:
-    """`max` for floats, which Python and C define differently on NaN. Gives `a` unless `b` is greater."""
+    """`max`, for hand-written kernels too: C's treats NaN otherwise. Gives `a` unless `b` is greater."""
     return b if b > a else a
 
 
 @device_function
 def smaller(a: f64, b: f64) -> f64:
-    """`min` for floats. Gives `a` unless `b` is less."""
+    """`min`, likewise. Gives `a` unless `b` is less."""
     return b if b < a else a

@@ -16,6 +16,7 @@ from emberboost.formulas.language import (
     i64,
     larger,
     smaller,
+    sqrt,
     u64,
 )
 
@@ -192,3 +193,115 @@ def logistic(x: f64) -> f64:
 def softplus(x: f64) -> f64:
     """log(1 + exp(x)), without overflow."""
     return larger(x, 0.0) + log1p(exp(-abs(x)))
+
+
+# The rest stand in for the functions of `math` and NumPy that have these names. They are within a few units.
+
+
+@device_function
+def exp2(x: f64) -> f64:
+    return power(2.0, x)
+
+
+@device_function
+def _log_times(x: f64, factor: f64, factor_low: f64) -> f64:
+    if not 0.0 < x < inf:
+        return log(x)
+    high, low = _long_log(x)
+    product, lost = exact_product(high, factor)
+    return product + (lost + low * factor + high * factor_low)
+
+
+@device_function
+def log2(x: f64) -> f64:
+    return _log_times(x, LOG2_E, 2.0355273740931033e-17)
+
+
+@device_function
+def log10(x: f64) -> f64:
+    return _log_times(x, 0.4342944819032518, 1.098319650216765e-17)
+
+
+@device_function
+def logaddexp(a: f64, b: f64) -> f64:
+    return a + log(2.0) if a == b else maximum(a, b) + log1p(exp(-abs(a - b)))
+
+
+@device_function
+def cosh(x: f64) -> f64:
+    if abs(x) > 700.0:  # exp overflows before cosh does.
+        root = exp(0.5 * abs(x))
+        return 0.5 * root * root
+    growth = exp(abs(x))
+    return 0.5 * growth + 0.5 / growth
+
+
+@device_function
+def sinh(x: f64) -> f64:
+    rise = expm1(abs(x))
+    return copysign(cosh(x) if abs(x) > 20.0 else 0.5 * (rise + rise / (rise + 1.0)), x)
+
+
+@device_function
+def tanh(x: f64) -> f64:
+    fall = expm1(-2.0 * abs(x))
+    return copysign(fall / (fall + 2.0), x)
+
+
+@device_function
+def copysign(size: f64, sign: f64) -> f64:
+    return float_from_bits(bits_of(abs(size)) | bits_of(sign) >> 63 << 63)
+
+
+@device_function
+def hypot(a: f64, b: f64) -> f64:
+    if isinf(a) or isinf(b):
+        return inf
+    long, short = maximum(abs(a), abs(b)), minimum(abs(a), abs(b))
+    return long if short == 0.0 else long * sqrt(1.0 + square(short / long))
+
+
+@device_function
+def square(x: f64) -> f64:
+    return x * x
+
+
+@device_function
+def ceil(x: f64) -> f64:
+    return -floor(-x)
+
+
+@device_function
+def maximum(a: f64, b: f64) -> f64:
+    """NaN if either is."""
+    return b if b > a or b != b else a
+
+
+@device_function
+def minimum(a: f64, b: f64) -> f64:
+    return b if b < a or b != b else a
+
+
+@device_function
+def clip(a: f64, a_min: f64, a_max: f64) -> f64:
+    return minimum(maximum(a, a_min), a_max)
+
+
+@device_function
+def where(condition: bool, x: f64, y: f64) -> f64:
+    return x if condition else y
+
+
+@device_function
+def isnan(x: f64) -> bool:
+    return x != x
+
+
+@device_function
+def isinf(x: f64) -> bool:
+    return abs(x) == inf
+
+
+@device_function
+def isfinite(x: f64) -> bool:
+    return abs(x) < inf

@@ -12,8 +12,8 @@ from typing import Any, overload
 import numpy as np
 
 from emberboost.base.errors import InputError
-from emberboost.compiler.emit_c import Unit
-from emberboost.compiler.signatures import FormulaError, signature_of
+from emberboost.compiler.emit_c import CEmitter
+from emberboost.compiler.signatures import FormulaError, declared_type, signature_of
 from emberboost.formulas.language import device_function
 from emberboost.objectives.entry import Entry
 from emberboost.objectives.labels import FINITE
@@ -91,7 +91,7 @@ def _as_device_function(function: Derivatives, n_scores: int, n_labels: int) -> 
     copy.__annotations__ = implied | function.__annotations__
     copy.__dict__["syntax"] = function.__dict__.get("syntax")  # A worker has it, but no source to read.
     signature = signature_of(device_function(copy))
-    if set(signature.parameters.values()) != {"f64"} or signature.result != ("f64",) * (2 * n_scores):
+    if set(signature.parameters.values()) != {"f64"} or signature.result != declared_type(result):
         raise FormulaError(f"Loss '{function.__name__}' must take floats, and return two floats for each score.")
-    Unit().add_formula(copy)  # What no device could run is refused on the CPU too.
+    CEmitter().add_function(copy)  # Report a mistake where the loss is defined, not where it is first used.
     return copy

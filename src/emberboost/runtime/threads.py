@@ -14,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from queue import SimpleQueue
 
 from emberboost.base.forking import in_forked_child
+from emberboost.compiler import debugging
 
 MAX_THREADS = 1024
 _idle: list[SimpleQueue[Callable[[], None]]] = []  # The inbox of each waiting thread.
@@ -48,6 +49,8 @@ def cpu_quota(root: str = "/") -> int:
 
 def thread_count(num_threads: int) -> int:
     """Read `num_threads` as LightGBM does: zero or less means OMP_NUM_THREADS, or else every core."""
+    if debugging.INTERPRETS:
+        return 1
     if num_threads <= 0:
         setting = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
         num_threads = int(setting) if setting.isdecimal() and int(setting) > 0 else available_cores()

@@ -7,7 +7,6 @@ import hashlib
 import inspect
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from functools import cache
 from importlib import resources
@@ -17,8 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from emberboost.compiler.signatures import fields_of, is_struct
-from emberboost.formulas.language import is_device_function, outer_names
+from emberboost.base.files import atomic_write
+from emberboost.compiler import debugging
+from emberboost.compiler.signatures import struct_type
+from emberboost.formulas.language import Struct, is_device_function, outer_names
 
 _CHECKSUM_BYTES = 32
 
@@ -42,13 +43,8 @@ def write(name: str, payload: bytes) -> None:
     folder = cache_folder()
     with contextlib.suppress(OSError):  # Without a cache we only compile again.
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        handle, draft = tempfile.mkstemp(dir=folder)
-        try:
-            with os.fdopen(handle, "wb") as file:
-                file.write(hashlib.sha256(payload).digest() + payload)
-            os.replace(draft, folder / f"{name}.bin")
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        with atomic_write(folder / f"{name}.bin") as file:
+            file.write(hashlib.sha256(payload).digest() + payload)
 
 
 def digest(function: Any, circumstances: object) -> str:
@@ -65,8 +61,8 @@ def digest(function: Any, circumstances: object) -> str:
                 numbers[value] = len(numbers)
                 waiting.append(value)
             yield f"function {numbers[value]}"
-        elif is_struct(value):
-            yield repr(fields_of(value))
+        elif isinstance(value, type) and issubclass(value, Struct):
+            yield repr(struct_type(value))
         elif isinstance(value, int | float | np.generic):
             yield repr(value)
         else:
@@ -76,7 +72,9 @@ def digest(function: Any, circumstances: object) -> str:
     for callee in waiting:
         code, outer = callee.__code__, outer_names(callee)
         declared = callee.__annotations__ if is_device_function(callee) else getattr(callee, "inlining", "")
-        parts.append(repr((code.co_code, code.co_consts, code.co_names, declared)))
+        parts.append(repr((code.co_code, code.co_consts, code.co_names, code.co_varnames, declared)))
+        if debugging.CHECKS_BOUNDS:  # Its reports name lines.
+            parts.append(repr((code.co_filename, list(code.co_lines()))))
         for name in (*code.co_names, *code.co_freevars):
             parts.extend(describe(outer.get(name), code.co_names))
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:24]
@@ -85,6 +83,6 @@ def digest(function: Any, circumstances: object) -> str:
 @cache
 def _compiler_digest() -> str:
     """The compiler shapes the machine code without showing in any function's bytecode."""
-    files = [file for file in resources.files(__package__).iterdir() if file.name.endswith(".py")]
-    files += [resources.files("emberboost.compiler") / name for name in ("jit.py", "signatures.py", "source.py")]
+    folders = (resources.files(f"emberboost.{name}") for name in ("compiler", "compiler.llvm", "formulas"))
+    files = [file for folder in folders for file in folder.iterdir() if file.name.endswith(".py")]
     return hashlib.sha256(b"".join(sorted(file.read_bytes() for file in files))).hexdigest()

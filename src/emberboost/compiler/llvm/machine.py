@@ -11,7 +11,10 @@ from typing import Any
 import llvmlite
 from llvmlite import binding as llvm
 
+from emberboost.compiler import debugging
+
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)  # Such a call releases the GIL.
+_report_index = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)(debugging.report_index)
 _SELECT = re.compile(r"= select [^!\n]*$", re.MULTILINE)
 
 
@@ -65,4 +68,5 @@ def _target_machine() -> Any:
 @cache
 def _engine() -> Any:
     llvm.check_jit_execution()  # Says so if the system forbids it, as SELinux may.
+    llvm.add_symbol(debugging.REPORTER, ctypes.cast(_report_index, ctypes.c_void_p).value)
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())

@@ -13,8 +13,6 @@ from numpy.typing import DTypeLike
 from emberboost.compiler.notice import compiling
 from emberboost.compiler.signatures import (
     GENERIC_ELEMENTS,
-    Pointer,
-    leaf_kinds,
     leaves,
     scalar_name,
     signature_of,
@@ -147,7 +145,8 @@ class GpuBackend(Backend):
 
     def map(self, formula: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:
         typed = typed_arguments(formula, arguments)
-        kernel = self.kernel(Program(mapped=formula, types=generic_types(formula, typed)), map_kernel_name(formula))
+        program = Program(mapped=formula, mapped_elements=_generic_elements(formula, typed))
+        kernel = self.kernel(program, map_kernel_name(formula))
         if cost >= SOLITARY_COST and n <= self.limits.n_units * MAP_GROUPS_PER_UNIT // 2:
             kernel(int(n), 1, int(n), *typed)  # In one warp, their different branches would take turns.
         else:
@@ -190,12 +189,9 @@ class GpuBackend(Backend):
             near(values.size // size, self.limits.max_group, values, size, run, run, column_size)
 
 
-def generic_types(formula: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[tuple[str, str], ...]:
-    """Say what Real and Code stand for, given the arguments that follow a mapped formula's index."""
-    kinds = [leaf for pair in signature_of(formula).parameters.items() for _, leaf in leaf_kinds(*pair)][1:]
-    found = {
-        (str(kind.element), scalar_name(argument.dtype))
-        for kind, argument in zip(kinds, leaves(arguments), strict=True)
-        if isinstance(kind, Pointer) and kind.element in GENERIC_ELEMENTS
-    }
-    return tuple(sorted(found))
+def _generic_elements(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[str, ...]:
+    """Say what each Real and Code stands for, given the arguments that follow a kernel's index."""
+    pairs = zip(signature_of(function).leaves[1:], leaves(arguments), strict=True)
+    return tuple(
+        [scalar_name(value.dtype) for held, value in pairs if getattr(held, "element", "") in GENERIC_ELEMENTS]
+    )

@@ -1,4 +1,4 @@
-// The spellings that differ between CUDA, HIP and OpenCL C. Kernels and printed formulas use only these.
+// The spellings that differ between CUDA, HIP and OpenCL C. Kernels and device functions use only these.
 #ifdef __OPENCL_VERSION__
 
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
@@ -81,7 +81,6 @@ typedef int i32;
 typedef unsigned int u32;
 typedef unsigned short u16;
 typedef unsigned char u8;
-#define FORMULA FUNCTION
 #define GLOBAL_ID ((i64)GROUP_ID * LOCAL_SIZE + LOCAL_ID)
 #define GLOBAL_SIZE ((i64)N_GROUPS * LOCAL_SIZE)
 #define UNROLL _Pragma("unroll")
@@ -107,10 +106,10 @@ FUNCTION f32 narrow(f64 x) {
 #define WIDEN(x) (sizeof(x) == 4 ? widen_f32(x) : (f64)(x))
 #endif
 
-#define abs_f64(x) fabs(x)
-FUNCTION i64 abs_i64(i64 a) { return a < 0 ? -a : a; }
 FUNCTION i64 min_i64(i64 a, i64 b) { return a < b ? a : b; }
 FUNCTION i64 max_i64(i64 a, i64 b) { return a > b ? a : b; }
+FUNCTION u64 min_u64(u64 a, u64 b) { return a < b ? a : b; }
+FUNCTION u64 max_u64(u64 a, u64 b) { return a > b ? a : b; }
 // Python's // and %, which round down where C rounds toward zero.
 FUNCTION i64 floor_divide(i64 a, i64 b) { const i64 q = a / b; return q - (q * b != a && (a < 0) != (b < 0)); }
 FUNCTION i64 floor_remainder(i64 a, i64 b) { return a - floor_divide(a, b) * b; }
