@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+import user_kit
 from emberboost.params import resolve_params
 from emberboost.runtime import list_devices, select_backend
 
@@ -38,6 +39,12 @@ def device(request):
 def gpu_device(request):
     """A device_type that runs the kernels, for comparing with the CPU."""
     return require(request.param)
+
+
+@pytest.fixture
+def on_each_device(device, monkeypatch):
+    for params in (user_kit.BASE, user_kit.ESTIMATOR):
+        monkeypatch.setitem(params, "device_type", device)
 
 
 @pytest.fixture

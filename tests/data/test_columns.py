@@ -120,3 +120,52 @@ def test_a_stray_word_among_numbers_is_reported_with_its_row():
         read_training_table(pd.DataFrame({"x": values}))
     assert read_training_table({"x": values}, categorical_feature=["x"])[1].kinds == ("category",)
     assert read_training_table({"rooms": ["1", "2", "3+"] * 30})[1].labels[0] == ("1", "2", "3+")
+
+
+IDS = [2**60 + 2, None, 2**60 + 1, -(2**60) - 1]
+ID_COLUMNS = {
+    "list": lambda: IDS,
+    "objects": lambda: pd.Series(IDS, dtype=object),
+    "nullable": lambda: pd.array(IDS, "Int64"),
+    "masked": lambda: np.ma.masked_equal([x or 0 for x in IDS], 0),
+    "arrow": lambda: pa.chunked_array([IDS[:2], IDS[2:]]),
+    "decimals": lambda: [x and Decimal(x) for x in IDS],
+    "arrow decimals": lambda: pa.array([x and Decimal(x) for x in IDS], pa.decimal128(38, 2)),
+    "polars 128": lambda: (pl := pytest.importorskip("polars")).Series(IDS, dtype=pl.Int128),
+}
+
+
+@pytest.mark.parametrize("form", ID_COLUMNS)
+def test_large_integers_stay_exact_as_categories(form):
+    data = {"id": ID_COLUMNS[form]()}
+    table, schema = read_training_table(data, categorical_feature=["id"])
+    assert schema.labels == ((-(2**60) - 1, 2**60 + 1, 2**60 + 2),)
+    for read in (table, read_table(data, schema), read_table({"id": [x and str(x) for x in IDS]}, schema)):
+        assert_array_equal(read.block(0, 4)[:, 0], [2, nan, 1, 0])
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        ([f"3.{minor}" for minor in range(120)], "category"),
+        ([f"{x / 100:{form}}" for x in range(300) for form in (".2f", "g")], "number"),
+        (["2", "2.0", "2.5"], "number"),
+        ([*map(str, range(10_000, 10_100)), "no home"], "category"),
+        (["31/01/2024", "01/02/2024", "?", " 2024-03-01 ", None], "datetime"),
+        (["9:05 AM", "13:30"], "time"),
+        (["2024-01-01", "soon", "later", "never", "asap"], "category"),
+    ],
+)
+def test_text_is_read_as_what_it_spells(cells, kind):
+    assert read_training_table({"x": cells})[1].kinds == (kind,)
+
+
+def test_dates_as_text_need_an_order_and_no_strays():
+    doubtful = {"due": ["01/02/1970", "02/01/1970"]}
+    with pytest.raises(InputError, match="whether the day or the month"):
+        read_training_table(doubtful)
+    assert read_training_table(doubtful, categorical_feature=["due"])[1].kinds == ("category",)
+    table, _ = read_training_table(doubtful | {"sent": ["01/13/1970", None]})
+    assert table.block(0, 2)[:, 0].tolist() == [86400, 31 * 86400]
+    with pytest.raises(InputError, match="holds datetimes, but row 3 has '2023-02-30'"):
+        read_training_table({"due": ["2023-02-01", "2023-02-02", "2023-02-03", "2023-02-30"]})

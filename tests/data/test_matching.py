@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.data import Schema, read_table, read_training_table
 
@@ -83,3 +84,14 @@ def test_dates_match_a_feature_that_had_them_as_categories():
     days = pd.to_datetime(["2024-03-01", "2024-01-01"])
     schema = read_training_table(pd.DataFrame({"day": pd.Categorical(days)}))[1]
     assert_array_equal(read(pd.DataFrame({"day": days}), schema), [[1], [0]])
+
+
+@pytest.mark.parametrize("rows", [slice(0, 2), slice(1, 2)])
+def test_an_unseen_label_gets_a_warning(rows, capsys, monkeypatch):
+    monkeypatch.setattr(log, "_registered", None)
+    monkeypatch.setattr(log, "_verbosity", 0)
+    read_table(FRAME.assign(wood=["elm", None], zip=["99", "NA"])[rows], SCHEMA)
+    assert not capsys.readouterr().out
+    read_table(FRAME.assign(wood=["elm", "ASH"], zip=[99, 7])[rows], SCHEMA)
+    wood, code = capsys.readouterr().out.splitlines()
+    assert "'wood' has a label that training did not see" in wood and "Did you mean 'ash'?" in wood and "'7'" in code

@@ -13,7 +13,7 @@ from pyarrow import feather, parquet
 
 from emberboost.base import log
 from emberboost.base.errors import InputError
-from emberboost.data import read_table, read_training_table
+from emberboost.data import Schema, read_table, read_training_table
 from emberboost.data.files import Conventions, open_file, opening
 
 CLEAN = """city,amount,day,member
@@ -214,3 +214,45 @@ def test_random_numbers_survive_every_convention(save, seed):
     spell = str.maketrans(dict(zip(",.", marks, strict=True)))
     rows = [";\t|"[seed % 3].join(f"{value:,.2f}".translate(spell) for value in row) for row in values]
     assert_array_equal(read(save("\n".join(rows)))[0], values)
+
+
+GAP = [np.nan, np.nan]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("a,b\n,\n1,2\n\n , \n,\n", [GAP, [1, 2], GAP, GAP]),
+        ("a,b\n,", [GAP]),
+        ('a,b,c\n1,2,x\n,\n"",""\n,,,,\n""\n3,4,y\n', [[1, 2], GAP, GAP, GAP, GAP, [3, 4]]),
+        ("a\tb\r\n1\t2\r\n\t\r\n  \r\n3\t4\r\n", [[1, 2], GAP, [3, 4]]),
+        (",\n1,2\n,\n", [GAP, [1, 2], GAP]),
+        ("Title,\n,\na,b\n1,2\n,\n", [[1, 2], GAP]),
+        ("```\na,b\n1,2\n,\n```\n", [[1, 2], GAP]),
+        ("a,b\n1,2\n3,4\nTotal,6\n", [[1, 2], [3, 4], [np.nan, 6]]),
+        ('a\n""\n1\n\n  \n" "\n2\n""', [[np.nan], [1], [np.nan], [2], [np.nan]]),
+    ],
+)
+def test_at_prediction_every_line_with_a_separator_or_a_quoted_gap_is_a_row(save, content, expected):
+    schema = read_training_table({name: [0.5] for name in "ab"[: len(expected[0])]})[1]
+    assert_array_equal(read_table(save(content), schema).block(0, 9), expected)
+
+
+def test_an_error_after_an_empty_row_names_its_own_line(save):
+    with pytest.raises(InputError, match="line 4 has 'x'"):
+        read_table(save("a,b\n1,2\n,\nx,4\n"), read_training_table({"a": [0], "b": [0]})[1])
+
+
+@pytest.mark.parametrize("first", ["p,x,", "new,other,NA"])
+def test_a_first_row_without_numbers_is_no_header(save, first):
+    schema = read(save("p,x,1\ne,y,2\np,y,3\n"))[1]
+    assert read_table(save(f"{first}\ne,y,1\ne,y,2\n"), schema).n_rows == 3
+    schema = read(save("p,x\ne,y\np,x\n"))[1]
+    assert read_table(save("p,x\ne,y\n"), schema).n_rows == 2
+
+
+def test_nameless_leading_columns_are_an_index_unless_a_model_has_them(save):
+    path = save(",,size\nx,0,1.5\nx,0,2.5\n")
+    assert read(path)[1].feature_names == ("size",)
+    earlier = Schema(("Column_1", "size"), column_names=("Column_1", "size"))
+    assert read_table(path, earlier).block(0, 2).tolist() == [[0, 1.5], [0, 2.5]]

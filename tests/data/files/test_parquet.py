@@ -234,3 +234,13 @@ def test_damaged_bytes_are_read_or_refused(tmp_path):
         except lgb.InputError:
             n_refused += 1
     assert 0 < n_refused < 60
+
+
+@pytest.mark.parametrize("gaps", [pa.nulls(2, pa.float64()), pa.array([np.nan, np.nan])], ids=["nulls", "NaN"])
+@pytest.mark.parametrize("cells", [["ash", "7"], [2**60 + 1, 2**60 + 2]], ids=["text", "ids"])
+@pytest.mark.parametrize("opened", [str, dataset.dataset], ids=["folder", "dataset"])
+def test_a_column_of_gaps_stored_as_floats_takes_the_type_of_other_files(tmp_path, gaps, cells, opened):
+    for number, column in enumerate([gaps, cells, gaps]):
+        parquet.write_table(pa.table({"y": [0, 1], "x": column}), tmp_path / f"{number}.parquet")
+    data = lgb.Dataset(opened(tmp_path), label="y", categorical_feature=["x"]).construct()
+    assert data.pandas_categorical == [sorted(cells)]

@@ -140,7 +140,11 @@ def _regularity(records: list[Record], known: set[str]) -> tuple[int, float]:
 def _find_header(records: list[Record], width: int, header: bool | None, known: set[str]) -> int | None:
     used = sum(any(column) for column in itertools.zip_longest(*(x.cells[:width] for x in records[-20:])))
     filled = [len(set(record.cells) - {""}) for record in records[:_MAX_TITLE_RECORDS]]
-    wide = [i for i, count in enumerate(filled) if abs(len(records[i].cells) - width) <= 1 and 2 * count > used]
+    wide = [
+        i
+        for i, count in enumerate(filled)
+        if abs(len(records[i].cells) - width) <= 1 and (2 * count > used or all(records[i].cells[-count:]))
+    ]  # The second kind has names for all but the leading columns of an index.
     if known and wide:
         best = max(wide, key=lambda i: (_hits(records[i], known), -i))
         if _hits(records[best], known) and not any(_is_row(records[i], width) for i in wide if i < best):
