@@ -15,7 +15,7 @@ from emberboost.data.columns import Column
 from emberboost.data.frame import Frame
 from emberboost.data.inference import id_columns, infer, with_ids_as_labels
 from emberboost.data.labels import Label, number_in, sort_key
-from emberboost.data.schema import CATEGORY, NUMBER, default_names
+from emberboost.data.schema import CATEGORY, NUMBER, Wanted, default_names
 from emberboost.data.sources import open_source
 from emberboost.data.table import ArrayTable, SparseTable
 from emberboost.data.text.values import are_strays
@@ -45,7 +45,7 @@ def open_partition(part: Any) -> Table | Frame:
         return source
     read = cache(lambda position: source.column(position, None))
 
-    def column(position: int, kind: str | None) -> Column:
+    def column(position: int, kind: Wanted) -> Column:
         is_rounded = kind == CATEGORY and read(position).kind == NUMBER  # Long ids do not survive as floats.
         return source.column(position, kind) if is_rounded else read(position)
 
