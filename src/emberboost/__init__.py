@@ -21,7 +21,9 @@ from emberboost.plotting import create_tree_digraph, plot_importance, plot_metri
 
 if TYPE_CHECKING:
     from emberboost.dask import DaskLGBMClassifier, DaskLGBMRanker, DaskLGBMRegressor
+    from emberboost.evaluation import evaluate
     from emberboost.objectives.user import loss
+    from emberboost.report import write_report
     from emberboost.sklearn import LGBMClassifier, LGBMModel, LGBMRanker, LGBMRegressor
 
 __version__ = "0.1.0"
@@ -48,6 +50,7 @@ __all__ = [
     "create_tree_digraph",
     "cv",
     "early_stopping",
+    "evaluate",
     "log_evaluation",
     "loss",
     "on_device",
@@ -60,12 +63,14 @@ __all__ = [
     "reset_parameter",
     "train",
     "train_many",
+    "write_report",
 ]
 
 # Names that load on first use, with their modules: scikit-learn alone takes a second to import.
 _LAZY_NAMES = dict.fromkeys(("LGBMClassifier", "LGBMModel", "LGBMRanker", "LGBMRegressor"), "sklearn")
 _LAZY_NAMES |= dict.fromkeys(("DaskLGBMClassifier", "DaskLGBMRanker", "DaskLGBMRegressor"), "dask")
 _LAZY_NAMES["loss"] = "objectives.user"
+_LAZY_NAMES |= {"evaluate": "evaluation", "write_report": "report"}
 _LAZY_MODULES = {"compat", "dask", "sklearn"}
 
 

@@ -71,7 +71,7 @@ class Page(HTMLParser):
 def test_a_report_needs_only_a_model_and_rows(run, theirs):
     run("report m.txt sales.csv")
     page = Page("report.html")
-    assert page.tags.count("svg") == 6 and "São Paulo" in page.text and "polyline" not in page.tags
+    assert "São Paulo" in page.text and "no target" in page.text and "Learning curve" not in page.text
 
 
 def test_names_from_data_stay_text(run):
@@ -83,7 +83,7 @@ def test_names_from_data_stay_text(run):
     outcome = run("train t.csv --ignore id --holdout 0.3 num_trees=5 --report r.html --target </title><b>")
     assert "\x1b" not in outcome.out + outcome.err
     page = Page("r.html")
-    assert page.tags.count("polyline") == 2 and "Model of </title><b>" in page.text and classes[1] in page.text
+    assert "Learning curve" in page.text and "Model of </title><b>" in page.text and classes[1] in page.text
     assert not {"img", "script", "b", "link"} & set(page.tags) and not {"src", "href", "onerror"} & page.attributes
     rows = list(csv.reader(io.StringIO(run("predict model.txt t.csv --keep id").out)))
     assert [row[:2] for row in rows[1:3]] == [["007", "'@SUM(1)"], ['\'-2+3,"x"', classes[1]]]
@@ -98,7 +98,7 @@ def test_a_report_passes_over_a_damaged_record(run, theirs):
     }
     booster.save_model("m.txt")
     run("report m.txt sales.csv")
-    assert Page("report.html").tags.count("polyline") == 1
+    assert Page("report.html").text.count("Learning curve") == 1
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")

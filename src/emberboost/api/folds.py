@@ -36,7 +36,7 @@ def make_folds(data: Dataset, objective: str, nfold: int, stratified: bool, shuf
         )
     random = np.random.RandomState(seed) if shuffle else None
     if sizes is not None:
-        fold_of = _balance_queries(sizes, nfold)[_query_of_each_row(data)]
+        fold_of = balance_groups(sizes, nfold)[_query_of_each_row(data)]
     elif stratified and _has_classes(data.get_label(), objective, nfold):
         fold_of = _stratify(data.get_label(), nfold, random)
     else:
@@ -72,8 +72,8 @@ def _stratify(label: NDArray[np.float32], nfold: int, random: np.random.RandomSt
     return fold_of
 
 
-def _balance_queries(sizes: NDArray[np.int32], nfold: int) -> NDArray[np.int64]:
-    """Each query, largest first, joins the fold with the fewest rows."""
+def balance_groups(sizes: NDArray[np.int32], nfold: int) -> NDArray[np.int64]:
+    """Each group, largest first, joins the fold with the fewest rows."""
     fold_of, loads = np.empty(len(sizes), np.int64), [0] * nfold
     for query in np.argsort(sizes, kind="stable")[::-1]:
         fold_of[query] = lightest = loads.index(min(loads))

@@ -15,8 +15,15 @@ def _lightgbm_text(forest: Forest, rounds: range, importance_type: str) -> bytes
     return write_text(forest, rounds.start, len(rounds), importance_type).encode()
 
 
+def _onnx(forest: Forest, rounds: range, importance_type: str) -> bytes:
+    from emberboost.export import write_onnx
+
+    return write_onnx(forest, rounds.start, len(rounds))
+
+
 WRITERS: dict[str, Writer] = {
     ".txt": _lightgbm_text,
+    ".onnx": _onnx,
 }
 
 

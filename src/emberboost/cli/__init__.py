@@ -32,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _BROKEN_PIPE
     except LightGBMError as error:
         return _fail(getattr(error, "strerror", None) or str(error))
+    except ImportError as error:  # An extra that this command needs.
+        return _fail(str(error))
     except MemoryError:
         return _fail("There is not enough memory. Use fewer rows or columns, or lower max_bin and num_leaves.")
     except OSError as error:

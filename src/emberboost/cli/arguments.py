@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import argparse
+import math
 from collections.abc import Sequence
 from typing import NoReturn
 
 from emberboost import __version__
+from emberboost.base.text import printable
 from emberboost.cli.config import is_setting, read_settings, read_words
-from emberboost.cli.terminal import printable
 from emberboost.params import did_you_mean, lookup
 from emberboost.params.resolve import apply_verbosity
 
 _COMMANDS = {
     "train": "train a model on a table",
     "cv": "estimate a model's score by cross-validation",
+    "evaluate": "score a model on labelled rows, against a constant baseline",
     "predict": "write a model's predictions as CSV",
     "explain": "show what drives a model's predictions (SHAP values)",
     "report": "write one HTML page about a model",
+    "export": "write a model in another format, such as ONNX",
     "devices": "list the devices that can train",
     "selftest": "check that a device gives the CPU's results",
 }
@@ -77,25 +80,39 @@ def _command_parser(command: str) -> _Parser:
         return parser
     if command not in ("train", "cv"):
         add("model", metavar="MODEL", help="a model file of Emberboost, LightGBM or XGBoost")
+    if command == "export":
+        add("output", metavar="FILE", help="its suffix chooses the format: .onnx, .json or .ubj (XGBoost), .txt")
+        return parser
     add("data", metavar="DATA", help=_DATA)
     add("settings", metavar="name=value", nargs="*", default=[], help=_PARAMETERS)
-    if command in ("train", "cv"):
+    if command in ("train", "cv", "evaluate", "report"):
         add("--target", metavar="COLUMN", help="the column to predict; a number if there is no header")
         add("--weight", metavar="COLUMN", help="a column of row weights")
         add("--group", metavar="COLUMN", help="a column of query ids, to rank the rows of each query")
+        add("--event", metavar="COLUMN", help="for survival: 1 if the target is an event's time, 0 if it is censored")
+    if command in ("train", "cv"):
         add("--ignore", metavar="COLUMNS", action="append", default=[], help="columns to leave out, like a,b")
         add("--categorical", metavar="COLUMNS", action="append", default=[], help="columns whose values are labels")
+        add("--time", metavar="COLUMN", help="measure on the latest rows, by this column of dates or numbers")
+        add("--keep-together", metavar="COLUMN", help="measure on whole groups, such as customers, by this column")
     if command == "train":
         add("--model", metavar="FILE", help="where to save the model (default: model.txt)")
         add("--valid", metavar="DATA", action="append", default=[], help="a file to measure the model on")
         add("--holdout", metavar="SHARE", type=_share, help="keep this share of rows aside, and stop early on them")
         add("--checkpoint", metavar="FILE", help="save progress here, and resume from it if it exists")
         add("--report", metavar="FILE", help="also write the HTML report")
-    elif command == "cv":
+    if command == "cv":
         add("--folds", metavar="N", type=int, default=5, help="default: 5")
-    elif command == "report":
+    if command in ("evaluate", "report"):
+        add("--by", metavar="COLUMN", help="also score the rows of each value, or range of values, of this column")
+    if command in ("evaluate", "report", "predict"):
+        add("--threshold", metavar="P", type=_probability, help="say yes above this probability (default: 0.5)")
+    if command == "evaluate":
+        add("--json", action="store_true", help="print the figures as JSON")
+    if command == "report":
+        add("--reference", metavar="DATA", help="earlier rows, such as the training data, to measure drift against")
         add("--output", "-o", metavar="FILE", default="report.html", help="default: report.html")
-    else:
+    if command in ("predict", "explain"):
         what = "the predictions" if command == "predict" else "every row's SHAP values"
         add("--output", "-o", metavar="FILE", help=f"write {what} to this .csv, .tsv or .parquet file")
         add("--keep", metavar="COLUMNS", action="append", default=[], help="columns to copy to the output, like an id")
@@ -106,11 +123,20 @@ def _command_parser(command: str) -> _Parser:
     return parser
 
 
-def _share(text: str) -> float:
+def _fraction(text: str) -> float:
     try:
-        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
     except ValueError:
-        share = 0.0
-    if not 0 < share < 1:
+        return math.nan
+
+
+def _share(text: str) -> float:
+    if not 0 < _fraction(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a share between 0 and 1, such as 0.2")
-    return share
+    return _fraction(text)
+
+
+def _probability(text: str) -> float:
+    if not 0 <= _fraction(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a probability from 0 to 1, such as 0.3")
+    return _fraction(text)

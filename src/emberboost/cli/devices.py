@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from emberboost.cli.terminal import print_table, printable
+from emberboost.base.text import printable
+from emberboost.cli.terminal import print_table
 from emberboost.runtime import list_devices
 
 

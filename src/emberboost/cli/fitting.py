@@ -9,10 +9,11 @@ from typing import Any
 import emberboost as lgb
 from emberboost import Booster, Dataset
 from emberboost.base import log
+from emberboost.base.text import count
 from emberboost.callback import CallbackEnv, progress
 from emberboost.cli.inputs import setting
 from emberboost.cli.outputs import snapshot_path
-from emberboost.cli.terminal import count, tell
+from emberboost.cli.terminal import tell
 from emberboost.params import without
 
 History = dict[str, dict[str, list[float]]]  # data set -> metric -> value after each round
@@ -39,6 +40,19 @@ def progress_callbacks(params: Mapping[str, Any]) -> list[Any]:
     return [progress()] if sys.stderr.isatty() and setting(params, "verbosity") > 0 else []
 
 
+def fit(
+    params: Mapping[str, Any], train_set: Dataset, measured: Mapping[str, Dataset], callbacks: list[Any]
+) -> Booster:
+    return lgb.train(
+        without(params, "task", "snapshot_freq", "save_binary"),
+        train_set,
+        valid_sets=list(measured.values()),
+        valid_names=list(measured),
+        init_model=setting(params, "input_model") or None,
+        callbacks=callbacks,
+    )
+
+
 def fit_and_save(
     params: Mapping[str, Any],
     train_set: Dataset,
@@ -57,14 +71,7 @@ def fit_and_save(
 
     keeper = _Keeper(save, path, setting(params, "snapshot_freq"))
     try:
-        booster = lgb.train(
-            without(params, "task", "snapshot_freq", "save_binary"),
-            train_set,
-            valid_sets=list(measured.values()),
-            valid_names=list(measured),
-            init_model=setting(params, "input_model") or None,
-            callbacks=[lgb.record_evaluation(history), keeper, *callbacks],
-        )
+        booster = fit(params, train_set, measured, [lgb.record_evaluation(history), keeper, *callbacks])
     except KeyboardInterrupt:
         if keeper.finished is not None:
             save(keeper.finished[0], path, keeper.finished[1])

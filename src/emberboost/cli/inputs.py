@@ -14,15 +14,13 @@ from emberboost.base.errors import InputError
 from emberboost.data import Schema, Table
 from emberboost.data.files import Conventions, open_file, open_to_predict
 from emberboost.data.files.libsvm import LibsvmFile
-from emberboost.data.files.roles import features_for, find_column
+from emberboost.data.files.roles import find_column
 from emberboost.data.frame import Frame
 from emberboost.data.matching import conform, find_columns
 from emberboost.data.offsets import split_offsets
+from emberboost.evaluation.record import features_in
 from emberboost.params import SPECS, by_main_name, lookup
 from emberboost.params.values import read_value
-
-# The key of what the command line keeps in a model's attributes: the target's name, and scores and curves.
-RECORD = "command_line"
 
 
 def setting(settings: Mapping[str, Any], name: str) -> Any:
@@ -39,11 +37,11 @@ def prediction_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 def open_data(
     path: str, arguments: Namespace, known_names: Collection[str], trained: Schema | None = None
 ) -> Frame | LibsvmFile:
-    header, conventions = _file_options(arguments)
+    header, conventions = file_options(arguments)
     return open_file(path, header, known_names, conventions, trained)
 
 
-def _file_options(arguments: Namespace) -> tuple[bool | None, Conventions]:
+def file_options(arguments: Namespace) -> tuple[bool | None, Conventions]:
     settings = arguments.settings
     header = None if lookup(settings, "header") is None else setting(settings, "header")
     mark = {"point": ".", "comma": ","}.get(arguments.decimal)
@@ -60,19 +58,19 @@ def find_listed(frame: Frame, lists: Iterable[str], option: str) -> list[int]:
     return [find_column(frame, name, option) for name in names]
 
 
-def load_model_and_rows(arguments: Namespace) -> tuple[Booster, Frame | LibsvmFile, Table]:
-    """The model, the file, and the file's rows as the model reads them."""
+def load_model(arguments: Namespace) -> Booster:
     for name in sorted(by_main_name(arguments.settings, warn=True).keys() - PREDICTION_PARAMS):
         hint = "Use num_iteration_predict=N for the first N rounds." if name == "num_iterations" else "Leave it out."
         raise InputError(f"{name}= has no effect on `emberboost {arguments.command}`. {hint}")
-    booster = Booster(model_file=arguments.model)
+    return Booster(model_file=arguments.model)
+
+
+def load_model_and_rows(arguments: Namespace) -> tuple[Booster, Frame | LibsvmFile, Table]:
+    """The model, the file, and the file's rows as the model reads them."""
+    booster = load_model(arguments)
     schema = booster.schema
-    source = open_to_predict(arguments.data, schema, *_file_options(arguments))
-    left_out = recorded(booster).get("left_out")
-    if isinstance(source, Frame) and source.names is None and _are_positions_in(left_out, source, schema.n_features):
-        features: Frame | Table = source.without(left_out or ())
-    else:
-        features = features_for(source, schema, setting(arguments.settings, "label_column"))
+    source = open_to_predict(arguments.data, schema, *file_options(arguments))
+    features = features_in(source, booster, setting(arguments.settings, "label_column"))
     return booster, source, conform(features, schema, not setting(arguments.settings, "predict_disable_shape_check"))
 
 
@@ -81,12 +79,3 @@ def offsets_in(source: Frame | LibsvmFile, schema: Schema) -> NDArray[Any] | Non
     if schema.offset is None:
         return None
     return split_offsets(source if isinstance(source, Frame) else source.table, schema.offset)[1]
-
-
-def recorded(booster: Booster) -> dict[str, Any]:
-    record = booster.attributes.get(RECORD)
-    return record if isinstance(record, dict) else {}
-
-
-def _are_positions_in(left_out: Any, frame: Frame, n_features: int) -> bool:
-    return isinstance(left_out, list) and frame.n_columns == n_features + len(left_out)

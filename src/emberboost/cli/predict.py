@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from emberboost import Booster
+from emberboost.base.errors import InputError
 from emberboost.cli.inputs import load_model_and_rows, offsets_in, setting
 from emberboost.cli.outputs import check_outputs
 from emberboost.cli.results import (
     Offsets,
-    classes_of,
     in_chunks,
     kept_columns,
     label_array,
@@ -22,14 +22,17 @@ from emberboost.cli.results import (
     shap_columns,
 )
 from emberboost.cli.writing import Columns, write_table
+from emberboost.evaluation.labelled import OTHER_RESULTS
+from emberboost.evaluation.outcomes import Task
 
 
 def run(arguments: Namespace) -> None:
     check_outputs(arguments, [arguments.output], [arguments.model, arguments.data])
     booster, source, table = load_model_and_rows(arguments)
+    _check_options(arguments, booster)
     settings, kept = arguments.settings, kept_columns(source, arguments.keep)
     width, offsets = outputs_per_row(booster, settings), offsets_in(source, booster.schema)
-    chunks = in_chunks(table, width, kept, offsets, lambda rows, own: _columns(booster, rows, settings, own))
+    chunks = in_chunks(table, width, kept, offsets, lambda rows, own: _columns(booster, rows, own, arguments))
     write_table(chunks, arguments.output)
 
 
@@ -41,11 +44,22 @@ def outputs_per_row(booster: Booster, settings: Mapping[str, Any]) -> int:
     )
 
 
-def _columns(booster: Booster, rows: Any, settings: Mapping[str, Any], offsets: Offsets) -> Columns:
+def _check_options(arguments: Namespace, booster: Booster) -> None:
+    if arguments.threshold is None:
+        return
+    if len(booster._forest.classes or ()) != 2 or Task.of(booster).objective == "multi:softmax":
+        raise InputError("--threshold applies to a model that predicts the probabilities of two classes. Leave it out.")
+    for name in sorted(OTHER_RESULTS):
+        if setting(arguments.settings, name):
+            raise InputError(f"--threshold applies to predictions, not to what {name} gives. Leave one of them out.")
+
+
+def _columns(booster: Booster, rows: Any, offsets: Offsets, arguments: Namespace) -> Columns:
+    settings = arguments.settings
     if setting(settings, "predict_contrib"):
         return shap_columns(booster, rows, settings, offsets)
     values = predict_columns(booster, rows, settings, offsets)
-    classes = classes_of(booster)
+    classes = booster._forest.classes
     if setting(settings, "predict_leaf_index"):
         return [(f"tree_{i}", leaves) for i, leaves in enumerate(values.T)]
     if setting(settings, "predict_raw_score"):
@@ -57,4 +71,5 @@ def _columns(booster: Booster, rows: Any, settings: Mapping[str, Any], offsets: 
     if values.shape[1] == 1:
         values = np.hstack([1 - values, values])
     probabilities = [(f"probability_{name}", column) for name, column in zip(classes, values.T, strict=True)]
-    return [("prediction", label_array(classes).take(values.argmax(axis=1))), *probabilities]
+    chosen = values.argmax(axis=1) if arguments.threshold is None else (values[:, 1] > arguments.threshold).astype(int)
+    return [("prediction", label_array(classes).take(chosen)), *probabilities]

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emberboost import Booster, Dataset
 from emberboost.base import log
 from emberboost.base.errors import InputError
+from emberboost.base.text import count
 from emberboost.cli.inputs import find_listed, open_data, setting
 from emberboost.cli.task_choice import Task, are_classes, choose_task
-from emberboost.cli.terminal import count
 from emberboost.data import Schema
 from emberboost.data.columns import Column, as_labels, text_column
 from emberboost.data.files.libsvm import LibsvmFile
@@ -39,6 +40,7 @@ _REPLACED = {
     "task": "the command's name",
     "save_binary": "`emberboost task=save_binary data=FILE`",
 }
+_COLUMN_OPTIONS = ("weight", "group", "ignore", "categorical", "time", "keep_together")
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Problem:
     target: str
     left_out: list[int]  # positions of the file's columns that are not features
     params: dict[str, Any]
+    source: Frame | None  # every column of those rows
 
     def dataset(self, rows: DataFile | None = None, reference: Dataset | None = None) -> Dataset:
         fields = vars(rows or self.rows)
@@ -58,7 +61,7 @@ def read_problem(arguments: Namespace) -> Problem:
     for name, replacement in _REPLACED.items():
         if lookup(arguments.settings, name) is not None:
             raise InputError(f"{name}= belongs to the config= form of the command. Here, use {replacement}.")
-    rows, target, left_out = _read_rows(arguments.data, arguments, None, None)
+    rows, target, left_out, source = _read_rows(arguments.data, arguments, None, None)
     name = arguments.target or "label"
     task = choose_task(target, name, arguments.settings, rows.group is not None)
     log.info(f"{arguments.data}: {count(rows.data.n_rows, 'row')}, {count(_width(rows.data), 'feature')}.")
@@ -70,11 +73,13 @@ def read_problem(arguments: Namespace) -> Problem:
     params = overlay(overlay(defaults, arguments.settings), {"objective": task.objective})
     if isinstance(rows.data, Frame):
         params = without(params, "categorical_feature")  # It is part of the frame now.
-    return Problem(_with_labels(rows, task, target, arguments.data), task, name, left_out, params)
+    if source is not None and (is_missing := target.is_missing()).any():
+        source = source.take(np.flatnonzero(~is_missing))
+    return Problem(_with_labels(rows, task, target, arguments.data), task, name, left_out, params, source)
 
 
 def read_validation_rows(path: str, arguments: Namespace, problem: Problem, schema: Schema) -> DataFile:
-    rows, target, _ = _read_rows(path, arguments, problem.task, schema)
+    rows, target, _, _ = _read_rows(path, arguments, problem.task, schema)
     return _with_labels(rows, problem.task, target, path)
 
 
@@ -90,8 +95,19 @@ def check_params(problem: Problem) -> None:
         )
 
 
-def select_rows(data: Any, rows: Any) -> Frame | SparseTable:
-    return data.select(rows) if isinstance(data, SparseTable) else data.take(rows)
+def query_of_each_row(rows: DataFile) -> NDArray[np.int64] | None:
+    return None if rows.group is None else np.repeat(np.arange(len(rows.group)), rows.group.astype(np.int64))
+
+
+def select_rows(rows: DataFile, kept: NDArray[np.int64]) -> DataFile:
+    """`kept` ascend."""
+    data, queries = rows.data, query_of_each_row(rows)
+    per_row = {name: getattr(rows, name) for name in ("label", "weight", "init_score", "position")}
+    return DataFile(
+        data.select(kept) if isinstance(data, SparseTable) else data.take(kept),
+        group=None if queries is None else query_sizes(queries[kept]),
+        **{name: None if values is None else values[kept] for name, values in per_row.items()},
+    )
 
 
 def _width(data: Any) -> int:
@@ -100,17 +116,17 @@ def _width(data: Any) -> int:
 
 def _read_rows(
     path: str, arguments: Namespace, task: Task | None, schema: Schema | None
-) -> tuple[DataFile, Column, list[int]]:
-    """The rows without their labels, the target column, and the positions of columns that are not features."""
+) -> tuple[DataFile, Column, list[int], Frame | None]:
+    """The rows without their labels, the target, the positions of columns that are not features, and all columns."""
     source = open_data(path, arguments, [name for name in (arguments.target, arguments.weight) if name], schema)
     if isinstance(source, LibsvmFile):
-        if arguments.weight or arguments.group or arguments.ignore or arguments.categorical:
+        if any(getattr(arguments, option) for option in _COLUMN_OPTIONS):
             raise InputError(f"{path} is LibSVM, which has no columns to name. Use side files and name=value instead.")
         if source.label is None or arguments.target not in (None, "0", "label"):
             raise InputError(f"{path} is LibSVM, so each line must start with its label. Leave --target out.")
         table = source.table if schema is None else source.table.resized(schema.n_features)
         rows = DataFile(table, group=None if source.query is None else query_sizes(source.query))
-        return with_side_files(rows, path), Column(NUMBER, source.label), []
+        return with_side_files(rows, path), Column(NUMBER, source.label), [], None
 
     if arguments.target is None:
         choices = "its number, from 0" if source.names is None else f"one of {', '.join(map(repr, source.names[:20]))}"
@@ -125,13 +141,15 @@ def _read_rows(
         group = query_sizes(source.column(position, CATEGORY).values)
     if schema is None or source.names is None:  # Otherwise columns go by name, and surplus ones do no harm.
         left_out.update(find_listed(source, arguments.ignore, "--ignore"))
+        if arguments.keep_together:  # The groups to predict for are new, so their ids say nothing.
+            left_out.add(find_column(source, arguments.keep_together, "--keep-together"))
     labelled = set(find_listed(source, arguments.categorical, "--categorical")) if schema is None else set()
     if schema is None and (wanted := setting(arguments.settings, "categorical_feature")):
         kept = [position for position in range(source.n_columns) if position not in left_out]
         labelled.update(kept[i] for i in find_features(wanted, [source.name(position) for position in kept]))
     source = _with_label_columns(source, labelled)
     rows = DataFile(source.without(left_out), weight=weight, group=group)
-    return with_side_files(rows, path), _read_target(source, at, task, arguments), sorted(left_out)
+    return with_side_files(rows, path), _read_target(source, at, task, arguments), sorted(left_out), source
 
 
 def _read_target(frame: Frame, position: int, task: Task | None, arguments: Namespace) -> Column:
@@ -192,14 +210,4 @@ def _with_labels(rows: DataFile, task: Task, target: Column, path: str) -> DataF
     log.warning(
         f"{path}: Left out {count(int(missing.sum()), 'row')} with no target, from {place(int(missing.argmax()))}."
     )
-    kept = np.flatnonzero(~missing)
-    group = (
-        None if rows.group is None else query_sizes(np.repeat(np.arange(len(rows.group)), rows.group.astype(int))[kept])
-    )
-    per_row = {name: getattr(rows, name) for name in ("weight", "init_score", "position")}
-    return DataFile(
-        select_rows(rows.data, kept),
-        label[kept],
-        group=group,
-        **{name: None if values is None else values[kept] for name, values in per_row.items()},
-    )
+    return select_rows(replace(rows, label=label), np.flatnonzero(~missing))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from emberboost.base.errors import DeviceError
-from emberboost.cli.terminal import printable
+from emberboost.base.text import printable
 from emberboost.params import resolve_params
 from emberboost.runtime.select import choose_device
 from emberboost.selftest import run_selftest

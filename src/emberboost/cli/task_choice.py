@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from emberboost.base.errors import InputError
 from emberboost.cli.inputs import setting
 from emberboost.data.columns import Column
-from emberboost.data.labels import Label, LabelCodes
+from emberboost.data.labels import Label
 from emberboost.data.schema import CATEGORY, NUMBER
+from emberboost.evaluation.labelled import class_numbers
 from emberboost.params import lookup
 from emberboost.params.choices import MULTICLASS_OBJECTIVES
 
@@ -30,13 +31,7 @@ class Task:
 
     def encode(self, target: Column) -> NDArray[Any]:
         """The label of each row: NaN where it is missing or of a class that training did not see."""
-        if self.classes is None:
-            return target.values
-        codes = LabelCodes(self.classes)
-        if target.kind == CATEGORY:
-            return target.lookup(map(codes.find, target.labels))
-        values, indices = np.unique(target.values, return_inverse=True)
-        return np.array([codes.find(value) for value in values.tolist()])[indices]
+        return target.values if self.classes is None else class_numbers(target, self.classes)
 
 
 def choose_task(target: Column, name: str, settings: Mapping[str, Any], has_queries: bool) -> Task:

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import os
 from argparse import Namespace
+from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import emberboost as lgb
-from emberboost import Booster
+from emberboost import Booster, Dataset
+from emberboost.api.saving import writer_for
 from emberboost.base import log
 from emberboost.base.errors import InputError
-from emberboost.cli.fitting import History, fit_and_save, progress_callbacks
-from emberboost.cli.inputs import RECORD, setting
+from emberboost.base.text import count
+from emberboost.cli.fitting import History, fit, fit_and_save, progress_callbacks
+from emberboost.cli.inputs import setting
+from emberboost.cli.judging import device_settings, predict_rows, print_scores
 from emberboost.cli.outputs import check_training_outputs
 from emberboost.cli.problem import Problem, check_params, read_problem, read_validation_rows, select_rows
-from emberboost.cli.terminal import bar, count, print_table
-from emberboost.data import read_table, read_training_table
-from emberboost.params import lookup, overlay, table, without
+from emberboost.cli.terminal import bar, print_table
+from emberboost.cli.validation import Validation
+from emberboost.data import read_training_table
+from emberboost.evaluation.labelled import Labelled
+from emberboost.evaluation.record import RECORD, fingerprint
+from emberboost.params import lookup, overlay, without
 
 _WITH_HOLDOUT = {"num_iterations": 1000, "early_stopping_round": 50}
 _USUAL_HOLDOUT = 0.2
@@ -28,32 +36,52 @@ _TOP_FEATURES = 10
 
 def run(arguments: Namespace) -> None:
     path = arguments.model or lookup(arguments.settings, "output_model") or "model.txt"
-    check_training_outputs(
-        arguments, path, [arguments.data, *arguments.valid], [arguments.report, arguments.checkpoint]
-    )
+    _check_outputs(arguments, path)
     problem = read_problem(arguments)
     check_params(problem)
-    params, share = dict(problem.params), arguments.holdout
-    if share is None and not arguments.valid and setting(params, "early_stopping_round") > 0:
+    booster, shown = _train(problem, Validation.of(problem, arguments), arguments, path)
+    _print_top_features(booster)
+    if arguments.report:
+        from emberboost.report import Rows, save_page
+
+        name, labelled = shown
+        rows, device = Rows(name, labelled.table), device_settings(problem.params)
+        save_page(arguments.report, booster, rows, labelled, None, None, device)
+        log.info(f"Saved the report to {arguments.report}.")
+
+
+def _check_outputs(arguments: Namespace, path: str) -> None:
+    """Before the fit, which a missing extra or a wrong name would waste."""
+    others = [arguments.report, arguments.checkpoint]
+    check_training_outputs(arguments, path, [arguments.data, *arguments.valid], others)
+    writer_for(path)
+    if path.lower().endswith(".onnx"):
+        import_module("emberboost.export")
+    if arguments.report:
+        import_module("emberboost.report").check_report_path(arguments.report)
+
+
+def _train(
+    problem: Problem, validation: Validation, arguments: Namespace, path: str
+) -> tuple[Booster, tuple[str, Labelled]]:
+    """Fit, save and print the scores. Return the model, and the first rows that it was scored on with their name."""
+    params, share, seed = dict(problem.params), arguments.holdout, setting(problem.params, "seed") or 0
+    needs_rows = not arguments.valid and setting(params, "early_stopping_round") > 0
+    if share is None and (needs_rows or validation.is_chosen):
         share = _USUAL_HOLDOUT
 
     train_set = whole = problem.dataset()
-    measured = {"training": train_set}
-    checked: tuple[str, Any, Any] | None = None  # the first set of other rows: its name, features and labels
+    measured, origin = {"training": train_set}, f"{count(validation.n_rows, 'row')}."
     if share is not None:
-        held = _choose_holdout(problem, share, setting(params, "seed") or 0)
-        log.info(f"Holding out {count(int(held.sum()), 'row')} to measure the model on.")
+        kept, held = validation.holdout(share, seed)
+        log.info(f"Holding out {count(len(held), 'row')} to measure the model on.")
+        origin = f"{count(len(kept), 'row')}, and {len(held):,} held out: {validation.describe()}."
         params = overlay(_WITH_HOLDOUT if setting(params, "boosting") == "gbdt" else {}, params)
-        train_set, rows = whole.subset(np.flatnonzero(~held)), np.flatnonzero(held)
-        measured = {"training": train_set, "holdout": whole.subset(rows)}
-        checked = "holdout", select_rows(problem.rows.data, rows), problem.rows.label[rows]
-    if arguments.valid:
-        schema = read_training_table(problem.rows.data)[1]
-        for i, valid in enumerate(arguments.valid):
-            other = read_validation_rows(valid, arguments, problem, schema)
-            name = "valid" if len(arguments.valid) == 1 else f"valid_{i + 1}"
-            measured[name] = problem.dataset(other, reference=whole)
-            checked = checked or (name, other.data, other.label)
+        measured = {"training": (train_set := whole.subset(kept)), "holdout": whole.subset(held)}
+    schema = read_training_table(problem.rows.data)[1] if arguments.valid else None
+    others = [read_validation_rows(valid, arguments, problem, schema) for valid in arguments.valid if schema]
+    for i, other in enumerate(others, 1):
+        measured["valid" if len(others) == 1 else f"valid_{i}"] = problem.dataset(other, reference=whole)
 
     callbacks = progress_callbacks(params)
     if arguments.checkpoint:
@@ -64,57 +92,65 @@ def run(arguments: Namespace) -> None:
         callbacks.append(lgb.log_evaluation(setting(params, "metric_freq")))
 
     def annotate(booster: Booster, history: History) -> None:
-        booster.class_labels = problem.task.classes
         curves = {name: {metric: _stored(curve) for metric, curve in sets.items()} for name, sets in history.items()}
-        booster.attributes[RECORD] = {"target": problem.target, "left_out": problem.left_out, "curves": curves}
+        _record(booster, problem, arguments, training=origin, curves=curves)
 
     booster, _ = fit_and_save(params, train_set, measured, path, callbacks, annotate)
-    device = {name: value for name in table.names_in(table.device) if (value := lookup(params, name)) is not None}
-    _print_scores(booster, problem, checked, device)
-    _print_top_features(booster)
-    if arguments.report:
-        from emberboost.cli.report import write_report
+    _print_watched(booster)
+    shown = []
+    if share is not None:
+        shown.append(("the holdout", _score_holdout(booster, problem, validation, held)))
+    for name, other in zip(arguments.valid, others, strict=True):
+        shown.append((os.path.basename(name), predict_rows(booster, other, None, params)))
+        print_scores(shown[-1][1].outcomes, f"rows of {name}")
+    if not shown:
+        shown.append(
+            ("the training data", replace(predict_rows(booster, problem.rows, None, params), is_training=True))
+        )
+        print_scores(shown[-1][1].outcomes, "training rows")
+        log.info("Scores on the training rows flatter a model. For honest ones, add --holdout 0.2.")
+    if not others and (by_date := validation.by_date(problem, booster.schema)) is not None and share is not None:
+        _score_by_date(problem, by_date, whole, params, share)
+    return booster, shown[0]
 
-        rows_shown = read_table(checked[1] if checked else problem.rows.data, booster.schema)
-        write_report(booster, rows_shown, arguments.data, arguments.report, device)
+
+def _record(booster: Booster, problem: Problem, arguments: Namespace, **more: Any) -> None:
+    booster.class_labels = problem.task.classes
+    roles = {"target": problem.target, "group": arguments.group, "event": arguments.event}
+    booster.attributes[RECORD] = (
+        roles | {"left_out": problem.left_out, "fingerprint": fingerprint(problem.rows.label)} | more
+    )
+
+
+def _score_holdout(booster: Booster, problem: Problem, validation: Validation, held: Any) -> Labelled:
+    units = None if validation.units is None else validation.units[held]
+    labelled = predict_rows(booster, select_rows(problem.rows, held), units, problem.params)
+    print_scores(labelled.outcomes, f"held-out rows, {validation.describe()}")
+    return labelled
+
+
+def _score_by_date(problem: Problem, by_date: Validation, whole: Dataset, params: dict[str, Any], share: float) -> None:
+    """A random holdout flatters a model of dated rows. A second model, which is not saved, shows by how much."""
+    try:
+        kept, held = by_date.holdout(share, 0)
+        log.info("Training a second model on the earlier rows, to score it on the latest.")
+        booster = fit(params, whole.subset(kept), {"holdout": whole.subset(held)}, progress_callbacks(params))
+    except InputError as error:
+        log.info(f"There are no scores by time. {error}")
+    else:
+        booster.class_labels = problem.task.classes
+        _score_holdout(booster, problem, by_date, held)
 
 
 def _stored(curve: list[float]) -> list[float | None]:
     return [float(f"{value:.6g}") if np.isfinite(value) else None for value in curve]
 
 
-def _choose_holdout(problem: Problem, share: float, seed: int) -> NDArray[np.bool_]:
-    """Whole queries if there are any; otherwise rows, with the same share of each class."""
-    rows = problem.rows
-    random = np.random.RandomState(seed % 2**32)  # Its stream never changes, so a checkpoint resumes on the same rows.
-    n_units = len(rows.label if rows.group is None else rows.group)
-    strata = rows.label if problem.task.classes is not None and rows.group is None else np.zeros(n_units)
-    order = random.permutation(n_units)
-    order = order[np.argsort(strata[order], kind="stable")]
-    held = np.zeros(n_units, bool)
-    for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
-        held[members[: min(round(share * len(members)), len(members) - 1)]] = True
-    if not held.any():
-        raise InputError(f"There are too few rows to hold out {share:.0%} of them. Leave --holdout out.")
-    return held if rows.group is None else np.repeat(held, rows.group.astype(np.int64))
-
-
-def _print_scores(booster: Booster, problem: Problem, checked: Any, device: dict[str, Any]) -> None:
+def _print_watched(booster: Booster) -> None:
     scores = [[name, metric, f"{x:.6g}"] for name, found in booster.best_score.items() for metric, x in found.items()]
-    if checked is not None and problem.rows.weight is None and problem.rows.init_score is None:
-        name, data, label = checked
-        if problem.task.classes is not None:
-            raw = booster.predict(data, raw_score=True, **device)
-            accuracy = np.mean((raw > 0 if raw.ndim == 1 else raw.argmax(axis=1)) == label)
-            scores.append([name, "accuracy", f"{accuracy:.2%}"])
-        elif problem.task.objective == "regression" and label.var() > 0 and "r2" not in booster.best_score[name]:
-            error = np.mean((booster.predict(data, **device) - label) ** 2)
-            scores.append([name, "r2", f"{1 - error / label.var():.4f}"])
     if scores:
-        print(f"Scores after {count(booster.current_iteration(), 'round')}:")
+        print(f"Watched in training, after {count(booster.current_iteration(), 'round')}:")
         print_table(scores)
-    if checked is None:
-        log.info("Scores on the training rows flatter a model. For honest ones, add --holdout 0.2.")
 
 
 def _print_top_features(booster: Booster) -> None:

@@ -12,6 +12,7 @@ from emberboost.base.errors import InputError
 from emberboost.data.schema import Schema
 from emberboost.model.derived import Derived, all_names, fold_into_columns, with_inputs
 from emberboost.model.tree import SPLIT, Tree, join_records
+from emberboost.params.choices import MULTICLASS_OBJECTIVES
 
 
 @dataclass(eq=False, kw_only=True)
@@ -71,6 +72,15 @@ class Forest:
     @property
     def n_rounds(self) -> int:
         return len(self.trees) // self.n_outputs
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """What each class stands for, or its number. None unless the model is a classifier of one label."""
+        name, n_classes = self.objective.partition(" ")[0], max(self.n_outputs, 2)
+        if name not in MULTICLASS_OBJECTIVES and (name, self.n_outputs) != ("binary", 1):
+            return None
+        labels = self.class_labels
+        return labels if labels is not None and len(labels) == n_classes else list(range(n_classes))
 
     @property
     def monotone_constraints(self) -> list[int]:

@@ -1,0 +1,117 @@
+"""What happened in each row, beside what a model predicted for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emberboost.api.booster import Booster
+from emberboost.base.device_arrays import to_host
+from emberboost.params import lookup
+
+BINARY, MULTICLASS, REGRESSION, RANKING, SURVIVAL = "binary", "multiclass", "regression", "ranking", "survival"
+_TASKS = {
+    **dict.fromkeys(("lambdarank", "rank_xendcg"), RANKING),
+    **dict.fromkeys(("cox", "aft"), SURVIVAL),
+}
+_PER_ROW = ("label", "prediction", "weight", "clusters", "event", "band")
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a model's predictions mean."""
+
+    kind: str
+    objective: str
+    n_labels: int = 1  # Columns of the target.
+    classes: list[Any] | None = None
+    quantiles: tuple[float, ...] = ()  # The level of each output, if the model says.
+    tweedie_power: float = 1.5
+    label_gains: tuple[float, ...] = ()
+
+    @classmethod
+    def of(cls, booster: Booster) -> Task:
+        words, n_outputs = booster._forest.objective.split() or ["custom"], booster.num_model_per_iteration()
+        name, classes = words[words[0] == "multi_output"], booster._forest.classes
+        if classes is not None:
+            return cls(BINARY if n_outputs == 1 else MULTICLASS, name, classes=classes)
+        if name == "binary":
+            return cls(BINARY, name, n_outputs, [0, 1])
+        levels = _numbers(booster, "alpha") if name in ("quantile", "multi_quantile") else ()
+        return cls(
+            _TASKS.get(name, REGRESSION),
+            name,
+            n_outputs if words[0] in ("multi_output", "custom") else 1,
+            quantiles=tuple(sorted(levels)) if name == "multi_quantile" else levels * n_outputs,
+            tweedie_power=(*_numbers(booster, "tweedie_variance_power"), 1.5)[0],
+            label_gains=_numbers(booster, "label_gain"),
+        )
+
+
+def _numbers(booster: Booster, parameter: str) -> tuple[float, ...]:
+    text = lookup(booster._forest.parameters, parameter) or ""
+    try:
+        return tuple(float(word) for word in text.split(",") if word)
+    except ValueError:
+        return ()
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    task: Task
+    label: NDArray[np.float64]  # [row, label]: a class's number, a value or a time
+    prediction: NDArray[np.float64]  # [row, output]: probabilities (of class 1 alone if binary), values or risks
+    weight: NDArray[np.float64]
+    clusters: NDArray[Any] | None = None  # Equal for rows that belong together: a ranking's queries, or groups.
+    event: NDArray[np.float64] | None = None  # For survival: 1 if the time is an event's, 0 if it is censored.
+    band: NDArray[np.float64] | None = None  # [row, 2]: a prediction interval, if the model gives them
+    band_level: float = 0.0
+
+    @staticmethod
+    def joined(parts: Sequence[Outcomes]) -> Outcomes:
+        names = [name for name in _PER_ROW if getattr(parts[0], name) is not None]
+        arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return replace(parts[0], **arrays)
+
+    def take(self, rows: NDArray[Any]) -> Outcomes:
+        return replace(self, **{name: x[rows] for name in _PER_ROW if (x := getattr(self, name)) is not None})
+
+
+def observe(
+    booster: Booster,
+    features: Any,
+    label: NDArray[Any],
+    weight: NDArray[Any] | None = None,
+    clusters: NDArray[Any] | None = None,
+    event: NDArray[Any] | None = None,
+    **options: Any,
+) -> Outcomes:
+    """Predict for these rows. `options` are those of `Booster.predict`."""
+    task = Task.of(booster)
+    prediction = to_host(booster.predict(features, raw_score=task.objective == "multi:softmax", **options))
+    if task.objective == "multi:softmax":  # It predicts a class, not probabilities.
+        prediction = np.exp(prediction - prediction.max(axis=1, keepdims=True))
+    return outcomes_of(task, prediction, label, weight, clusters, event)
+
+
+def outcomes_of(
+    task: Task,
+    prediction: NDArray[Any],
+    label: NDArray[Any],
+    weight: NDArray[Any] | None = None,
+    clusters: NDArray[Any] | None = None,
+    event: NDArray[Any] | None = None,
+) -> Outcomes:
+    n_rows = len(label)
+    prediction = np.asarray(prediction, np.float64).reshape(n_rows, -1)
+    if task.kind == MULTICLASS:  # One-against-all probabilities do not add up to 1.
+        prediction = prediction / prediction.sum(axis=1, keepdims=True)
+    weight = np.ones(n_rows) if weight is None else np.asarray(weight, np.float64)
+    outcomes = Outcomes(task, np.asarray(label, np.float64).reshape(n_rows, -1), prediction, weight, clusters, event)
+    if task.objective == "multi_quantile" and task.quantiles:
+        return replace(outcomes, band=prediction[:, [0, -1]], band_level=task.quantiles[-1] - task.quantiles[0])
+    return outcomes

@@ -1,0 +1,133 @@
+"""evaluate, export, and the rows that train and cv measure on."""
+
+import io
+import json
+import re
+from argparse import Namespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import metrics as sk
+
+import emberboost as lgb
+from emberboost.cli.arguments import parse_arguments
+from emberboost.cli.problem import read_problem
+from emberboost.cli.validation import Validation
+
+SOLD = "train sales.csv --target sold --ignore price,band num_trees=10"
+
+
+def figures(out, metric):
+    """The model's and the baseline's figure in each table."""
+    return [(float(a), float(b)) for a, b in re.findall(rf"^  {metric} +(\S+) +(\S+) .* to ", out, re.MULTILINE)]
+
+
+@pytest.fixture
+def visits(tmp_path):
+    """visits.csv, in no order: customers come and go, each has a level, and the effect of x turns round late on."""
+    rng = np.random.default_rng(0)
+    customer = rng.integers(80, size=1200)
+    day = 3 * customer + rng.integers(30, size=1200)
+    frame = pd.DataFrame({"day": pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D"), "x": rng.normal(size=1200)})
+    frame["customer"] = [f"c{i}" for i in customer]
+    frame["y"] = np.where(day > np.quantile(day, 0.8), -3, 3) * frame["x"] + rng.normal(size=80)[customer]
+    frame.to_csv(tmp_path / "visits.csv", index=False)
+    return frame
+
+
+def validation_of(options, path="visits.csv") -> Validation:
+    arguments: Namespace = parse_arguments(f"train {path} --target y {options}".split())
+    return Validation.of(read_problem(arguments), arguments)
+
+
+def test_evaluate_knows_the_target_and_agrees_with_predict(run, sales):
+    run(SOLD)
+    later = sales[::2].assign(w=np.arange(300) % 3)
+    later.to_csv("later.csv", index=False)
+    predicted = pd.read_csv(io.StringIO(run("predict model.txt later.csv --threshold 0.3").out))
+    assert_array_equal(predicted["prediction"] == "yes", predicted["probability_yes"] > 0.3)
+    outcome = run("evaluate model.txt later.csv --json --weight w --by city --threshold 0.3")
+    content = json.loads(outcome.out)
+    expected = sk.accuracy_score(later["sold"], predicted["prediction"], sample_weight=later["w"])
+    assert_allclose(content["metrics"]["accuracy"]["value"], expected)
+    assert set(content["segments"]) == set(sales["city"]) and "trained on" not in outcome.err
+    assert "trained on" in run("evaluate model.txt sales.csv").err
+
+
+def test_train_prints_the_table_of_evaluate(run, sales):
+    sales[::2].to_csv("later.csv", index=False)
+    out = run("train sales.csv --target price --ignore sold,band --valid later.csv num_trees=10").out
+    assert run("evaluate model.txt later.csv").out.partition("\n")[2] in out
+    expected = sk.root_mean_squared_error(sales["price"][::2], lgb.Booster(model_file="model.txt").predict(sales[::2]))
+    assert_allclose(figures(out, "rmse"), [(expected, sales["price"][::2].std(ddof=0))], rtol=5e-6)
+
+
+def test_files_without_a_header_or_with_gaps_in_the_target(run, sales):
+    rows = sales[["size", "member"]].assign(y=(sales["sold"] == "yes").astype(int))[["size", "y", "member"]]
+    rows.to_csv("t.csv", index=False, header=False)
+    run("train t.csv --target 1 num_trees=5")
+    rows.assign(y=rows["y"].where(rows.index >= 100)).to_csv("gaps.csv", index=False, header=False, na_rep="NA")
+    rows[100:].to_csv("rest.csv", index=False, header=False)
+    outcome = run("evaluate model.txt gaps.csv")
+    assert "Left out 100 rows" in outcome.err and outcome.out == run("evaluate model.txt rest.csv").out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("evaluate model.txt bare.csv", "no column 'sold' for the target"),
+        ("evaluate model.txt sales.csv --target band", "in line 2 is"),
+        ("evaluate model.txt sales.csv --by town", "no column 'town'"),
+        ("predict model.txt sales.csv --threshold 2", "not a probability"),
+        ("predict model.txt sales.csv --threshold 0.2 raw_score=true", "Leave one"),
+        ("export model.txt model.txt", "destroy"),
+        ("report model.txt sales.csv --reference bare.csv -o bare.csv", "destroy"),
+        (f"{SOLD} --time city", "needs dates or numbers"),
+        (f"{SOLD} --time sold", "needs dates or numbers"),
+        (f"{SOLD} --report r.csv", "End the name in .html"),
+        ("cv sales.csv --target sold --keep-together city", "from 2 to 3"),
+    ],
+)
+def test_errors_name_the_cause(run, sales, line, message):
+    run(SOLD)
+    sales.drop(columns="sold").to_csv("bare.csv", index=False)
+    assert message in run(line, fails=True).err
+
+
+@pytest.mark.parametrize("command", ["train", "cv"])
+def test_dated_rows_get_both_scores(run, visits, command):
+    line = f"{command} visits.csv --target y num_trees=60 " + ("--holdout 0.2" if command == "train" else "--folds 4")
+    outcome = run(line)
+    (at_random, _), by_time = figures(outcome.out, "rmse")
+    assert "dated by 'day'" in outcome.err and by_time[0] > 1.5 * at_random
+    assert figures(run(f"{line} --time day").out, "rmse") == [by_time]
+
+
+def test_time_holds_out_the_latest_rows(run, visits):
+    validation = validation_of("--time day")
+    kept, held = validation.holdout(0.2, 0)
+    assert visits["day"][kept].max() < visits["day"][held].min() and len(kept) + len(held) == 1200
+    assert abs(len(held) - 240) < 10
+    folds = validation.folds(3)
+    assert all(visits["day"][kept].max() < visits["day"][held].min() for kept, held in folds)
+    assert sorted(np.concatenate([folds[0][0], *(held for _, held in folds)])) == list(range(1200))
+
+
+def test_groups_stay_whole_in_any_row_order(run, visits):
+    validation, customer = validation_of("--keep-together customer"), visits["customer"]
+    for kept, held in [validation.holdout(0.2, 0), *validation.folds(5)]:
+        assert not set(customer[kept]) & set(customer[held]) and abs(len(held) - 240) < 15
+    visits[::-1].to_parquet("reversed.parquet", index=False)
+    again = validation_of("--keep-together customer", "reversed.parquet").holdout(0.2, 0)[1]
+    assert_array_equal(np.sort(1199 - again), validation.holdout(0.2, 0)[1])
+    assert "whole groups of 'customer'" in run("train visits.csv --target y --keep-together customer num_trees=2").out
+    assert lgb.Booster(model_file="model.txt").feature_name() == ["day", "x"]
+
+
+def test_time_and_groups_together_keep_both_promises(run, visits):
+    validation = validation_of("--time day --keep-together customer")
+    for kept, held in [validation.holdout(0.2, 0), *validation.folds(3)]:
+        assert visits["day"][kept].max() < visits["day"][held].min()
+        assert not set(visits["customer"][kept]) & set(visits["customer"][held])
