@@ -96,9 +96,9 @@ def _can_page(backend: Backend) -> bool:
 
 def _check(case: Case, on_device: Mapping[str, Any], n_rows: int) -> Outcome:
     start = time.perf_counter()
-    expected = _results(case, {"device_type": "cpu"}, n_rows)
+    expected = results_of(case, {"device_type": "cpu"}, n_rows)
     try:
-        found = _results(case, on_device, n_rows)
+        found = results_of(case, on_device, n_rows)
     except Exception as error:  # noqa: BLE001 - any driver's failure is a finding, and must not hide the other cases
         problem = f"{type(error).__name__}: {error}"
     else:
@@ -107,7 +107,7 @@ def _check(case: Case, on_device: Mapping[str, Any], n_rows: int) -> Outcome:
     return Outcome(case.name, problem, time.perf_counter() - start)
 
 
-def _results(case: Case, device: Mapping[str, Any], n_rows: int) -> dict[str, object]:
+def results_of(case: Case, device: Mapping[str, Any], n_rows: int) -> dict[str, object]:
     rng = np.random.default_rng(0)
     x: np.ndarray = _features(rng, n_rows, case.n_features).astype(case.dtype)
     if case.sparse:
