@@ -20,6 +20,8 @@ from emberboost.engine import CVBooster, cv, train
 from emberboost.plotting import create_tree_digraph, plot_importance, plot_metric, plot_split_value_histogram, plot_tree
 
 if TYPE_CHECKING:
+    from emberboost.api.estimators.distribution import DistributionRegressor
+    from emberboost.api.estimators.survival import SurvivalRegressor
     from emberboost.dask import DaskLGBMClassifier, DaskLGBMRanker, DaskLGBMRegressor
     from emberboost.evaluation import evaluate
     from emberboost.objectives.user import loss
@@ -36,6 +38,7 @@ __all__ = [
     "DaskLGBMRegressor",
     "Dataset",
     "DeviceError",
+    "DistributionRegressor",
     "EarlyStopException",
     "EvalResult",
     "InputError",
@@ -45,6 +48,7 @@ __all__ = [
     "LGBMRegressor",
     "LightGBMError",
     "Sequence",
+    "SurvivalRegressor",
     "alias_as_lightgbm",
     "checkpoint",
     "create_tree_digraph",
@@ -69,6 +73,7 @@ __all__ = [
 # Names that load on first use, with their modules: scikit-learn alone takes a second to import.
 _LAZY_NAMES = dict.fromkeys(("LGBMClassifier", "LGBMModel", "LGBMRanker", "LGBMRegressor"), "sklearn")
 _LAZY_NAMES |= dict.fromkeys(("DaskLGBMClassifier", "DaskLGBMRanker", "DaskLGBMRegressor"), "dask")
+_LAZY_NAMES |= {"DistributionRegressor": "api.estimators.distribution", "SurvivalRegressor": "api.estimators.survival"}
 _LAZY_NAMES["loss"] = "objectives.user"
 _LAZY_NAMES |= {"evaluate": "evaluation", "write_report": "report"}
 _LAZY_MODULES = {"compat", "dask", "sklearn"}

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import emberboost as lgb
+from emberboost.objectives.distributions import DAMPING
 from loss_kit import CPU, bind, evaluate, gradients_of, labels_for, targets_of
 
 TIMES = {
@@ -114,6 +115,7 @@ def test_hessians_are_near_the_fisher_information_where_the_model_fits(name):
     gradients, hessians = gradients_of(CPU, bound, truth + 0 * label)
     ratios = hessians.mean(axis=1) / gradients.var(axis=1)
     ratios[0] *= np.exp(2 * bound.start_scores()[1]) if name in ("normal", "student_t") else 1
+    ratios[1:] /= DAMPING
     assert np.all((ratios[:2] > 0.9) & (ratios[:2] < 3)), ratios
 
 

@@ -73,8 +73,11 @@ class BoundObjective(ABC):
     def best_constants(self, offsets: Buffer, guess: list[float] | None = None) -> list[float]:
         """The constants that, added to these scores, give the least loss."""
         guess = guess or [0.0] * self.objective.n_outputs
-        movable = [self.has_level and self.needs_tree(output) for output in range(len(guess))]
+        movable = [self.has_level and self.fits_constant(output) for output in range(len(guess))]
         return search_constants(self.backend, self.collective, self.compute_gradients, offsets, guess, movable)
+
+    def fits_constant(self, output: int) -> bool:
+        return self.needs_tree(output)
 
     def needs_tree(self, output: int) -> bool:
         """False for a class that no row has, or every row."""

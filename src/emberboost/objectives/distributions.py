@@ -1,7 +1,7 @@
 """Negative log likelihoods with a score for each parameter of a distribution; a positive one's score is its log.
 
 Each hessian is near the Fisher information where the model fits, and grows with the gradient where it does not. So no
-row, however far off, asks for a step of more than 2 in a logarithm.
+row, however far off, asks for a step of more than 2 in a logarithm. Those of spreads and shapes are then overstated.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ import numpy as np
 
 from emberboost.formulas.language import device_function, f64, larger
 from emberboost.formulas.maths import exp, log, log1p
-from emberboost.objectives.constants import search_constants
 from emberboost.objectives.labels import NOT_NEGATIVE, POSITIVE
 from emberboost.objectives.link_kernels import EXP, LOCATION_SCALE
 from emberboost.objectives.pointwise import LabelledRows, Pointwise, objective
@@ -23,6 +22,7 @@ from emberboost.objectives.special import LOG_ROOT_TWO_PI, digamma, log_gamma
 # Added to each squared error, as a share of the labels' variance. Without it, equal labels would drive the spread to
 # zero, and their weight would drown all other rows.
 LEAST_NOISE = 1e-6
+DAMPING = 4.0  # The spread learns so many times more slowly, or it would overfit before the centre has been learned.
 LARGEST_LOG_SHAPE = 14.0  # A larger shape changes the distribution by less than the gradient's rounding.
 START_FREEDOM = 5.0  # Not fitted: the labels' own tails say little about those around a model.
 
@@ -76,7 +76,7 @@ def normal_loss(mean: f64, log_scale: f64, label: f64) -> f64:
 def normal_gradients(mean: f64, log_scale: f64, label: f64, variance: f64) -> tuple[f64, f64, f64, f64]:
     precision = exp(-2.0 * log_scale)
     surprise = (_squared_distance(label, mean) + LEAST_NOISE * variance) * precision
-    return (mean - label) * precision * variance, precision * variance, 1.0 - surprise, 1.0 + surprise
+    return (mean - label) * precision * variance, precision * variance, 1.0 - surprise, DAMPING * (1.0 + surprise)
 
 
 def lognormal_loss(log_median: f64, log_scale: f64, label: f64) -> f64:
@@ -106,12 +106,14 @@ class Student(LocationScale):
         super().prepare()
         (rows,), zeros = self.copies, self.backend.zeros(3 * self.targets.n_rows, np.float64)
         guess = [rows.mean, 0.5 * log(self.settings[0][0]), log(START_FREEDOM)]
-        place = (self.backend, self.collective, self.compute_gradients)
-        self._start = search_constants(*place, zeros, guess, movable=[True, True, False])
+        self._start = self.best_constants(zeros, guess)
         self.settings = [[exp(2.0 * self._start[1])]]
 
     def start_scores(self) -> list[float]:
         return self._start
+
+    def fits_constant(self, output: int) -> bool:
+        return output < 2
 
 
 @objective("student_t", value=student_loss, n_scores=3, link=LOCATION_SCALE, bound=Student, cost=15)
@@ -124,7 +126,8 @@ def student_gradients(
     pull, stretch = trust * precision * variance, trust * surprise
     bend = log1p(surprise / freedom) + digamma(0.5 * freedom) - digamma(0.5 * freedom + 0.5)
     tails = _capped(0.5 * (freedom * bend + 1.0 - stretch), log_freedom)
-    return (location - label) * pull, pull, 1.0 - stretch, 1.0 + stretch, tails, abs(tails) + 1.0 / (1.0 + freedom)
+    tails_bend = DAMPING * (abs(tails) + 1.0 / (1.0 + freedom))
+    return (location - label) * pull, pull, 1.0 - stretch, DAMPING * (1.0 + stretch), tails, tails_bend
 
 
 def gamma_loss(log_mean: f64, log_shape: f64, label: f64) -> f64:
@@ -146,7 +149,12 @@ def gamma_gradients(log_mean: f64, log_shape: f64, label: f64) -> tuple[f64, f64
     shape, ratio = exp(log_shape), label * exp(-log_mean)
     deviance = shape * (ratio - 1.0 - log(ratio) + 0.5 * LEAST_NOISE)
     expected = shape * (log_shape - digamma(shape))
-    return shape * (1.0 - ratio), 0.5 * shape * (1.0 + ratio), deviance - expected, 0.5 * (deviance + expected)
+    return (
+        shape * (1.0 - ratio),
+        0.5 * shape * (1.0 + ratio),
+        deviance - expected,
+        0.5 * DAMPING * (deviance + expected),
+    )
 
 
 def negative_binomial_loss(log_mean: f64, log_size: f64, label: f64) -> f64:
@@ -172,4 +180,5 @@ def negative_binomial_gradients(log_mean: f64, log_size: f64, label: f64) -> tup
     share, excess = size / (size + mean), mean / (size + mean)
     bend = size * (digamma(size) - digamma(label + size) + log1p(mean / size))
     spread = _capped(bend + (label - mean) * share, log_size)
-    return (mean - label) * share, 0.5 * (mean + label) * share, spread, 0.5 * abs(spread) + 0.25 * excess * excess
+    spread_bend = DAMPING * (0.5 * abs(spread) + 0.25 * excess * excess)
+    return (mean - label) * share, 0.5 * (mean + label) * share, spread, spread_bend

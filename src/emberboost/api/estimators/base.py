@@ -202,13 +202,7 @@ class LGBMModel(Stored, BaseEstimator):
     ) -> Any:
         """Predict for each row of X. The other arguments are those of `Booster.predict`."""
         booster = self.booster_
-        X = X if names_files(X, booster.schema) else inputs.read_features(X)
-        shape: Any = getattr(X, "shape", ())
-        if len(shape) == 2 and shape[1] != booster.num_feature() and not hasattr(X, "columns"):
-            raise InputError(
-                f"X has {shape[1]} features, but {type(self).__name__} is expecting {booster.num_feature()} "
-                "features as input."
-            )
+        X = self._read_rows(X)
         options = self._prediction_options(kwargs)
         return booster.predict(
             X, start_iteration, num_iteration, raw_score, pred_leaf, pred_contrib, False, validate_features, **options
@@ -342,6 +336,17 @@ class LGBMModel(Stored, BaseEstimator):
         """Without the arguments that a subclass has for its own use."""
         own = self._added_arguments()
         return {name: value for name, value in self._all_params().items() if name not in own or name in table.MAIN_NAME}
+
+    def _read_rows(self, X: Any) -> Any:
+        booster = self.booster_
+        X = X if names_files(X, booster.schema) else inputs.read_features(X)
+        shape: Any = getattr(X, "shape", ())
+        if len(shape) == 2 and shape[1] != booster.num_feature() and not hasattr(X, "columns"):
+            raise InputError(
+                f"X has {shape[1]} features, but {type(self).__name__} is expecting {booster.num_feature()} "
+                "features as input."
+            )
+        return X
 
     def _prediction_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         own = {key: getattr(self, key, None) for key in (*self._other_params, *self._added_arguments(), "n_jobs")}

@@ -12,12 +12,17 @@ from emberboost.base.errors import InputError
 from emberboost.params.choices import MULTICLASS_OBJECTIVES
 
 _ESTIMATORS = {"classifier": "LGBMClassifier", "regressor": "LGBMRegressor", "ranker": "LGBMRanker"}
+_ESTIMATORS |= {"survival estimator": "SurvivalRegressor", "distribution estimator": "DistributionRegressor"}
 # The others are a regressor's. A custom objective has no name here, and may be anybody's.
 _KINDS_OF_OBJECTIVE = {
     **dict.fromkeys(("binary", *MULTICLASS_OBJECTIVES), ("classifier",)),
     **dict.fromkeys(("cross_entropy", "cross_entropy_lambda", "xentropy", "xentlambda"), ("classifier", "regressor")),
     **dict.fromkeys(("lambdarank", "rank_xendcg"), ("ranker",)),
-    "custom": tuple(_ESTIMATORS),
+    **dict.fromkeys(("cox", "aft"), ("survival estimator",)),
+    **dict.fromkeys(
+        ("normal", "lognormal", "student_t", "gamma_distribution", "negative_binomial"), ("distribution estimator",)
+    ),
+    "custom": ("classifier", "regressor", "ranker"),
 }
 
 

@@ -1,0 +1,177 @@
+"""Models of the whole distribution of a label. Each is a plain Booster, with its calibration among its attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from emberboost.api.booster import Booster
+from emberboost.api.dataset import Dataset
+from emberboost.api.fitted import read_fitted, store_fitted
+from emberboost.api.held_out import bind_on_cpu, fit_held_out, linked, raw_scores, with_defaults
+from emberboost.api.intervals import residual_bounds, summarise
+from emberboost.base.errors import InputError
+from emberboost.data.targets import read_init_score
+from emberboost.params import did_you_mean, lookup, overlay, resolve_params
+
+VERSION = 1
+MAKER = "DistributionRegressor"
+LARGEST_SHIFT = 0.5  # Of the log of a spread. More would be the work of one outlier.
+DEFAULTS = {"learning_rate": 0.08, "num_leaves": 24, "min_data_in_leaf": 60, "feature_fraction": 0.8}
+
+
+@dataclass(frozen=True)
+class Family:
+    """Its functions take the objective's predictions, of which the first is the centre."""
+
+    objective: str
+    frozen: Callable[..., Any]  # It takes `scipy.stats` first.
+    spread: Callable[..., np.ndarray]  # In proportion to the width of the label, or with a `power` of label / centre.
+    power: float | None = None  # Of the Box-Cox transform that makes the family about normal.
+    mean: Callable[..., np.ndarray] = lambda centre, *others: centre
+
+    def residuals(self, label: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+        centre, power = parameters[0], self.power
+        if power is None:
+            return np.asarray((label - centre) / self.spread(*parameters))
+        return np.asarray(
+            (((label / centre) ** power - 1) / power if power else np.log(label / centre)) / self.spread(*parameters)
+        )
+
+    def labels(self, residuals: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+        """The inverse of `residuals`."""
+        centre, power, steps = parameters[0], self.power, residuals * self.spread(*parameters)
+        if power is None:
+            return np.asarray(centre + steps)
+        return np.asarray(centre * (np.maximum(1 + power * steps, 0) ** (1 / power) if power else np.exp(steps)))
+
+
+FAMILIES = {
+    "normal": Family("normal", lambda stats, mean, scale: stats.norm(mean, scale), lambda mean, scale: scale),
+    "lognormal": Family(
+        "lognormal",
+        lambda stats, median, scale: stats.lognorm(scale, scale=median),
+        lambda median, scale: scale,
+        power=0,
+        mean=lambda median, scale: median * np.exp(scale * scale / 2),
+    ),
+    "gamma": Family(
+        "gamma_distribution",
+        lambda stats, mean, shape: stats.gamma(shape, scale=mean / shape),
+        lambda mean, shape: 1 / np.sqrt(shape),
+        power=1 / 3,
+    ),
+    "student_t": Family(
+        "student_t",
+        lambda stats, location, scale, freedom: stats.t(freedom, location, scale),
+        lambda location, scale, freedom: scale * np.polyval([1.7, 1.42, 1.52, 1.645], 1 / freedom),  # About its 95%.
+    ),
+    "negative_binomial": Family(
+        "negative_binomial",
+        lambda stats, mean, size: stats.nbinom(size, size / (size + mean)),
+        lambda mean, size: np.sqrt(1 / mean + 1 / size),
+        power=1 / 2,
+    ),
+}
+
+
+def fit_distribution(
+    data: Any,
+    label: Any,
+    family: str = "normal",
+    params: Mapping[str, Any] | None = None,
+    weight: Any = None,
+    offset: Any = None,
+) -> Booster:
+    """Train until held-out rows stop gaining, then fit the spread's level and the intervals to those rows.
+
+    `offset` is added to the first raw score: to the location, or for the positive families to the log of the centre.
+    """
+    if not isinstance(family, str) or family not in FAMILIES:
+        raise InputError(
+            f"family must be one of {', '.join(FAMILIES)}, not {family!r}.{did_you_mean(str(family), FAMILIES)}"
+        )
+    if lookup(params or {}, "objective") is not None:
+        raise InputError("A distribution's family is its objective. Remove the objective parameter.")
+    params = overlay(with_defaults(params, DEFAULTS), {"objective": FAMILIES[family].objective})
+    dataset = Dataset(data, label, weight=weight, params=params).construct()
+    resolved, (_, targets) = resolve_params(params, dataset.get_feature_name(), warn=False), dataset._built("labels")
+    bound = bind_on_cpu(resolved, targets)
+    offsets, levels = np.zeros((bound.objective.n_outputs, targets.n_rows)), np.zeros((bound.objective.n_outputs, 1))
+    if offset is not None:
+        offsets[0] = _read_offset(offset, targets.n_rows)
+        guess = bound.start_scores()
+        guess[0] -= float(np.median(offsets[0]))
+        levels = np.c_[bound.best_constants(offsets.reshape(-1), guess)]
+        dataset.set_init_score((offsets + levels).T)
+    fit = fit_held_out(params, data, dataset, targets.label > 0)
+
+    # Trees fit their own rows too well, so the spread that they learn there is too small.
+    held_out, scores = replace(targets, init_score=None).take(fit.rows), fit.scores + offsets[:, fit.rows] + levels
+    shifts = np.zeros_like(levels)
+    if held_out.label.any():
+        shifts[:, 0] = bind_on_cpu(resolved, held_out).best_constants(scores.reshape(-1))
+        shifts[1:] = shifts[1:].clip(-LARGEST_SHIFT, LARGEST_SHIFT)
+    trees = fit.booster._forest.trees
+    trees[: len(levels)] = [tree.shifted(bias) for tree, bias in zip(trees, (levels + shifts)[:, 0], strict=False)]
+    residuals = FAMILIES[family].residuals(held_out.label.astype(np.float64), linked(fit.booster, scores + shifts))
+    facts = {"has_offset": offset is not None, "is_positive": bool(targets.label.min() >= 0)}
+    store_fitted(fit.booster, "distribution", VERSION, facts | {"residuals": summarise(residuals, held_out.weight)})
+    return fit.booster
+
+
+def _read_offset(offset: Any, n_rows: int) -> np.ndarray:
+    try:
+        (values,) = read_init_score(offset, n_rows)
+    except ValueError as error:
+        raise InputError(
+            f"offset needs one finite number for each of the {n_rows} rows, like an init_score. {error}"
+        ) from None
+    return np.asarray(values)
+
+
+def family_of(booster: Booster) -> str | None:
+    """None for a model of another kind."""
+    return next((name for name, family in FAMILIES.items() if family.objective == booster._forest.objective), None)
+
+
+def _predict(booster: Booster, data: Any, offset: Any, options: Mapping[str, Any]) -> tuple[Family, np.ndarray]:
+    name, facts = family_of(booster), booster.attributes.get("distribution")
+    if name is None:
+        raise InputError(f"This model does not predict a distribution. Train it with {MAKER}.")
+    if offset is None and isinstance(facts, dict) and facts.get("has_offset"):
+        raise InputError("The model was fitted with an offset, so it needs these rows' too. Pass offset=.")
+    scores = raw_scores(booster, data, options)
+    if offset is not None:
+        scores[0] += _read_offset(offset, scores.shape[1])
+    return FAMILIES[name], linked(booster, scores)
+
+
+def mean(booster: Booster, data: Any, offset: Any = None, **options: Any) -> np.ndarray:
+    """Each row's expected label. The options are `Booster.predict`'s for the device."""
+    family, parameters = _predict(booster, data, offset, options)
+    return family.mean(*parameters)
+
+
+def frozen_distribution(booster: Booster, data: Any, offset: Any = None, **options: Any) -> Any:
+    """One SciPy distribution, whose parameters have an element for each row."""
+    from scipy import stats
+
+    family, parameters = _predict(booster, data, offset, options)
+    return family.frozen(stats, *parameters)
+
+
+def predict_interval(booster: Booster, data: Any, level: float = 0.9, offset: Any = None, **options: Any) -> np.ndarray:
+    """Return f64[row, (low, high)]. On average over rows, the label lies inside with a chance of `level`."""
+    facts = read_fitted(booster, "distribution", VERSION, MAKER)
+    bounds = residual_bounds(facts, level)
+    family, parameters = _predict(booster, data, offset, options)
+    low, high = family.labels(bounds[:, None], parameters)
+    if family is FAMILIES["negative_binomial"]:  # The same counts lie inside.
+        low = np.ceil(low - 1e-9)
+        high = np.maximum(np.floor(high + 1e-9), low)
+    limits = np.column_stack([low, high])
+    return np.maximum(limits, 0) if facts.get("is_positive") and offset is None else limits

@@ -1,0 +1,101 @@
+"""Fit a model that stops by itself, and keep the scores of rows that its trees did not see."""
+
+from __future__ import annotations
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from emberboost.api.booster import Booster
+from emberboost.api.cross_validation import cv
+from emberboost.api.dataset import Dataset
+from emberboost.base.device_arrays import to_host
+from emberboost.base.errors import InputError
+from emberboost.data.targets import Targets
+from emberboost.objectives import BoundObjective, BoundTargets, create_objective, link_from_text
+from emberboost.params import Params, overlay, setting
+from emberboost.runtime import Collective
+from emberboost.runtime.cpu import CpuBackend
+
+N_FOLDS = 5
+ENOUGH_ROWS = 2_000  # A 90% interval from so many covers 90% give or take 0.7.
+MOST_ROWS = 20_000
+STOPPING = {"num_iterations": 5_000, "learning_rate": 0.05, "early_stopping_round": 30, "verbosity": -1}
+
+
+@dataclass(frozen=True)
+class HeldOutFit:
+    booster: Booster
+    rows: np.ndarray  # Those that were held out.
+    scores: np.ndarray  # f64[output, those rows]: raw, each from trees that did not see it.
+
+
+def with_defaults(params: Mapping[str, Any] | None, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    return overlay(STOPPING | dict(defaults), params or {})
+
+
+def device_of(params: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that make a prediction run where the fit did."""
+    return {name: setting(params, name) for name in ("device_type", "gpu_device_id", "gpu_platform_id", "num_threads")}
+
+
+def bind_on_cpu(params: Params, targets: Targets) -> BoundObjective:
+    """This checks the labels too, so that errors count rows as the user does and not within a fold."""
+    backend = CpuBackend(params.num_threads)
+    bound = BoundTargets.upload(backend, targets)
+    objective = create_objective(params, bound.n_labels)
+    assert objective is not None
+    return objective.bind(backend, bound, Collective())
+
+
+def fit_held_out(params: Mapping[str, Any], data: Any, dataset: Dataset, is_needed: np.ndarray) -> HeldOutFit:
+    """Train on all rows but a fifth, and stop on that. `dataset` holds `data`.
+
+    Small tables repeat this with other fifths until enough rows were held out; the model is then the mean of those.
+    The rows that `is_needed` marks, such as events, are spread evenly, since every fit needs some.
+    """
+    if setting(params, "boosting") not in ("gbdt", "goss"):
+        raise InputError(f"boosting={setting(params, 'boosting')} cannot stop by itself. Use it with `train`.")
+    folds = _folds(dataset.get_weight(), is_needed, setting(params, "seed"))
+    everything = np.arange(len(is_needed))
+    pairs = [(np.delete(everything, rows), rows) for rows in folds]
+    curves = cv(params, dataset, folds=pairs, return_cvbooster=True)  # One stop for all, so that they are alike.
+    boosters = [each.free_dataset() for each in curves.pop("cvbooster").boosters]
+    scores = [raw_scores(each, data, device_of(params))[:, rows] for each, rows in zip(boosters, folds, strict=True)]
+    trees = [tree for each in boosters for tree in each._forest.trees_of(each._forest.rounds(0, each.best_iteration))]
+    booster = boosters[0]
+    booster._forest.trees = [tree.scaled(1 / len(boosters)) for tree in trees]
+    booster.best_iteration = booster.current_iteration()
+    means = {key.removesuffix("-mean"): curve[-1] for key, curve in curves.items() if key.endswith("-mean")}
+    booster.best_score = defaultdict(
+        OrderedDict, valid=OrderedDict((key.removeprefix("valid "), last) for key, last in means.items())
+    )
+    return HeldOutFit(booster, np.concatenate(folds), np.concatenate(scores, axis=1))
+
+
+def _folds(weight: np.ndarray | None, is_needed: np.ndarray, seed: int) -> list[np.ndarray]:
+    counts = np.ones(len(is_needed), bool) if weight is None else weight > 0
+    rows = np.random.RandomState(seed % 2**32).permutation(np.flatnonzero(counts))
+    needed, others = rows[is_needed[rows]], rows[~is_needed[rows]]
+    rows = np.concatenate([needed[: len(needed) * (len(needed) > 1)], others])  # A single one stays in training.
+    if not len(rows):
+        raise InputError("The data has only 1 sample with weight, and none is left to stop early on. Give more rows.")
+    n_parts = max(min(N_FOLDS, len(rows)), -(-len(rows) // MOST_ROWS))
+    n_folds = min(n_parts, -(-ENOUGH_ROWS * n_parts // len(rows)))
+    return [np.sort(rows[fold::n_parts]) for fold in range(n_folds)]
+
+
+def raw_scores(booster: Booster, data: Any, options: Mapping[str, Any]) -> np.ndarray:
+    """Return f64[output, row], on the host."""
+    scores = to_host(booster.predict(data, raw_score=True, **options))
+    return np.array(scores.reshape(-1, booster.num_model_per_iteration()).T, order="C")
+
+
+def linked(booster: Booster, scores: np.ndarray) -> np.ndarray:
+    """Turn raw scores, f64[output, row], into predictions."""
+    predictions = np.array(scores, order="C")
+    link_from_text(booster._forest.objective).apply(CpuBackend(1), predictions.reshape(-1), *scores.shape[::-1])
+    return predictions
