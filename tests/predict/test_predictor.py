@@ -13,6 +13,7 @@ from emberboost.data import read_table
 from emberboost.data.table import ArrayTable, SparseTable
 from emberboost.params import resolve_params
 from emberboost.predict import Predictor, predictor, streaming
+from emberboost.predict import cpu as cpu_predict
 from emberboost.predict import gpu as gpu_predict
 from emberboost.runtime import select
 from emberboost.runtime.gpu.runtime import DeviceInfo
@@ -73,8 +74,8 @@ def test_early_stopping_matches_lightgbm(device, case, as_batch):
 
 
 def test_any_layout_streams_through_in_chunks(device, monkeypatch, as_batch):
-    monkeypatch.setattr(streaming, "HOST_CHUNK_BYTES", 10_000)
-    monkeypatch.setattr(streaming, "DEVICE_CHUNK_BYTES", 10_000)
+    monkeypatch.setattr(cpu_predict, "CHUNK_BYTES", 10_000)
+    monkeypatch.setattr(gpu_predict, "CHUNK_BYTES", 10_000)
     forest = forest_of("multiclass_with_categories")
     x = np.nan_to_num(make_data(4, 300)[0]).round()
     expected = Predictor(forest).predict_row(x)
@@ -85,8 +86,8 @@ def test_any_layout_streams_through_in_chunks(device, monkeypatch, as_batch):
 
 
 def test_a_chunk_passes_through_in_pieces(gpu_device, monkeypatch):
-    monkeypatch.setattr(streaming, "PIECE_BYTES", 1)
-    monkeypatch.setattr(streaming, "ROWS_PER_UNIT", 3)
+    monkeypatch.setattr(gpu_predict, "PIECE_BYTES", 1)
+    monkeypatch.setattr(gpu_predict, "ROWS_PER_UNIT", 3)
     forest, x = forest_of("multiclass_with_categories"), make_data(4, 2003)[0]
 
     assert_array_equal(predict(forest, x, gpu_device), Predictor(forest).predict_row(x))
@@ -187,7 +188,7 @@ def test_small_host_batches_go_to_the_cpu(gpu_device):
 def test_a_device_array_gives_a_device_array(gpu_device, option, monkeypatch):
     import cupy
 
-    monkeypatch.setattr(streaming, "DEVICE_CHUNK_BYTES", 1 << 16)
+    monkeypatch.setattr(gpu_predict, "CHUNK_BYTES", 1 << 16)
     forest = forest_of("multiclass_with_categories")
     x = probing_rows(forest, np.float32, n=2000)
 

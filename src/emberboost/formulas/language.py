@@ -12,7 +12,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from types import CodeType
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar, dataclass_transform, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, TypeVar, dataclass_transform, overload
 
 import numpy as np
 
@@ -43,20 +43,21 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Fact = TypeVar("Fact")
 
 
-class Array(Generic[Element]):
+class Array(Protocol[Element]):
     """A flat array in a signature: a NumPy array on the CPU, a global pointer on a device.
 
-    `array[start:]` is the same memory from that element on.
+    `array[start:]` is the same memory from that element on. Only the host can ask for `dtype` and `size`.
     """
 
-    if TYPE_CHECKING:
-
-        @overload
-        def __getitem__(self, index: int) -> Element: ...
-        @overload
-        def __getitem__(self, index: slice) -> Array[Element]: ...
-        def __getitem__(self, index: int | slice) -> Element | Array[Element]: ...
-        def __setitem__(self, index: int, value: Element) -> None: ...
+    @property
+    def dtype(self) -> Any: ...
+    @property
+    def size(self) -> int: ...
+    @overload
+    def __getitem__(self, index: int, /) -> Element: ...
+    @overload
+    def __getitem__(self, index: slice, /) -> Array[Element]: ...
+    def __setitem__(self, index: int, value: Element, /) -> None: ...
 
 
 class Record:

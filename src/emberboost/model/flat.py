@@ -1,4 +1,4 @@
-"""Many trees in a few arrays, as `formulas.predict` reads them."""
+"""Many trees in a few arrays, as `predict.stored` reads them."""
 
 from __future__ import annotations
 

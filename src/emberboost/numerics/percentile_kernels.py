@@ -9,6 +9,7 @@ from __future__ import annotations
 from emberboost.formulas.language import (
     Array,
     Record,
+    Struct,
     atomic_add,
     atomic_max,
     device_function,
@@ -37,7 +38,37 @@ class Search(Record):
     weight_below: i64  # Of the rows with lower keys.
     key_below: i64
     first_row: i64  # The first with the chosen key.
-    first_weight: i64  # That row's, or 0 if this shard has none.
+    first_weight: i64  # That row's, or 0 if this worker has none.
+
+
+class Residuals(Struct):
+    """What to subtract from the labels, from scores[first] on, and which leaf each row is in (-1 for none)."""
+
+    scores: Array[f64]
+    first: i64
+    leaf_of_row: Array[i32]
+    is_given: bool = True
+
+
+class Weights(Struct):
+    values: Array[f32]
+    is_given: bool
+    scale: f64
+
+
+class Selection(Struct):
+    """The state of one selection. Chunks share the `n_copies` copies of the buckets and the marks."""
+
+    searches: Array[Search]
+    candidates: Array[i32]
+    stops: Array[i64]
+    buckets: Array[i64]
+    marks: Array[i64]
+    n_rows: i64
+    n_chunks: i64
+    is_interleaved: bool
+    n_copies: i64
+    n_leaves: i64
 
 
 @kernel
@@ -55,43 +86,24 @@ def _mark(marks: Array[i64], at: i64, value: i64, exclusive: bool) -> None:
 
 @kernel
 def sift_candidates(
-    lane: i64,
-    n_lanes: i64,
-    interleaved: bool,
-    n_copies: i64,
-    n_leaves: i64,
-    depth: i64,
-    n_rows: i64,
-    labels: Array[f32],
-    first_label: i64,
-    weights: Array[f32],
-    weighted: bool,
-    scale: f64,
-    has_tree: bool,
-    scores: Array[f64],
-    first: i64,
-    leaf_of_row: Array[i32],
-    searches: Array[Search],
-    candidates: Array[i32],
-    stops: Array[i64],
-    buckets: Array[i64],
-    marks: Array[i64],
+    chunk: i64, state: Selection, depth: i64, labels: Array[f32], first_label: i64, weights: Weights, tree: Residuals
 ) -> None:
-    """Keep the lane's candidates that match the `depth` bytes chosen so far, packed at the front of its share."""
-    start, stop, step = chunk_range(lane, n_lanes, interleaved, n_rows)
-    exclusive = n_copies == n_lanes
-    first_slot = lane % n_copies * n_leaves
+    """Keep the chunk's candidates that match the `depth` bytes chosen so far, packed at the front of its share."""
+    start, stop, step = chunk_range(chunk, state.n_chunks, state.is_interleaved, state.n_rows)
+    candidates, buckets, marks = state.candidates, state.buckets, state.marks
+    exclusive = state.n_copies == state.n_chunks
+    first_slot = chunk % state.n_copies * state.n_leaves
     kept = start
-    for at in range(start, stop if depth <= 1 else stops[lane], step):
+    for at in range(start, stop if depth <= 1 else state.stops[chunk], step):
         row = at if depth <= 1 else i64(candidates[at])  # The first pass drops nothing, so it lists nothing.
-        leaf = i64(leaf_of_row[row]) if has_tree else 0
-        weight = whole_weight(weights, weighted, row, scale)
+        leaf = tree.leaf_of_row[row] if tree.is_given else 0
+        weight = whole_weight(weights.values, weights.is_given, row, weights.scale)
         if leaf < 0 or weight == 0:
             continue
-        key = order_key(f64(labels[first_label + row]) - (scores[first + row] if has_tree else 0.0))
+        key = order_key(f64(labels[first_label + row]) - (tree.scores[tree.first + row] if tree.is_given else 0.0))
         slot = first_slot + leaf
         if depth > 0:
-            chosen = searches[leaf].key
+            chosen = state.searches[leaf].key
             if (key ^ chosen) >> (64 - BYTE_BITS * depth) != u64(0):
                 if key < chosen:
                     _mark(marks, slot * N_MARKS + KEY_BELOW, i64(key ^ u64(SIGN_BIT)), exclusive)
@@ -106,7 +118,7 @@ def sift_candidates(
             buckets[bucket] += weight
         else:
             atomic_add(buckets, bucket, weight)
-    stops[lane] = kept
+    state.stops[chunk] = kept
 
 
 @kernel
@@ -146,24 +158,17 @@ def choose_bytes(
 
 
 @kernel
-def read_marks(
-    leaf: i64,
-    n_copies: i64,
-    n_leaves: i64,
-    marks: Array[i64],
-    weights: Array[f32],
-    weighted: bool,
-    scale: f64,
-    searches: Array[Search],
-) -> None:
+def read_marks(leaf: i64, state: Selection, weights: Weights) -> None:
+    search, marks = state.searches[leaf], state.marks
     key_below, first_row = UNMARKED, UNMARKED
-    for copy in range(n_copies):
-        at = (copy * n_leaves + leaf) * N_MARKS
+    for copy in range(state.n_copies):
+        at = (copy * state.n_leaves + leaf) * N_MARKS
         key_below = max(key_below, marks[at + KEY_BELOW])
         first_row = max(first_row, marks[at + FIRST_ROW])
-    searches[leaf].key_below = key_below
-    searches[leaf].first_row = 0 if first_row == UNMARKED else -first_row
-    searches[leaf].first_weight = 0 if first_row == UNMARKED else whole_weight(weights, weighted, -first_row, scale)
+    search.key_below, search.first_row, search.first_weight = key_below, 0, 0
+    if first_row != UNMARKED:
+        search.first_row = -first_row
+        search.first_weight = whole_weight(weights.values, weights.is_given, -first_row, weights.scale)
 
 
 @kernel

@@ -43,7 +43,7 @@ class Sorter:
         backend, n, segments = self._backend, self.n_items, (self.starts, self.segment_of)
         current, spare = self._sides[0], self._sides[-1]
         backend.map(sorting.sort_first_runs, n, values, *segments, *current, cost=8)
-        span = CPU_SPAN if backend.device_type == "cpu" else GPU_MERGE_SPAN
+        span = backend.pick(CPU_SPAN, GPU_MERGE_SPAN)
         yield 0, *current
         width = sorting.FIRST_RUN
         while width < self.longest:
@@ -57,7 +57,7 @@ class RunningTotals:
 
     def __init__(self, backend: Backend, n: int) -> None:
         self._backend = backend
-        self._span = CPU_SPAN if backend.device_type == "cpu" else GPU_TOTAL_SPAN
+        self._span = backend.pick(CPU_SPAN, GPU_TOTAL_SPAN)
         self.values = backend.zeros(n, np.int64)
         self._n_chunks = -(-n // self._span)
         self._chunks = RunningTotals(backend, self._n_chunks) if self._n_chunks > 1 else None

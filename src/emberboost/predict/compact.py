@@ -8,8 +8,8 @@ import numpy as np
 
 from emberboost.compiler.jit import jit
 from emberboost.model.flat import FlatForest
-from emberboost.model.slots import key_tests
 from emberboost.predict.keys import AS_CATEGORY, READING_BITS
+from emberboost.predict.slots import key_tests
 from emberboost.runtime.backend import Backend, Buffer
 
 # A node is a threshold key and a word: its flags, its slot from bit SLOT_SHIFT, and its left child from bit 16. The
@@ -19,15 +19,6 @@ MAX_SLOTS = 1 << 16 - SLOT_SHIFT
 MAX_NODES = 1 << 16
 NARROW_NODE = np.dtype([("threshold", "u4"), ("test", "u2"), ("child", "u2")], align=True)
 WIDE_NODE = np.dtype([("threshold", "u8"), ("test", "u2"), ("child", "u2")], align=True)
-
-
-class Rows(NamedTuple):
-    """Feature values on a back end: row r has feature f at values[r * row_stride + f * column_stride]."""
-
-    values: Buffer
-    row_stride: int
-    column_stride: int
-    n_rows: int
 
 
 class CompactForest(NamedTuple):

@@ -10,8 +10,9 @@ import numpy as np
 
 from emberboost.compiler.jit import Compiled, inline, jit
 from emberboost.formulas.language import i64
-from emberboost.predict.compact import NARROW_NODE, SLOT_SHIFT, CompactForest, Rows
+from emberboost.predict.compact import NARROW_NODE, SLOT_SHIFT, CompactForest
 from emberboost.predict.keys import TESTS_SET, is_outside_set, read_key
+from emberboost.predict.rows import Job, Rows, rows_of
 from emberboost.runtime.backend import Buffer
 from emberboost.runtime.cpu import CpuBackend
 
@@ -19,24 +20,35 @@ LANES = 1 << SLOT_SHIFT  # Rows that walk together, to hide each other's latency
 KEY_BYTES = 16 << 10  # Half of a first-level cache; the tree gets the rest.
 MIN_GROUPS, MAX_GROUPS = 8, 32
 UNCHECKED_STEPS = 10  # In a deeper tree it pays to ask, from half this depth on, whether all lanes have arrived.
+CHUNK_BYTES = 64 << 20
+LOCATES_COMPACTLY = True
+
+
+def chunk_bytes(backend: CpuBackend) -> int:
+    return CHUNK_BYTES
+
+
+def pass_through(backend: CpuBackend, block: np.ndarray, job: Job, target: np.ndarray) -> None:
+    job(rows_of(block, np.asarray), target.reshape(-1))
 
 
 def score_rows(
     backend: CpuBackend, forest: CompactForest, rows: Rows, n_outputs: int, trees: range, divisor: float, out: Buffer
-) -> None:
-    """Fill out[row, output]. The trees add to the outputs in turn."""
+) -> bool:
+    """Fill out[row, output]. The trees add to the outputs in turn. Any forest allows that."""
     is_narrow = forest.nodes.dtype == NARROW_NODE
     key_type = np.dtype(np.uint32 if is_narrow else np.uint64)
     group_keys = len(forest.slots) * LANES
     n_groups = min(max(KEY_BYTES // (group_keys * key_type.itemsize), MIN_GROUPS), MAX_GROUPS)
     block, score = n_groups * LANES, _scorer(is_narrow, forest.has_sets)
-    summation = (n_outputs, trees.start, trees.stop, divisor)
 
     def score_blocks(start: int, stop: int) -> None:
         keys, sums = np.zeros(n_groups * group_keys, key_type), np.empty(n_outputs * block)
-        score(rows, start * block, min(stop * block, rows.n_rows), forest, *summation, keys, sums, out)
+        own = start * block, min(stop * block, rows.n_rows)
+        score(rows, own, forest, (n_outputs, trees.start, trees.stop, divisor), keys, sums, out)
 
     backend.run_ranges(-(-rows.n_rows // block), block * (len(trees) + len(forest.slots)), score_blocks)
+    return True
 
 
 @inline
@@ -84,19 +96,8 @@ def _scorer(is_narrow: bool, has_sets: bool) -> Compiled:
 
     inline(add_tree)
 
-    def score_range(
-        rows: Any,
-        start: int,
-        stop: int,
-        forest: Any,
-        n_outputs: int,
-        first_tree: int,
-        last_tree: int,
-        divisor: float,
-        keys: Any,
-        sums: Any,
-        out: Any,
-    ) -> None:
+    def score_range(rows: Rows, own: Any, forest: Any, summation: Any, keys: Any, sums: Any, out: Any) -> None:
+        (start, stop), (n_outputs, first_tree, last_tree, divisor) = own, summation
         n_slots, block = len(forest.slots), len(sums) // n_outputs
         for first in range(start, stop, block):
             count = min(block, stop - first)

@@ -1,5 +1,5 @@
 // Add up each row's leaf values.
-// In:   x[row * row_stride + feature * column_stride]; a CompactForest (backends/compact.py), with Key as wide as Real.
+// In:   the fields of a Rows (rows.py); a CompactForest (compact.py), with Key as wide as Real.
 // Out:  scores[row, output], the sum over the rounds in their order, divided by `divisor`.
 // Grid: one thread for each row, in groups of THREADS; n_slots * THREADS keys of local memory.
 // Why:  a thread's keys lie in a local-memory bank of its own, whichever slots it reads. It walks several trees at once

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,14 +18,15 @@ from emberboost.model.narrowing import narrowed
 from emberboost.objectives.link_kernels import SORTED
 from emberboost.objectives.links import Link, link_from_text
 from emberboost.params import Params
-from emberboost.predict.compact import Rows
 from emberboost.predict.deriving import DerivedTable, Stage, explain_columns
-from emberboost.predict.scoring import Scorer, Summation, memory_of
+from emberboost.predict.rows import Job, Rows
+from emberboost.predict.scoring import Scorer
 from emberboost.predict.shap.kernels import sort_outputs
 from emberboost.predict.sparse import ChosenColumns, SparseJob
-from emberboost.predict.streaming import Job, choose_backend, stream
+from emberboost.predict.stored import ChunkedRows, Summation
+from emberboost.predict.streaming import choose_backend, stream
 from emberboost.runtime.backend import Backend, Buffer
-from emberboost.runtime.select import select_backend, with_cpu_fallback
+from emberboost.runtime.select import cpu_backend, with_cpu_fallback
 
 if TYPE_CHECKING:
     from emberboost.predict.shap.explaining import Explainer
@@ -37,6 +38,7 @@ STOPPABLE_OBJECTIVES = ("binary", "multiclass", "multiclassova", "multi:softmax"
 
 _NO_LINK = Link()
 _link_of = cache(link_from_text)
+_summation_of = lru_cache(Summation)  # Laying a struct out takes longer than scoring a row.
 
 
 class Predictor:
@@ -184,7 +186,7 @@ class Predictor:
             check_every, clear_lead = stopping.pred_early_stop_freq, float(stopping.pred_early_stop_margin)
             if clear_lead < 0:
                 raise InputError(f"pred_early_stop_margin must be at least 0, not {clear_lead:g}.")
-        return Summation(forest.n_outputs, rounds.start, len(rounds), check_every, clear_lead, divisor)
+        return _summation_of(forest.n_outputs, rounds.start, len(rounds), check_every, clear_lead, divisor)
 
     def _shaped(self, scores: Any, link: Link) -> Any:
         """Flat [row, output] scores as users get them."""
@@ -199,7 +201,7 @@ class Predictor:
         values = np.ascontiguousarray(to_host(raw)).reshape(*offsets.shape, -1)
         values[..., -1] += offsets
         if not is_explained:
-            backend = select_backend(replace(params, device_type="cpu"))
+            backend = cpu_backend(params.num_threads)
             link.apply(backend, values.reshape(-1), *offsets.shape, by_row=True)
         elif link.kind == SORTED:
             values = np.take_along_axis(values, values.sum(axis=2, keepdims=True).argsort(axis=1, kind="stable"), 1)
@@ -218,7 +220,7 @@ class Predictor:
             scorer.score(backend, rows, summation, out)
             link.apply(backend, out, rows.n_rows, n_outputs, by_row=True)
 
-        def sparse_job(rows: tuple[Any, ...], out: Buffer) -> None:
+        def sparse_job(rows: ChunkedRows, out: Buffer) -> None:
             scorer.score_sparse(backend, rows, summation, out)
             link.apply(backend, out, out.size // n_outputs, n_outputs, by_row=True)
 
@@ -230,8 +232,8 @@ class Predictor:
         return _stream(
             backend,
             table,
-            lambda rows, out: scorer.locate(backend, rows, trees, out),
-            lambda rows, out: scorer.locate_sparse(backend, rows, trees, out),
+            lambda rows, out: scorer.locate(backend, rows, summation, out),
+            lambda rows, out: scorer.locate_sparse(backend, rows, summation, out),
             len(trees),
             np.int32,
         )
@@ -266,7 +268,7 @@ class Predictor:
         from emberboost.predict.shap.explaining import Explainer
 
         trees = self.forest.trees_of(summation.rounds)
-        key, latest = (memory_of(backend), summation.divisor, trees), self._explainer
+        key, latest = (backend.memory, summation.divisor, trees), self._explainer
         if latest is None or latest[0] != key:
             explainer = Explainer(backend, trees, summation.n_outputs, self.forest.n_features, summation.divisor)
             latest = self._explainer = (key, explainer)

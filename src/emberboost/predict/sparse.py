@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 from emberboost.base.memory import require_room
 from emberboost.binning.sparse.values import SparseValues, absent_cells, slots_of
 from emberboost.data.table import SparseTable
-from emberboost.predict.compact import Rows
-from emberboost.predict.streaming import Job
+from emberboost.predict.rows import Job, Rows
+from emberboost.predict.stored import ChunkedRows
 from emberboost.runtime.backend import Backend, Buffer
 from emberboost.runtime.chunks import chunks_for
 
@@ -20,8 +20,7 @@ PIECE_BYTES = 64 << 20
 SCRATCH_BYTES = 256 << 20
 CELLS_PER_ENTRY = 8  # Up to here, spreading all rows of a piece out costs less than the batch kernels save.
 
-# Gets the lanes, the compressed rows and their scratch, as a formula's leading arguments; then the results' buffer.
-SparseJob = Callable[[tuple[Any, ...], Buffer], None]
+SparseJob = Callable[[ChunkedRows, Buffer], None]
 
 
 class ChosenColumns:
@@ -59,9 +58,11 @@ class ChosenColumns:
             values, out = SparseValues.upload(backend, piece), backend.empty(piece.n_rows * width, dtype)
             if sparse_job:
                 wanted, interleaved = chunks_for(backend, 16 * piece.n_rows)
-                n_lanes = max(min(wanted, SCRATCH_BYTES // row_bytes), 1)
-                scratch = absent_cells(backend, n_lanes * self.n_features, self.dtype, table.absent)
-                sparse_job((n_lanes, interleaved, *values, slots, scratch, self.n_features, table.absent), out)
+                n_chunks = max(min(wanted, SCRATCH_BYTES // row_bytes), 1)
+                scratch = absent_cells(backend, n_chunks * self.n_features, self.dtype, table.absent)
+                sparse_job(
+                    ChunkedRows(values, n_chunks, interleaved, slots, scratch, self.n_features, table.absent), out
+                )
             else:
                 dense = values.spread(backend, slots, self.n_features, table.absent)
                 job(Rows(dense, self.n_features, 1, piece.n_rows), out)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,8 +12,9 @@ from numpy.typing import DTypeLike
 from emberboost.base.device_arrays import to_host
 
 # A flat array with `dtype` and `size`: a NumPy array on the CPU, a DeviceBuffer elsewhere. Only its own back end may
-# look inside. There are no views: formulas take offsets.
+# look inside. There are no views: kernels take offsets.
 Buffer = Any
+Choice = TypeVar("Choice")
 
 
 class Matrix(NamedTuple):
@@ -40,6 +41,15 @@ class Backend(ABC):
     device_type: str  # "cpu", "cuda", "opencl", ...
     max_block_bytes: int  # Of raw values held at once while binning.
     runs_ahead: bool  # Queued work goes on while the host does something else.
+
+    @abstractmethod
+    def pick(self, cpu: Choice, gpu: Choice) -> Choice:
+        """Return the one for this kind of device: a tuned constant, or one of a stage's `cpu` and `gpu` modules."""
+
+    @property
+    def memory(self) -> object:
+        """Equal for back ends that can read each other's buffers."""
+        return self.pick(cpu="host", gpu=self)
 
     def within(self, megabytes: float) -> Backend:
         """Return a back end whose users together keep at most this much on the device, if it is above zero."""
@@ -75,8 +85,8 @@ class Backend(ABC):
         return lambda: copy
 
     @abstractmethod
-    def map(self, formula: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:
-        """Run `formula(i, *arguments)` for each i below n, in no particular order.
+    def map(self, function: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:
+        """Run `function(i, *arguments)` for each i below n, in no particular order.
 
         `cost` is one call's work in units of a few nanoseconds; it tells the CPU when threads repay their start.
         """
@@ -90,7 +100,7 @@ class Backend(ABC):
 
     @abstractmethod
     def place_matrix(self, block: Any) -> Matrix:
-        """Make a 2-D NumPy or CuPy array readable by formulas, without a copy where it already is."""
+        """Make a 2-D NumPy or CuPy array readable by kernels, without a copy where it already is."""
 
     @abstractmethod
     def sorted_column_size(self, n_values: int) -> int:

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from emberboost.compiler.jit import Compiled, jit
 from emberboost.compiler.llvm.intrinsics import job_of
 from emberboost.compiler.signatures import typed_arguments
-from emberboost.runtime.backend import Backend, Buffer, Matrix, host_matrix
+from emberboost.runtime.backend import Backend, Buffer, Choice, Matrix, host_matrix
 from emberboost.runtime.thread_pool import ThreadPool, parallel_for
 from emberboost.runtime.threads import run_tasks, thread_count
 
@@ -29,6 +29,9 @@ class CpuBackend(Backend):
 
     def __init__(self, num_threads: int = 0) -> None:
         self.n_threads = thread_count(num_threads)
+
+    def pick(self, cpu: Choice, gpu: Choice) -> Choice:
+        return cpu
 
     def empty(self, size: int, dtype: DTypeLike) -> Buffer:
         return np.empty(size, dtype)
@@ -48,8 +51,8 @@ class CpuBackend(Backend):
     def download(self, buffer: Buffer, start: int = 0, stop: int | None = None) -> np.ndarray:
         return np.array(buffer[start:stop])
 
-    def map(self, formula: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:
-        loop, typed = _loop_over(formula), typed_arguments(formula, arguments)
+    def map(self, function: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:
+        loop, typed = _loop_over(function), typed_arguments(function, arguments)
         total = n * max(cost, 1)
         with ThreadPool.acquire() as thread_pool:
             n_awake = thread_pool.count_awake(min(self.n_threads, total // HAND_OFF_COST))
@@ -89,18 +92,18 @@ class CpuBackend(Backend):
         return max(min(self.n_threads, math.isqrt(total_cost // WAKE_COST)), 1)  # They wake one after another.
 
 
-def _loop_over(formula: Callable[..., None]) -> Compiled:
-    if "cpu_loop" not in formula.__dict__:
+def _loop_over(function: Callable[..., None]) -> Compiled:
+    if "cpu_loop" not in function.__dict__:
 
         def run_task(data: Any, task: int, thread: int) -> None:
             n_tasks, start, n, arguments = data
             for i in range(start + n * task // n_tasks, start + n * (task + 1) // n_tasks):
-                formula(i, *arguments)
+                function(i, *arguments)
 
         def loop(job_state: Any, n_threads: int, n_tasks: int, start: int, n: int, arguments: tuple[Any, ...]) -> None:
             parallel_for(job_state, n_threads, n_tasks, job_of(run_task, (n_tasks, start, n, arguments)))
 
-        loop.__name__ = f"map_{formula.__name__}"
-        formula.__dict__["cpu_loop"] = jit(loop)
-    compiled: Compiled = formula.__dict__["cpu_loop"]
+        loop.__name__ = f"map_{function.__name__}"
+        function.__dict__["cpu_loop"] = jit(loop)
+    compiled: Compiled = function.__dict__["cpu_loop"]
     return compiled

@@ -1,4 +1,4 @@
-"""The steps of `formulas.shap` on the CPU, with a block of rows in the lanes of vector instructions."""
+"""The steps of `kernels` on the CPU, with a block of rows in the lanes of vector instructions."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ from emberboost.predict.shap.kernels import (
     SWITCH,
     WENT_LEFT,
     WENT_RIGHT,
+    ShapPlan,
 )
-from emberboost.predict.shap.plan import ShapPlan
 from emberboost.runtime.backend import Buffer
 from emberboost.runtime.cpu import CpuBackend
 
@@ -33,8 +33,12 @@ SCRATCH_BYTES = 32 << 20  # For each thread. Only trees thousands of levels deep
 PARTS_BYTES = 16 << 20
 
 
+def scratch_bytes(backend: CpuBackend) -> int:
+    return PARTS_BYTES
+
+
 def rows_at_once(backend: CpuBackend, plan: ShapPlan) -> int:
-    return max(PARTS_BYTES // (8 * plan.n_parts * len(plan.features)) // BLOCK, 1) * BLOCK
+    return max(PARTS_BYTES // (8 * plan.n_parts * plan.n_columns) // BLOCK, 1) * BLOCK
 
 
 def explain_parts(backend: CpuBackend, plan: ShapPlan, keys: Buffer, n_rows: int, parts: Buffer) -> None:
@@ -47,7 +51,7 @@ def explain_parts(backend: CpuBackend, plan: ShapPlan, keys: Buffer, n_rows: int
         vectors, states = _aligned(n_vectors * block, np.float64), _aligned(plan.n_levels * block, np.int64)
         _explain(plan, keys, n_rows, block, start, stop, vectors, states, parts)
 
-    cost = (block + 16) * len(plan.steps) * plan.n_points // plan.n_parts // 8
+    cost = (block + 16) * plan.steps.size * plan.n_points // plan.n_parts // 8
     backend.run_ranges(plan.n_parts * n_blocks, cost, explain_tasks)
 
 
@@ -129,7 +133,7 @@ def _explain(
                 for i in range(one_level if level == 0 else 0):
                     vectors[i] = 1.0
             state = states[level * block :][:count]
-            credit = parts[(part * len(plan.features) + step.column) * n_rows + first :]
+            credit = parts[(part * plan.n_columns + step.column) * n_rows + first :]
             for point in range(n_points):
                 at = level * one_level + point * block
                 own, below = vectors[at:], vectors[at + one_level :]

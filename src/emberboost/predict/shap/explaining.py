@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from emberboost.base.errors import InputError
 from emberboost.model.tree import Tree
-from emberboost.predict.compact import Rows
 from emberboost.predict.keys import fill_wide_keys
-from emberboost.predict.shap import cpu as on_cpu
-from emberboost.predict.shap import gpu as on_gpu
-from emberboost.predict.shap.kernels import add_expected, add_interactions, add_parts
-from emberboost.predict.shap.plan import ShapPlan, plan_shap
+from emberboost.predict.rows import Rows
+from emberboost.predict.shap import cpu, gpu
+from emberboost.predict.shap.kernels import Scratch, ShapPlan, add_expected, add_interactions, add_parts
+from emberboost.predict.shap.plan import plan_shap
 from emberboost.runtime.backend import Backend, Buffer
-from emberboost.runtime.gpu.backend import GpuBackend
 
 # A plan takes about 100 bytes for each split and quadrature point, so a large forest is planned a segment at a time.
 SEGMENT_SPLITS = 1 << 18
 KEPT_PLANS = 2
-HOST_SCRATCH_BYTES = 16 << 20
 
 
 class Explainer:
@@ -32,35 +28,29 @@ class Explainer:
         self._segments = list(_segments(trees, n_outputs))
         self._kept = [self._plan(backend, segment) for segment in self._segments[:KEPT_PLANS]]
 
-    def contributions(self, backend: Any, rows: Rows, out: Buffer) -> None:
+    def contributions(self, backend: Backend, rows: Rows, out: Buffer) -> None:
         """Fill out[row, output, feature], with the expected value as one more feature."""
-        kernels: Any = on_gpu if isinstance(backend, GpuBackend) else on_cpu
+        device = backend.pick(cpu, gpu)
         for plan in self._plans(backend, rows, out, self.width):
-            n_columns = plan.features.size
-            for first, count, keys in _key_batches(backend, plan, rows, kernels.rows_at_once(backend, plan)):
-                parts = backend.zeros(plan.n_parts * n_columns * count, np.float64)
-                kernels.explain_parts(backend, plan, keys, count, parts)
-                shape = (n_columns, self.n_outputs, plan.n_parts // self.n_outputs, first, self.width)
-                n_sums = self.n_outputs * n_columns * count
-                backend.map(add_parts, n_sums, parts, count, plan.features, *shape, out, cost=shape[2])
+            for first, count, keys in _key_batches(backend, plan, rows, device.rows_at_once(backend, plan)):
+                parts = backend.zeros(plan.n_parts * plan.n_columns * count, np.float64)
+                device.explain_parts(backend, plan, keys, count, parts)
+                n_sums = self.n_outputs * plan.n_columns * count
+                backend.map(add_parts, n_sums, plan, parts, count, first, self.width, out, cost=plan.parts_per_output)
 
     def interactions(self, backend: Backend, rows: Rows, out: Buffer) -> None:
         """Fill out[row, output, feature, feature], with the expected value in the last corner."""
-        on_device = isinstance(backend, GpuBackend)
-        budget = on_gpu.scratch_bytes(backend) if isinstance(backend, GpuBackend) else HOST_SCRATCH_BYTES
+        budget = backend.pick(cpu, gpu).scratch_bytes(backend)
         for plan in self._plans(backend, rows, out, self.width**2):
             vector_size, path_size = (plan.n_levels + 2) * plan.n_points, 3 * plan.n_levels
             row_bytes = 8 * (self.n_outputs * (vector_size + path_size) + plan.slots.size)
-            trees = (plan.steps, plan.part_starts, plan.n_parts // self.n_outputs, plan.sets)
-            model = (*trees, plan.tables, plan.weights, plan.n_points, plan.features)
             cost = plan.steps.size * plan.n_points * plan.n_points // self.n_outputs
             for first, count, keys in _key_batches(backend, plan, rows, max(budget // row_bytes, 1)):
                 n = count * self.n_outputs
                 vectors, path = backend.empty(n * vector_size, np.float64), backend.empty(n * path_size, np.int32)
-                # A device wants neighbouring threads' scratch interleaved, and a CPU wants each one's together.
-                scratch = (vectors, 1, path, 1, n) if on_device else (vectors, vector_size, path, path_size, 1)
-                shape = (self.n_outputs, first, self.width)
-                backend.map(add_interactions, n, keys, count, *model, *scratch, *shape, out, cost=cost)
+                # A GPU wants neighbouring threads' scratch interleaved, and a CPU wants each one's together.
+                scratch = Scratch(vectors, path, *backend.pick(cpu=(vector_size, path_size, 1), gpu=(1, 1, n)))
+                backend.map(add_interactions, n, plan, keys, count, scratch, first, self.width, out, cost=cost)
 
     def _plan(self, backend: Backend, trees: list[Tree]) -> ShapPlan:
         return plan_shap(backend, trees, self.n_outputs, self.divisor)
@@ -71,7 +61,7 @@ class Explainer:
         for number, segment in enumerate(self._segments):
             plan = self._kept[number] if number < len(self._kept) else self._plan(backend, segment)
             backend.map(add_expected, rows.n_rows * self.n_outputs, plan.expected, self.n_outputs, width, out)
-            if plan.features.size:
+            if plan.n_columns:
                 yield plan
 
 
@@ -91,5 +81,5 @@ def _key_batches(backend: Backend, plan: ShapPlan, rows: Rows, size: int) -> Ite
     for first in range(0, rows.n_rows, size):
         count = min(size, rows.n_rows - first)
         keys = backend.empty(n_slots * count, np.uint64)
-        backend.map(fill_wide_keys, count, *rows[:3], first, plan.slots, n_slots, count, keys, cost=n_slots)
+        backend.map(fill_wide_keys, count, rows, first, plan.slots, n_slots, count, keys, cost=n_slots)
         yield first, count, keys

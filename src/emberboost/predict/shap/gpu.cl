@@ -1,5 +1,5 @@
-// Run one part's steps (formulas/shap.py) for each row.
-// In:   keys[slot, row]; a ShapPlan (backends/shap_plan.py) with POINTS points.
+// Run one part's steps (kernels.py) for each row.
+// In:   keys[slot, row]; a ShapPlan (plan.py) with POINTS points.
 // Out:  parts[part, column, row], zeroed by the caller.
 // Grid: x covers the rows in groups of THREADS; y is the part.
 // Why:  all threads take the same steps, so none waits for another. V stays in registers. A thread's saved vectors and

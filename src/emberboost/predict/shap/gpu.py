@@ -1,4 +1,4 @@
-"""The steps of `formulas.shap` on a device."""
+"""The steps of `kernels` on a device."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from emberboost.predict.keys import goes_right
 from emberboost.predict.shap import kernels as shap
-from emberboost.predict.shap.plan import ShapPlan
+from emberboost.predict.shap.kernels import ShapPlan
 from emberboost.runtime.backend import Buffer
 from emberboost.runtime.gpu.backend import GpuBackend
 from emberboost.runtime.gpu.program import Program
@@ -30,18 +30,18 @@ def scratch_bytes(backend: GpuBackend) -> int:
 
 def rows_at_once(backend: GpuBackend, plan: ShapPlan) -> int:
     spilled = 0 if _stack_words(plan) <= _local_words(backend) else _stack_words(plan)
-    group_bytes = 8 * plan.n_parts * (plan.features.size * THREADS + spilled)
+    group_bytes = 8 * plan.n_parts * (plan.n_columns * THREADS + spilled)
     return max(scratch_bytes(backend) // group_bytes, 1) * THREADS
 
 
 def explain_parts(backend: GpuBackend, plan: ShapPlan, keys: Buffer, n_rows: int, parts: Buffer) -> None:
     """Add to parts[part, column, row], given keys[slot, row]."""
-    room, stack, credits = _local_words(backend), _stack_words(plan), plan.features.size * THREADS
+    room, stack, credits = _local_words(backend), _stack_words(plan), plan.n_columns * THREADS
     local_stack, local_credits = stack <= room, stack + credits <= room
     groups = -(-n_rows // THREADS)
     spill = backend.empty(0 if local_stack else groups * plan.n_parts * stack, np.float64)
     launch = backend.kernel(program_for(plan.n_points, room, local_stack, local_credits), "explain_parts")
-    arrays, counts = (plan.steps, plan.part_starts, plan.tables, plan.sets), (plan.n_levels, plan.features.size)
+    arrays, counts = (plan.steps, plan.part_starts, plan.tables, plan.sets), (plan.n_levels, plan.n_columns)
     used = 8 * (stack * local_stack + credits * local_credits)
     launch(
         (groups, plan.n_parts), THREADS, keys, n_rows, *arrays, *map(np.int32, counts), spill, parts, local_bytes=used

@@ -13,7 +13,7 @@ which it changes g, times the point's weight. Both depend on the row only throug
 
 from __future__ import annotations
 
-from emberboost.formulas.language import Array, Record, device_function, f64, i32, i64, kernel, u16, u32, u64
+from emberboost.formulas.language import Array, Record, Struct, device_function, f64, i32, i64, kernel, u16, u32, u64
 from emberboost.predict.keys import goes_right
 
 # A split's state for a row. STRAYED: the row already left the path at a split on the same feature.
@@ -54,6 +54,39 @@ class Branching(Record):
     is_pair: i32
 
 
+class ShapPlan(Struct):
+    steps: Array[Step]  # Two spare ones at the end, so that kernels may read ahead.
+    part_starts: Array[i64]  # Into `steps`: each output's parts in turn, and the end.
+    tables: Array[f64]
+    weights: Array[f64]
+    sets: Array[u32]
+    slots: Array[i32]
+    features: Array[i32]  # Per column.
+    expected: Array[f64]  # Per output.
+    n_outputs: i64
+    parts_per_output: i64
+    n_points: i64
+    n_levels: i64
+    n_columns: i64
+
+    @property
+    def n_parts(self) -> int:
+        return self.n_outputs * self.parts_per_output
+
+
+class Scratch(Struct):
+    """For interactions. Item i has vectors[level, point] and path[level] = (state, slope of the edge taken, feature).
+
+    They start at i times `vector_step` and `path_step`, and their entries lie `stride` apart.
+    """
+
+    vectors: Array[f64]
+    path: Array[i32]
+    vector_step: i64
+    path_step: i64
+    stride: i64
+
+
 @device_function
 def edge_effect(state: i64, side: i64, share: f64, share_above: f64, t: f64) -> tuple[f64, f64]:
     """An edge's change to P and to g at the point t."""
@@ -92,23 +125,14 @@ def fill_table(
 
 @kernel
 def add_parts(
-    item: i64,
-    parts: Array[f64],
-    n_rows: i64,
-    features: Array[i32],
-    n_columns: i64,
-    n_outputs: i64,
-    parts_per_output: i64,
-    first_row: i64,
-    width: i64,
-    out: Array[f64],
+    item: i64, plan: ShapPlan, parts: Array[f64], n_rows: i64, first_row: i64, width: i64, out: Array[f64]
 ) -> None:
     """Add parts[output, part, column, row], in the parts' order, to out[first_row + row, output, feature]."""
-    row, column, output = item % n_rows, item // n_rows % n_columns, item // n_rows // n_columns
+    row, column, output = item % n_rows, item // n_rows % plan.n_columns, item // n_rows // plan.n_columns
     total = 0.0
-    for part in range(output * parts_per_output, (output + 1) * parts_per_output):
-        total += parts[(part * n_columns + column) * n_rows + row]
-    out[((first_row + row) * n_outputs + output) * width + features[column]] += total
+    for part in range(output * plan.parts_per_output, (output + 1) * plan.parts_per_output):
+        total += parts[(part * plan.n_columns + column) * n_rows + row]
+    out[((first_row + row) * plan.n_outputs + output) * width + plan.features[column]] += total
 
 
 @kernel
@@ -132,100 +156,74 @@ def sort_outputs(row: i64, scores: Array[f64], n_outputs: i64, width: i64, out: 
 
 @device_function
 def credit_pairs(
-    level: i64,
-    slope: i64,
-    n_points: i64,
-    tables: Array[f64],
-    weights: Array[f64],
-    vectors: Array[f64],
-    v: i64,
-    path: Array[i32],
-    p: i64,
-    stride: i64,
-    n_sides: i64,
-    out: Array[f64],
-    corner: i64,
+    plan: ShapPlan, level: i64, slope: i64, v: Array[f64], path: Array[i32], stride: i64, n_sides: i64, out: Array[f64]
 ) -> None:
     """Credit an edge, and share that out between its feature and the feature of each edge above it."""
-    feature = i64(path[p + (3 * level + 2) * stride])
-    own = corner + feature * (n_sides + 1)
+    feature, n_points = path[(3 * level + 2) * stride], plan.n_points
+    own = feature * (n_sides + 1)
     for point in range(n_points):  # The level below V's is free to hold these products.
-        product = vectors[v + point * stride] * tables[slope + point]
-        vectors[v + (n_points + point) * stride] = product / weights[point]
+        product = v[point * stride] * plan.tables[slope + point]
+        v[(n_points + point) * stride] = product / plan.weights[point]
         out[own] += product
     for above in range(level):
-        other = i64(path[p + (3 * above + 2) * stride])
-        if other != feature and path[p + 3 * above * stride] != STRAYED:
-            slope_above, shared = i64(path[p + (3 * above + 1) * stride]), 0.0
+        other = path[(3 * above + 2) * stride]
+        if other != feature and path[3 * above * stride] != STRAYED:
+            slope_above, shared = path[(3 * above + 1) * stride], 0.0
             for point in range(n_points):
-                shared += vectors[v + (n_points + point) * stride] * tables[slope_above + point]
+                shared += v[(n_points + point) * stride] * plan.tables[slope_above + point]
             shared *= 0.5
-            out[corner + feature * n_sides + other] += shared
-            out[corner + other * n_sides + feature] += shared
+            out[feature * n_sides + other] += shared
+            out[other * n_sides + feature] += shared
             out[own] -= shared
-            out[corner + other * (n_sides + 1)] -= shared
+            out[other * (n_sides + 1)] -= shared
 
 
 @kernel
 def add_interactions(
     item: i64,
+    plan: ShapPlan,
     keys: Array[u64],
     n_rows: i64,
-    steps: Array[Step],
-    part_starts: Array[i64],
-    parts_per_output: i64,
-    sets: Array[u32],
-    tables: Array[f64],
-    weights: Array[f64],
-    n_points: i64,
-    features: Array[i32],
-    vectors: Array[f64],
-    vectors_stride: i64,
-    path: Array[i32],
-    path_stride: i64,
-    stride: i64,
-    n_outputs: i64,
-    first_row: i64,
+    scratch: Scratch,
+    first: i64,
     n_sides: i64,
     out: Array[f64],
 ) -> None:
-    """Add one output's trees to out[first_row + row, output, feature, feature].
+    """Add one output's trees to out[first + row, output, feature, feature].
 
-    Two features interact by half the integral of value * P * g * g'. Each item has scratch of its own, with entries
-    `stride` apart: vectors[level, point], and path[level] = (state, slope of the edge taken, feature).
+    Two features interact by half the integral of value * P * g * g'.
     """
     row, output = item % n_rows, item // n_rows
-    corner = ((first_row + row) * n_outputs + output) * n_sides * n_sides
-    p, vector, one_level = item * path_stride, N_STATES * n_points, n_points * stride
-    for index in range(part_starts[output * parts_per_output], part_starts[(output + 1) * parts_per_output]):
-        step = steps[index]
-        level, kind = i64(step.level), i64(step.kind)
-        here, v = p + 3 * level * stride, item * vectors_stride + level * one_level
+    matrix = out[((first + row) * plan.n_outputs + output) * n_sides * n_sides :]
+    vectors, path = scratch.vectors[item * scratch.vector_step :], scratch.path[item * scratch.path_step :]
+    tables, n_points, stride, n_parts = plan.tables, plan.n_points, scratch.stride, plan.parts_per_output
+    vector, one_level = N_STATES * n_points, n_points * stride
+    for index in range(plan.part_starts[output * n_parts], plan.part_starts[(output + 1) * n_parts]):
+        step = plan.steps[index]
+        level, kind = step.level, step.kind
+        here, v = 3 * level * stride, vectors[level * one_level :]
         if kind <= PAIR:
-            state = (
-                WENT_RIGHT if goes_right(keys[step.slot * n_rows + row], step.threshold, i64(step.flags), sets) else 0
-            )
-            if step.earlier >= 0 and path[p + 3 * (step.earlier >> 1) * stride] != step.earlier & 1:
+            state = i64(goes_right(keys[step.slot * n_rows + row], step.threshold, step.flags, plan.sets))
+            if step.earlier >= 0 and path[3 * (step.earlier >> 1) * stride] != step.earlier & 1:
                 state = STRAYED
             path[here] = state
-            path[here + 2 * stride] = features[step.column]
+            path[here + 2 * stride] = plan.features[step.column]
             for point in range(n_points if level == 0 else 0):
-                vectors[v + point * stride] = 1.0
+                v[point * stride] = 1.0
         table = step.table + path[here] * n_points
         if kind != FORK and path[here] != STRAYED:
             slope = table + (PAIR_SLOPE if kind == PAIR else LEFT_SLOPE if kind == SWITCH else RIGHT_SLOPE) * vector
-            top = v if kind == PAIR else v + one_level
-            credit_pairs(level, slope, n_points, tables, weights, vectors, top, path, p, stride, n_sides, out, corner)
+            credit_pairs(plan, level, slope, v[0 if kind == PAIR else one_level :], path, stride, n_sides, matrix)
         path[here + stride] = table + (LEFT_SLOPE if kind == FORK else RIGHT_SLOPE) * vector
         for point in range(n_points):
-            at = v + point * stride
-            held = vectors[at]
+            at = point * stride
+            held = v[at]
             if kind == FORK:
-                vectors[at + one_level] = held * tables[table + LEFT_RATIO * vector + point]
+                v[at + one_level] = held * tables[table + LEFT_RATIO * vector + point]
             elif kind == PAIR:
-                vectors[at] = held * tables[table + PAIR_RATIO * vector + point]
+                v[at] = held * tables[table + PAIR_RATIO * vector + point]
             elif kind == SWITCH:
-                vectors[at] = vectors[at + one_level]
-                vectors[at + one_level] = held * tables[table + RIGHT_RATIO * vector + point]
+                v[at] = v[at + one_level]
+                v[at + one_level] = held * tables[table + RIGHT_RATIO * vector + point]
             else:
-                vectors[at] = vectors[at + one_level] + held
+                v[at] = v[at + one_level] + held

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,31 +10,17 @@ from numpy.typing import NDArray
 from emberboost.base.errors import InputError
 from emberboost.compiler.jit import jit
 from emberboost.model.flat import FlatForest, flatten
-from emberboost.model.slots import key_tests
 from emberboost.model.tree import LEAF, Tree, join_records
-from emberboost.predict.shap.kernels import FORK, JOIN, N_STATES, PAIR, SWITCH, Branching, Step, fill_table
+from emberboost.predict.shap.kernels import FORK, JOIN, N_STATES, PAIR, SWITCH, Branching, ShapPlan, Step, fill_table
 from emberboost.predict.shap.quadrature import gauss_legendre
-from emberboost.runtime.backend import Backend, Buffer
+from emberboost.predict.slots import key_tests
+from emberboost.runtime.backend import Backend
 
 # The trees are shared out among about this many parts, which run in parallel and are then added in order. It depends on
 # neither the device nor the rows, so neither changes the rounding.
 N_PARTS = 32
 MAX_PATH_FEATURES = 512
 MAX_TABLE_ENTRIES = 1 << 29
-
-
-class ShapPlan(NamedTuple):
-    steps: Buffer  # Two spare ones at the end, so that kernels may read ahead.
-    part_starts: Buffer  # Into `steps`: each output's parts in turn, and the end.
-    tables: Buffer
-    weights: Buffer
-    sets: Buffer
-    slots: Buffer
-    features: Buffer  # Per column.
-    expected: Buffer  # Per output.
-    n_parts: int
-    n_points: int
-    n_levels: int
 
 
 def plan_shap(backend: Backend, trees: list[Tree], n_outputs: int, divisor: float) -> ShapPlan:
@@ -79,7 +65,7 @@ def plan_shap(backend: Backend, trees: list[Tree], n_outputs: int, divisor: floa
     steps, part_starts, sets, slots, features, expected = map(
         backend.upload, (steps, tree_starts[first_trees], flat.sets, tests.slots, features, expected)
     )
-    counts = (n_outputs * per_output, n_points, n_levels)
+    counts = (n_outputs, per_output, n_points, n_levels, features.size)
     return ShapPlan(steps, part_starts, tables, weights, sets, slots, features, expected, *counts)
 
 

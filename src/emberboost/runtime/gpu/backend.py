@@ -18,7 +18,7 @@ from emberboost.compiler.signatures import (
     signature_of,
     typed_arguments,
 )
-from emberboost.runtime.backend import Backend, Buffer, Matrix, host_matrix
+from emberboost.runtime.backend import Backend, Buffer, Choice, Matrix, host_matrix
 from emberboost.runtime.gpu.caches import cache_folders
 from emberboost.runtime.gpu.placement import Placement
 from emberboost.runtime.gpu.program import Program, map_kernel_name
@@ -74,6 +74,9 @@ class GpuBackend(Backend):
         self.limits = replace(self.runtime.limits, memory_bytes=n_bytes)
         self.max_block_bytes = min(n_bytes // 8, self.limits.max_allocation // 2)
         self._placement = Placement(self.runtime, n_bytes)
+
+    def pick(self, cpu: Choice, gpu: Choice) -> Choice:
+        return gpu
 
     def within(self, megabytes: float) -> Backend:
         if not 0 < megabytes * 2**20 < self.limits.memory_bytes:
@@ -143,10 +146,10 @@ class GpuBackend(Backend):
                 f"The {self.device_type} device could not build a kernel; device_type='cpu' needs none.{advice} {error}"
             ) from error
 
-    def map(self, formula: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:
-        typed = typed_arguments(formula, arguments)
-        program = Program(mapped=formula, mapped_elements=_generic_elements(formula, typed))
-        kernel = self.kernel(program, map_kernel_name(formula))
+    def map(self, function: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:
+        typed = typed_arguments(function, arguments)
+        program = Program(mapped=function, mapped_elements=_generic_elements(function, typed))
+        kernel = self.kernel(program, map_kernel_name(function))
         if cost >= SOLITARY_COST and n <= self.limits.n_units * MAP_GROUPS_PER_UNIT // 2:
             kernel(int(n), 1, int(n), *typed)  # In one warp, their different branches would take turns.
         else:

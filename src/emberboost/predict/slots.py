@@ -1,4 +1,4 @@
-"""Every split as one test of one key. `formulas.predict_keys` explains keys and slots."""
+"""Every split as one test of one key. `keys` explains keys and slots."""
 
 from __future__ import annotations
 
