@@ -19,6 +19,7 @@ lint: $(VENV)/.has-lint
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports --no-cache
 
 format: $(VENV)/.has-lint
 	$(VENV)/bin/ruff check --fix-only .

@@ -57,11 +57,12 @@ class Summation(Struct):
 def find_leaf(x: Array[Real], column_stride: i64, forest: StoredForest, tree: i64) -> i64:
     """The leaf, numbered within its tree, of the row that begins at x[0]."""
     root = forest.starts[tree]
+    splits, sets = forest.splits[root:], forest.sets
     node = 0 if forest.starts[tree + 1] > root else -1
     while node >= 0:
-        split = forest.splits[root + node]
+        split = splits[node]
         value = x[split.feature * column_stride]
-        node = split.left if goes_left(value, split.threshold, split.decision_type, forest.sets) else split.right
+        node = split.left if goes_left(value, split.threshold, split.decision_type, sets) else split.right
     return ~node
 
 
