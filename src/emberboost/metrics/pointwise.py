@@ -100,6 +100,10 @@ def mean(values: list[float]) -> float:
     return total / len(values)
 
 
-for _name, _loss in OBJECTIVES.items():
-    if _loss.value:
-        metric(_name, labels=_loss.labels, settings=_loss.settings, n_raw_scores=_loss.n_scores)(_loss.value)
+def add_losses_as_metrics() -> None:
+    for name, loss in OBJECTIVES.items():
+        if loss.value:
+            metric(name, labels=loss.labels, settings=loss.settings, n_raw_scores=loss.n_scores)(loss.value)
+
+
+add_losses_as_metrics()

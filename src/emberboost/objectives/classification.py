@@ -22,7 +22,6 @@ from emberboost.objectives.pointwise import Pointwise, objective
 from emberboost.objectives.row_kernels import row_weight, store_gradients
 from emberboost.params import Params
 from emberboost.runtime import Buffer
-from emberboost.runtime.chunks import chunks_for
 
 BLOCK_ROWS = 512
 XGBOOST_LEAST_HESSIAN = 1e-16
@@ -196,7 +195,7 @@ class Softmax(BoundObjective):
         targets, n_classes = self.targets, self.objective.n_outputs
         hessian = (2.0, XGBOOST_LEAST_HESSIAN) if self._as_xgboost else (n_classes / (n_classes - 1), 0.0)
         rows = (scores, targets.n_rows, n_classes, targets.label, *targets.weights)
-        block_rows = 1 if chunks_for(self.backend, targets.n_rows).interleaved else BLOCK_ROWS
+        block_rows = self.backend.pick(cpu=BLOCK_ROWS, gpu=1)
         arguments = (block_rows, *rows, *hessian, *self._scratch, gradients)
         n_blocks = -(-targets.n_rows // block_rows)
         self.backend.map(softmax_gradients, n_blocks, *arguments, cost=2 * n_classes * block_rows)
