@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import emberboost as lgb
 from emberboost.base.errors import InputError
 from emberboost.model import read_model, write_text
+from emberboost.model.files import read_as_stored
+from emberboost.model.xgboost_file import write_xgboost
 from model_cases import make_data, predict, probing_rows
 
 xgboost = pytest.importorskip("xgboost")
@@ -42,6 +44,7 @@ MODELS = [
     ("positive", {"objective": "survival:cox"}),
     ("flag", {"objective": "binary:logistic"}),
     ("flag", {"objective": "binary:logitraw"}),
+    ("flag", {"objective": "binary:hinge"}),
     ("flag", {"objective": "reg:logistic"}),
     ("flag", {"objective": "rank:ndcg"}),
     ("class", {"objective": "multi:softprob", "num_class": 3, "num_parallel_tree": 2, "subsample": 0.5}),
@@ -74,8 +77,13 @@ def test_predictions_match_xgboost(label, params):
 
     assert write_text(read_model(model.save_raw("json"))) == write_text(forest)
     x = rows_for(forest, np.float64)
+    data = xgboost.DMatrix(x, **CATEGORIES)
     for loaded in (forest, read_model(write_text(forest))):
-        assert_allclose(predict(loaded, x), model.predict(xgboost.DMatrix(x, **CATEGORIES)), **FLOAT32)
+        assert_allclose(predict(loaded, x), model.predict(data), **FLOAT32)
+    for as_json in (False, True):
+        returned = xgboost.Booster(model_file=bytearray(write_xgboost(read_as_stored(model.save_raw()), as_json)))
+        assert returned.num_boosted_rounds() == model.num_boosted_rounds()
+        assert_allclose(returned.predict(data), model.predict(data), **FLOAT32)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -125,12 +133,8 @@ def test_lightgbm_gets_the_numeric_models_and_refuses_missing_categories_in_a_se
 
 
 def test_what_has_no_counterpart_is_refused_by_name():
-    for name, model in (
-        ("binary:hinge", fit("flag", {"objective": "binary:hinge"})),
-        ("gblinear", fit(params={"booster": "gblinear"})),
-    ):
-        with pytest.raises(InputError, match=name):
-            read_model(model.save_raw())
+    with pytest.raises(InputError, match="gblinear"):
+        read_model(fit(params={"booster": "gblinear"}).save_raw())
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost.api.dataset import Dataset
 from emberboost.base.errors import InputError
 from emberboost.params.choices import MULTICLASS_OBJECTIVES
 
@@ -17,7 +16,13 @@ Fold = tuple[Any, Any]  # The rows to train on, and those to measure on.
 _CLASSIFIERS = MULTICLASS_OBJECTIVES | {"binary"}
 
 
-def given_folds(folds: Any, data: Dataset) -> Iterable[Fold]:
+class Rows(Protocol):
+    def num_data(self) -> int: ...
+    def get_label(self) -> Any: ...
+    def get_group(self) -> Any: ...
+
+
+def given_folds(folds: Any, data: Rows) -> Iterable[Fold]:
     if hasattr(folds, "split"):
         groups = _query_of_each_row(data) if data.get_group() is not None else np.zeros(data.num_data(), np.int32)
         return folds.split(X=np.empty(data.num_data()), y=data.get_label(), groups=groups)
@@ -26,7 +31,7 @@ def given_folds(folds: Any, data: Dataset) -> Iterable[Fold]:
     return folds
 
 
-def make_folds(data: Dataset, objective: str, nfold: int, stratified: bool, shuffle: bool, seed: int) -> list[Fold]:
+def make_folds(data: Rows, objective: str, nfold: int, stratified: bool, shuffle: bool, seed: int) -> list[Fold]:
     """The same folds as LightGBM makes, without scikit-learn. Queries stay whole; only classes are stratified."""
     sizes = data.get_group()
     units = data.num_data() if sizes is None else len(sizes)
@@ -46,7 +51,7 @@ def make_folds(data: Dataset, objective: str, nfold: int, stratified: bool, shuf
     return [(np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)) for fold in range(nfold)]
 
 
-def _query_of_each_row(data: Dataset) -> NDArray[np.int64]:
+def _query_of_each_row(data: Rows) -> NDArray[np.int64]:
     return np.repeat(np.arange(len(data.get_group())), data.get_group())
 
 

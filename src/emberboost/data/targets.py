@@ -62,7 +62,7 @@ def read_targets(
 
 
 def read_label(label: Any, n_rows: int) -> NDArray[np.float32]:
-    values = _read_numbers(label, "label")
+    values = read_numbers(label, "label")
     if values.ndim == 2 and values.shape[1] > 1 and len(values) == n_rows:
         return _to_float32(values.T, "label")
     return _to_float32(_read_vector(values, "label", n_rows), "label")
@@ -82,7 +82,7 @@ def read_weight(weight: Any, n_rows: int) -> NDArray[np.float32] | None:
 
 def read_init_score(init_score: Any, n_rows: int) -> NDArray[np.float64]:
     """Takes [n], [n, n_outputs], or one output's scores after another's in a flat array."""
-    values = _read_numbers(init_score, "init_score")
+    values = read_numbers(init_score, "init_score")
     if values.ndim == 2 and len(values) == n_rows and values.size > 0:
         values = values.T
     elif values.ndim == 1 and values.size > 0 and values.size % n_rows == 0:
@@ -151,7 +151,7 @@ def _to_float32(values: NDArray[Any], what: str) -> NDArray[np.float32]:
 
 
 def _read_vector(data: Any, what: str, n_rows: int | None) -> NDArray[Any]:
-    values = _read_numbers(data, what)
+    values = read_numbers(data, what)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim != 1:
@@ -161,7 +161,7 @@ def _read_vector(data: Any, what: str, n_rows: int | None) -> NDArray[Any]:
     return values
 
 
-def _read_numbers(data: Any, what: str) -> NDArray[Any]:
+def read_numbers(data: Any, what: str) -> NDArray[Any]:
     if is_foreign_array(data):
         data = to_host(import_array(data))
     if type(data) is np.ndarray and data.dtype.kind in "biuf":

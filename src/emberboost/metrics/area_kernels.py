@@ -7,9 +7,11 @@ positive on the side that should score high, and negative on the other.
 from __future__ import annotations
 
 from emberboost.formulas.language import Array, device_function, f32, f64, i32, i64, kernel, u64
+from emberboost.formulas.maths import log1p
 from emberboost.numerics.accumulator import add_term, chunk_range, close_sum, deposit, sum_start, whole_weight
 
-ROC, MEAN_ROC, PRECISION = range(3)
+# Segments count by their pairs, equally, or by their hits. The precision is in steps, or follows its curve.
+ROC, MEAN_ROC, WEIGHTED_ROC, PRECISION, PRECISION_CURVE = range(5)
 AREA, FULL_AREA, N_SUMS = 0, 1, 2
 
 
@@ -96,6 +98,16 @@ def first_tied(keys: Array[u64], start: i64, place: i64) -> i64:
 
 
 @device_function
+def precision_strip(hits: f64, misses: f64, hits_so_far: f64, misses_so_far: f64) -> f64:
+    """The precision's integral over the hits of a run, among which its misses lie evenly (Davis and Goadrich, 2006)."""
+    size, earlier_hits, earlier_misses = hits + misses, hits_so_far - hits, misses_so_far - misses
+    if hits == 0.0:
+        return 0.0
+    lead = (earlier_misses * hits - earlier_hits * misses) / size
+    return hits / size * (hits if lead == 0.0 else hits - lead * log1p(size / (earlier_hits + earlier_misses)))
+
+
+@device_function
 def _strip(
     kind: i64, hits: i64, misses: i64, hits_so_far: i64, misses_so_far: i64, all_hits: i64, all_misses: i64
 ) -> tuple[f64, f64]:
@@ -107,8 +119,12 @@ def _strip(
         height = f64(all_misses - misses_so_far) + 0.5 * f64(misses)
         full *= f64(all_misses)
     strip = f64(hits) * height
-    if kind == MEAN_ROC and full > 0.0:
+    if kind == PRECISION_CURVE:
+        strip, full = precision_strip(f64(hits), f64(misses), f64(hits_so_far), f64(misses_so_far)), f64(all_hits)
+    if (kind == MEAN_ROC or kind == PRECISION_CURVE) and full > 0.0:
         strip, full = strip / full, 1.0
+    if kind == WEIGHTED_ROC and full > 0.0:
+        strip, full = strip / f64(all_misses), f64(all_hits)
     return strip, full
 
 

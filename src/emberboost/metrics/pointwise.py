@@ -16,7 +16,7 @@ from emberboost.numerics.exact_sums import ExactSums
 from emberboost.objectives import Link
 from emberboost.objectives.entry import OBJECTIVES, RowFunction, Settings
 from emberboost.objectives.labels import FINITE, Labels, LabelSums
-from emberboost.objectives.link_kernels import SORTED
+from emberboost.objectives.link_kernels import OF_LEVELS
 from emberboost.objectives.regression import single_alpha
 from emberboost.objectives.row_kernels import sum_kernel
 from emberboost.runtime import Buffer
@@ -68,20 +68,20 @@ class PointwiseMetric(BoundMetric):
         self._settings = [(*level, *entry.settings(self.params)) for level in self._levels(n_copies)]
         self._totals = ExactSums(self.backend, self.collective, self.targets.n_rows, n_copies)
         self._kernel = sum_kernel(entry.value, entry.n_raw_scores or 1, entry.labels.n_columns, entry.takes_weight)
-        if self.link.kind == SORTED:
+        if self.link.kind in OF_LEVELS:
             self._sorted = self.backend.empty(self.n_outputs * self.targets.n_rows, np.float64)
 
     def _levels(self, n_copies: int) -> list[Sequence[float]]:
         if not self.entry.takes_level:
             return [()] * n_copies
-        if self.link.kind == SORTED:
+        if self.link.kind in OF_LEVELS:
             return [[level] for level in np.atleast_1d(self.params.alpha)]
         return [single_alpha(self.params, self.name)] * n_copies
 
     def totals(self, scores: Buffer) -> list[float]:
         """Return the weighted sum of the values for each copy of the loss."""
         targets, link = self.targets, self.link
-        if link.kind == SORTED:
+        if link.kind in OF_LEVELS:
             link.apply(self.backend, scores, targets.n_rows, self.n_outputs, into=self._sorted)
             scores = self._sorted
         for copy, settings in enumerate(self._settings):

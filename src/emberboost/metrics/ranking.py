@@ -14,12 +14,19 @@ DEFAULT_CUTOFFS = (1, 2, 3, 4, 5)
 
 
 class RankingMetric(BoundMetric):
+    n_sums = 1  # For each cutoff.
+
+    def cutoffs(self) -> list[int]:
+        return sorted(self.params.eval_at or DEFAULT_CUTOFFS)
+
+    def gains(self) -> tuple[float, ...] | None:
+        return label_gains(self.params) if self.name == "ndcg" else None
+
     def prepare(self) -> None:
         backend, targets = self.backend, self.targets
         self.require_one_output()
-        self._cutoffs = sorted(self.params.eval_at or DEFAULT_CUTOFFS)
-        gains = label_gains(self.params) if self.name == "ndcg" else None
-        self._queries = queries = Queries(backend, targets, self.collective, self.user, gains, self._cutoffs)
+        self._cutoffs = self.cutoffs()
+        self._queries = queries = Queries(backend, targets, self.collective, self.user, self.gains(), self._cutoffs)
 
         self._weights = backend.empty(queries.n_queries, np.float64)
         backend.map(ranking.weigh_queries, queries.n_queries, queries.starts, *targets.weights, self._weights, cost=20)
@@ -27,8 +34,8 @@ class RankingMetric(BoundMetric):
         total.add_rows(self._weights)
         (self._total_weight,) = total.take()
 
-        self._terms = backend.empty(queries.ideals.size, np.float64)
-        self._sums = ExactSums(backend, self.collective, queries.n_queries, len(self._cutoffs))
+        self._terms = backend.empty(self.n_sums * queries.ideals.size, np.float64)
+        self._sums = ExactSums(backend, self.collective, queries.n_queries, self.n_sums * len(self._cutoffs))
 
     def evaluate(self, scores: Buffer) -> list[Result]:
         queries, terms = self._queries, self._terms

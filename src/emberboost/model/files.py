@@ -12,7 +12,8 @@ from emberboost.model.checks import read_json, refuse
 from emberboost.model.forest import Forest
 from emberboost.model.text import read_text
 from emberboost.model.ubjson import read_ubjson
-from emberboost.model.xgboost_model import read_xgboost
+from emberboost.model.xgboost_file import read_xgboost
+from emberboost.model.xgboost_model import XGBoostModel, to_forest
 
 _UBJSON_START = re.compile(rb"\{[iUIlL#]")
 # Most such files have no signature: 136 bytes of sizes, then the objective's and the booster's names, each counted.
@@ -22,6 +23,11 @@ _JSON_START = re.compile(r"\ufeff?\s*[{\[]")
 
 def read_model(content: str | bytes | bytearray) -> Forest:
     """Read LightGBM's model text, or XGBoost's JSON or UBJSON. Anything damaged raises InputError."""
+    model = read_as_stored(content)
+    return to_forest(model) if isinstance(model, XGBoostModel) else model
+
+
+def read_as_stored(content: str | bytes | bytearray) -> Forest | XGBoostModel:
     if not isinstance(content, str):
         if _UBJSON_START.match(content):
             return read_xgboost(read_ubjson(bytes(content)))
@@ -36,11 +42,14 @@ def read_model(content: str | bytes | bytearray) -> Forest:
 
 
 def load_model(path: str | os.PathLike[str]) -> Forest:
+    return read_model(read_model_file(path))
+
+
+def read_model_file(path: str | os.PathLike[str]) -> bytes | bytearray:
     try:
-        content = read_file(path)
+        return read_file(path)
     except OSError as error:
         raise InputError(f"Could not open the model file {os.fspath(path)}: {error.strerror}.") from error
-    return read_model(content)
 
 
 def _decode(content: bytes | bytearray) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emberboost.data.missing import ZERO_BAND
 from emberboost.model import routing as predict
 
 # A categorical split's threshold indexes `cat_boundaries`.
@@ -86,6 +87,12 @@ class Tree:
         leaves = self.leaves.copy()
         leaves["value"][leaf] = value
         return replace(self, leaves=leaves)
+
+
+def outside_zero_band(stored: NDArray[np.float64], rounds_to_zero: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Move a threshold inside the zero band to the edge that keeps the whole band on zero's side."""
+    edge = np.where(stored < 0, np.nextafter(-ZERO_BAND, -1), ZERO_BAND)
+    return np.where(rounds_to_zero & (np.abs(stored) <= ZERO_BAND), edge, stored)
 
 
 def join_records(arrays: list[NDArray[Any]], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""A reader for Universal Binary JSON, the default format of XGBoost's model files."""
+"""Universal Binary JSON, the default format of XGBoost's model files."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ _NUMBERS = {
         b"D": ">f8",
     }.items()
 }
+_MARKERS = {dtype: marker for marker, dtype in _NUMBERS.items()}
 _CONSTANTS = {b"Z": None, b"T": True, b"F": False}
 
 
@@ -27,6 +28,26 @@ def read_ubjson(data: bytes) -> Any:
     """The document as Python values, but with typed arrays as NumPy arrays."""
     reader = _Reader(data)
     return reader.value(reader.take(1), depth=0)
+
+
+def write_ubjson(value: Any) -> bytes:
+    """Dicts, lists, text, integers and typed NumPy arrays, in the forms that XGBoost writes and its tools expect."""
+    if isinstance(value, dict):
+        return b"{" + b"".join(_counted(key.encode()) + write_ubjson(item) for key, item in value.items()) + b"}"
+    if isinstance(value, np.ndarray):
+        dtype = value.dtype.newbyteorder(">")
+        return b"[$" + _MARKERS[dtype] + b"#" + _integer(len(value)) + value.astype(dtype).tobytes()
+    if isinstance(value, list):
+        return b"[#" + _integer(len(value)) + b"".join(map(write_ubjson, value))
+    return b"S" + _counted(value.encode()) if isinstance(value, str) else _integer(value)
+
+
+def _integer(value: int) -> bytes:
+    return b"L" + value.to_bytes(8, "big", signed=True)
+
+
+def _counted(text: bytes) -> bytes:
+    return _integer(len(text)) + text
 
 
 class _Reader:

@@ -1,196 +1,200 @@
-"""XGBoost's JSON and UBJSON tree models as a forest."""
+"""A model as XGBoost sees it: rounds of trees, a base score apart from them, and the names of its features."""
 
 from __future__ import annotations
 
-from itertools import pairwise
-from typing import Any
+import json
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emberboost.base import log
+from emberboost.base.errors import InputError
+from emberboost.data.missing import MISSING_ZERO
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
-from emberboost.model.checks import MAX_NODES, MAX_OUTPUTS, check_trees, excerpt, refuse
+from emberboost.model.checks import MAX_NODES, excerpt, read_count, read_json, refuse
 from emberboost.model.forest import Forest
-from emberboost.model.tree import Tree
-from emberboost.model.xgboost_trees import Section, TreeReader
+from emberboost.model.tree import CATEGORICAL, MISSING_SHIFT, Tree
+from emberboost.model.xgboost_objectives import OBJECTIVES, objective_line
 
-MAX_FEATURES = 1 << 22  # Lower than for model text, as a bare count makes us invent that many names.
+# A feature's category labels in the order of their codes: integers, or text as objects. None if it has no labels.
+Labels = NDArray[Any] | None
 
-# Our objective with the same link, and the scale on which XGBoost stores the base score.
-_OBJECTIVES = {
-    "reg:squarederror": ("regression", "raw"),
-    "reg:linear": ("regression", "raw"),
-    "reg:squaredlogerror": ("regression", "raw"),
-    "reg:pseudohubererror": ("huber", "raw"),
-    "reg:absoluteerror": ("regression_l1", "raw"),
-    "reg:quantileerror": ("quantile", "raw"),
-    "reg:expectileerror": ("regression", "raw"),
-    "reg:logistic": ("cross_entropy", "probability"),
-    "binary:logistic": ("binary sigmoid:1", "probability"),
-    "binary:logitraw": ("", "raw"),
-    "count:poisson": ("poisson", "mean"),
-    "reg:gamma": ("gamma", "mean"),
-    "reg:tweedie": ("tweedie", "mean"),
-    "survival:cox": ("poisson", "mean"),
-    "survival:aft": ("poisson", "mean"),
-    "multi:softprob": ("multiclass", "raw"),
-    "multi:softmax": ("multi:softmax", "raw"),
-    "rank:ndcg": ("lambdarank", "raw"),
-    "rank:map": ("lambdarank", "raw"),
-    "rank:pairwise": ("lambdarank", "raw"),
-}
+SCHEMA_ATTRIBUTE = "emberboost_schema"
+ESTIMATOR_ATTRIBUTE = "scikit_learn"
 _PARAMETER_NAMES = {"": "custom", "multi:softmax": "multiclass"}
-_LOGITRAW_AS_MARGIN = [1, 3, 1]  # Earlier releases store its base score as a probability.
+_SAME_LINK = {"": "regression", "custom": "regression", "multiclassova": "binary", "rank_xendcg": "lambdarank"}
+_SAME_LINK |= {"fair": "regression", "mape": "regression", "xentropy": "cross_entropy", "multi_quantile": "quantile"}
+_SAME_LINK |= {"cox": "survival:cox", "aft": "survival:aft", "expectile": "regression"}
 
 
-@np.errstate(all="ignore")  # Values that overflow are refused by check_trees.
-def read_xgboost(document: object) -> Forest:
-    if not isinstance(document, dict) or "learner" not in document:
-        refuse("it is JSON, but not what XGBoost's save_model writes. Dumps (dump_model, get_dump) cannot be loaded")
-    learner = Section(document["learner"], "learner")
-    sizes = learner.section("learner_model_param")
-    n_features = sizes.count("num_feature", 1, MAX_FEATURES)
-    n_outputs = max(sizes.count(name, 0, MAX_OUTPUTS, default=1) for name in ("num_class", "num_target")) or 1
-    name = learner.section("objective").text("name")
-    if name not in _OBJECTIVES:
-        refuse(f"XGBoost's objective {excerpt(name)} has no counterpart here. These do: {', '.join(_OBJECTIVES)}")
-    objective, scale = _OBJECTIVES[name]
-    version = Section(document, "file").integers("version").tolist()
-    if name == "binary:logitraw" and version < _LOGITRAW_AS_MARGIN:
-        scale = "probability"
-
-    booster = learner.section("gradient_booster")
-    if (kind := booster.text("name")) not in ("gbtree", "dart"):
-        refuse(f"XGBoost's booster {excerpt(kind)} is not a tree model. Only gbtree and dart can be loaded")
-    model = (booster.section("gbtree") if "gbtree" in booster else booster).section("model")
-    trees = _read_rounds(model, booster, n_features, n_outputs) or [Tree.constant(0.0)] * n_outputs
-    starts = _base_scores(sizes.text("base_score"), scale, n_outputs).tolist()
-    trees[:n_outputs] = [tree.shifted(start) for tree, start in zip(trees, starts, strict=False)]
-    check_trees(trees, n_features)
-
-    is_sorted = name == "reg:quantileerror" and version >= [3, 4]
-    line_name = objective.partition(" ")[0]
-    objective = _objective_line(objective, name, n_outputs, is_sorted)
-    return Forest(
-        schema=_read_schema(learner, model, n_features),
-        feature_infos=["none"] * n_features,
-        n_outputs=n_outputs,
-        num_class=n_outputs,
-        objective=objective,
-        parameters={
-            "objective": _PARAMETER_NAMES.get(line_name, line_name),
-            "num_class": str(n_outputs if name.startswith("multi:") else 1),
-        },
-        trees=trees,
-        best_iteration=_best_iteration(learner, model, len(trees) // n_outputs),
-    )
+class Round(NamedTuple):
+    n_parallel: int = 1  # Each parallel tree is one of the forest's rounds.
+    has_vector_leaves: bool = False  # Its outputs' trees share their splits.
 
 
-def _best_iteration(learner: Section, model: Section, n_rounds: int) -> int:
-    """In our rounds, counted from 1. A model that was cut after early stopping may have fewer than it says."""
-    attributes = learner.section("attributes") if "attributes" in learner else None
-    if attributes is None or "best_iteration" not in attributes:
-        return 0
-    n_parallel = model.section("gbtree_model_param").count("num_parallel_tree", 1, MAX_NODES, default=0)
-    if not n_parallel:  # Before 1.6, only the number of trees that the best rounds hold tells of parallel ones.
-        n_best = attributes.count("best_iteration", 0, MAX_NODES) + 1
-        return min(attributes.count("best_ntree_limit", 0, MAX_NODES, default=n_best), n_rounds)
-    return min((attributes.count("best_iteration", 0, MAX_NODES) + 1) * n_parallel, n_rounds)
+class StoredTree(NamedTuple):
+    """One of XGBoost's trees: its first output, and the places of that output's tree and any others in the forest."""
+
+    output: int
+    places: range
 
 
-def _objective_line(objective: str, name: str, n_outputs: int, is_sorted: bool) -> str:
-    if name.startswith("multi:"):
-        return f"{objective} num_class:{n_outputs}"
-    if n_outputs == 1:
-        return objective
-    if is_sorted:  # From 3.4 on, XGBoost sorts each row's quantiles.
-        return "multi_quantile"
-    if name == "reg:expectileerror":
-        refuse(f"XGBoost's objective {name!r} with several outputs has no counterpart here")
-    return f"multi_output {objective}" if objective else ""
+@dataclass(eq=False, kw_only=True)
+class XGBoostModel:
+    n_features: int
+    base_score: NDArray[np.float32]  # One for each output, on the objective's scale.
+    objective: str
+    settings: dict[str, Any] = field(default_factory=dict)  # The objective's own.
+    trees: list[Tree] = field(default_factory=list)  # In a Forest's order, without the base score.
+    rounds: list[Round] = field(default_factory=list)
+    feature_names: list[str] | None = None
+    feature_types: list[str] | None = None
+    labels: dict[int, NDArray[Any]] = field(default_factory=dict)  # By feature.
+    attributes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.base_score)
+
+    @property
+    def margins(self) -> list[float]:
+        return OBJECTIVES[self.objective].margins(self.base_score)
+
+    def copy(self) -> XGBoostModel:
+        return replace(self, trees=list(self.trees), rounds=list(self.rounds), attributes=dict(self.attributes))
+
+    def round_starts(self) -> list[int]:
+        """Where each round's trees start in `trees`, and the end."""
+        return list(accumulate((own.n_parallel * self.n_outputs for own in self.rounds), initial=0))
+
+    def sliced(self, rounds: range) -> XGBoostModel:
+        starts = self.round_starts()
+        trees = [tree for number in rounds for tree in self.trees[starts[number] : starts[number + 1]]]
+        return replace(self, trees=trees, rounds=[self.rounds[number] for number in rounds])
+
+    def stored_trees(self) -> list[list[StoredTree]]:
+        """Each round's trees in XGBoost's order: by output, and within one by parallel tree."""
+        width, by_round = self.n_outputs, []
+        for start, own in zip(self.round_starts(), self.rounds, strict=False):
+            firsts = range(start, start + own.n_parallel * width, width)
+            outputs, size = ([0], width) if own.has_vector_leaves else (range(width), 1)
+            by_round.append([StoredTree(k, range(at + k, at + k + size)) for k in outputs for at in firsts])
+        return by_round
+
+    def forest(self, with_base_score: bool = True) -> Forest:
+        """A forest that predicts the same from the features' codes."""
+        width, trees = self.n_outputs, list(self.trees)
+        if with_base_score:
+            first = trees[:width] or [Tree.constant(0.0)] * width
+            trees[:width] = [tree.shifted(margin) for tree, margin in zip(first, self.margins, strict=True)]
+        categorical = tuple(feature for feature, kind in enumerate(self.feature_types or ()) if kind == "c")
+        return Forest(
+            schema=Schema(default_names(self.n_features), categorical, gaps_are_missing=True),
+            feature_infos=["none"] * self.n_features,
+            n_outputs=width,
+            num_class=width,
+            objective=objective_line(self.objective, width),
+            trees=trees,
+        )
 
 
-def _read_rounds(model: Section, booster: Section, n_features: int, n_outputs: int) -> list[Tree]:
-    """The trees in our order. Each of XGBoost's parallel trees becomes a round of its own."""
-    model.get("trees")
-    documents = model.items("trees")
-    outputs = model.integers("tree_info", len(documents)).tolist()
-    holder = next((section for section in (booster, model) if "weight_drop" in section), None)
-    has_weights = holder is not None and len(holder.floats("weight_drop"))
-    weights = holder.floats("weight_drop", len(documents)).tolist() if holder and has_weights else None
-    reader = TreeReader(n_features)
-    by_output: list[list[Tree]] = [[] for _ in range(n_outputs)]
-    for number, (nodes, first) in enumerate(zip(documents, outputs, strict=True)):
-        trees = reader.read(Section(nodes, f"tree {number}"))
-        if first < 0 or first + len(trees) > n_outputs:
-            refuse(f"XGBoost's tree {number} adds to an output outside 0 to {n_outputs - 1}")
-        for output, tree in enumerate(trees, first):
-            by_output[output].append(tree.scaled(weights[number]) if weights else tree)
-    if len({len(trees) for trees in by_output}) > 1:
-        refuse("XGBoost's tree_info gives the outputs unequal numbers of trees")
-    return [tree for trees in zip(*by_output, strict=True) for tree in trees]
+def to_forest(model: XGBoostModel) -> Forest:
+    """The model for LightGBM's interface, which reads frames by name and label, and stops at the best iteration."""
+    forest, attributes = model.forest(), model.attributes
+    name = OBJECTIVES[model.objective].line.partition(" ")[0]
+    forest.parameters = {
+        "objective": _PARAMETER_NAMES.get(name, name),
+        "num_class": str(model.n_outputs if model.objective.startswith("multi:") else 1),
+    }
+    if "best_iteration" in attributes:  # A model that was cut since may have fewer rounds than it says.
+        best = read_count(attributes["best_iteration"], "best_iteration", 0, MAX_NODES)
+        forest.best_iteration = sum(own.n_parallel for own in model.rounds[: best + 1])
+    estimator = read_json(attributes.get(ESTIMATOR_ATTRIBUTE, "{}"), "its description of an estimator")
+    classes = estimator.get("classes_") if isinstance(estimator, dict) else None
+    if isinstance(classes, list) and len(classes) == max(model.n_outputs, 2):
+        forest.class_labels = classes
+    forest.schema = _schema_of(model, forest.schema)
+    return forest
 
 
-def _base_scores(text: str, scale: str, n_outputs: int) -> NDArray[np.float64]:
-    try:
-        scores = np.array([float(word) for word in text.strip("[]").split(",")], np.float32).astype(np.float64)
-        scores = np.broadcast_to(scores, n_outputs)
-    except ValueError:
-        refuse(f"XGBoost's base_score should be one number or {n_outputs:,}, not {excerpt(text)}")
-    if scale == "probability":
-        scores = np.log(scores / (1 - scores))
-    elif scale == "mean":
-        scores = np.log(scores)
-    if not np.isfinite(scores).all():
-        refuse(f"XGBoost's base_score {excerpt(text)} is out of range for its objective")
-    return scores
-
-
-def _read_schema(learner: Section, model: Section, n_features: int) -> Schema:
-    names, types = (_per_feature(learner, part, n_features) for part in ("feature_names", "feature_types"))
-    by_feature = _category_labels(model, n_features)
-    labels = tuple(tuple(by_feature[i]) if i in by_feature else None for i in range(n_features))
-    categorical = tuple(feature for feature, kind in enumerate(types) if kind == "c")
-    if names and (unlabelled := [names[feature] for feature in categorical if feature not in by_feature]):
+def _schema_of(model: XGBoostModel, bare: Schema) -> Schema:
+    if SCHEMA_ATTRIBUTE in model.attributes:
+        schema = Schema.from_json(model.attributes[SCHEMA_ATTRIBUTE])
+        if schema.n_features != model.n_features:
+            refuse(f"its schema has {schema.n_features:,} columns, but its trees have {model.n_features:,}")
+        return schema
+    names = model.feature_names
+    if names and (unlabelled := [names[feature] for feature in bare.categorical if feature not in model.labels]):
         log.warning(
             f"The model has no usable labels for the categories of {excerpt(unlabelled)}: XGBoost stores them from 3.1 "
-            "on, and only those in ASCII intact. Pass these features as the codes that they had in training."
+            "on, and before 3.4 only those in ASCII intact. Pass these features as the codes that they had in training."
         )
-    return Schema(
-        feature_names=tuple(names) or default_names(n_features),
-        categorical=categorical,
+    labels = tuple(tuple(model.labels[i].tolist()) if i in model.labels else None for i in range(model.n_features))
+    return replace(
+        bare,
+        feature_names=tuple(names or bare.feature_names),
         kinds=tuple(NUMBER if entry is None else CATEGORY for entry in labels),
         labels=labels,
-        column_names=tuple(names) or None,
-        gaps_are_missing=True,
+        column_names=tuple(names) if names else None,
     )
 
 
-def _per_feature(learner: Section, name: str, n_features: int) -> list[str]:
-    words = learner.items(name)
-    if words and (len(words) != n_features or not all(isinstance(word, str) for word in words)):
-        refuse(f"XGBoost's {name} should have one text for each of {n_features:,} features")
-    return words
+def from_forest(forest: Forest, rounds: range) -> XGBoostModel:
+    """These rounds of a model of ours or LightGBM's. What XGBoost would predict otherwise is refused."""
+    forest.require_plain("export to XGBoost")
+    schema, trees = forest.schema, forest.trees_of(rounds)
+    name, *words = forest.objective.removeprefix("multi_output ").split() or [""]
+    options = dict(word.partition(":")[::2] for word in words)
+    line = _SAME_LINK.get(name, name)
+    objective = next((key for key, own in OBJECTIVES.items() if line in (key, own.line.partition(" ")[0])), None)
+    if objective is None or "sqrt" in options:
+        _refuse_to_write(f"the transform of objective {forest.objective!r}")
+    for tree in trees:
+        kinds = tree.splits["decision_type"]
+        if tree.linear is not None:
+            _refuse_to_write("linear leaves")
+        if (((kinds >> MISSING_SHIFT) & 3 == MISSING_ZERO) & (kinds & CATEGORICAL == 0)).any():
+            _refuse_to_write("zero_as_missing")
+    settings: dict[str, Any] = {}
+    if objective == "reg:quantileerror":
+        levels = [float(level) for level in options.get("alpha", forest.parameters.get("alpha", "0.5")).split(",")]
+        if len(levels) == forest.n_outputs:
+            settings = {"quantile_alpha": levels}
+        else:  # XGBoost would sort the outputs of several label columns.
+            objective = "reg:absoluteerror"
+    factor = float(options.get("sigmoid", 1)) / (len(rounds) or 1 if forest.average_output else 1)
+    attributes = {SCHEMA_ATTRIBUTE: schema.to_json()}
+    if rounds.start == 0 and 0 < forest.best_iteration <= rounds.stop:
+        attributes["best_iteration"] = str(forest.best_iteration - 1)
+    if forest.class_labels:
+        described = {"_estimator_type": "classifier", "classes_": forest.class_labels}
+        attributes[ESTIMATOR_ATTRIBUTE] = json.dumps(described, default=str)
+    labels = {feature: label_array(own) for feature, own in enumerate(schema.labels) if own}
+    is_named = schema.feature_names != default_names(schema.n_features)
+    categorical = labels.keys() | schema.categorical
+    return XGBoostModel(
+        n_features=forest.n_features,
+        base_score=OBJECTIVES[objective].base_score([0.0] * forest.n_outputs),
+        objective=objective,
+        settings=settings,
+        trees=trees if factor == 1 else [tree.scaled(factor) for tree in trees],
+        rounds=[Round()] * len(rounds),
+        feature_names=list(schema.column_names or schema.feature_names) if is_named else None,
+        feature_types=["c" if i in categorical else "float" for i in range(forest.n_features)] if categorical else None,
+        labels=labels,
+        attributes=attributes,
+    )
 
 
-def _category_labels(model: Section, n_features: int) -> dict[int, list[Any]]:
-    """By feature, the labels that XGBoost 3.1 and later store for the categories of a data frame."""
-    columns = model.section("cats").items("enc") if "cats" in model else []
-    if len(columns) > n_features:
-        refuse(f"XGBoost's cats describe {len(columns):,} features, but the model has {n_features:,}")
-    labels: dict[int, list[Any]] = {}
-    for feature, members in enumerate(columns):
-        column = Section(members, f"categories of feature {feature}")
-        values = column.integers("values")
-        if not len(values):
-            continue
-        if "offsets" not in column:
-            labels[feature] = values.tolist()
-            continue
-        text, offsets = values.astype(np.uint8).tobytes(), column.integers("offsets").tolist()
-        if offsets != sorted(offsets) or min(offsets, default=0) < 0:
-            refuse(f"XGBoost's {column.path} have offsets out of order")
-        if text.isascii():  # XGBoost counts characters but cuts bytes, which garbles all other text.
-            labels[feature] = [text[start:stop].decode() for start, stop in pairwise(offsets)]
-    return labels
+def label_array(labels: tuple[Any, ...], integer_type: Any = np.int64) -> NDArray[Any]:
+    """XGBoost stores integers and text, so other labels become their text."""
+    if labels and all(type(label) is int and -(2**63) <= label < 2**63 for label in labels):
+        return np.array(labels, integer_type)
+    return np.array([str(label) for label in labels], object)
+
+
+def _refuse_to_write(what: str) -> Any:
+    raise InputError(f"XGBoost's models cannot express {what}. Save this one as text, under a name such as model.txt.")

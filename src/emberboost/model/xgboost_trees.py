@@ -1,13 +1,14 @@
-"""XGBoost's node arrays as our trees."""
+"""XGBoost's node arrays as our trees, and the other way round."""
 
 from __future__ import annotations
 
+import heapq
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost.data.missing import MISSING_NAN, ZERO_BAND
+from emberboost.data.missing import MISSING_NAN, MISSING_NONE, ZERO_BAND
 from emberboost.model.checks import MAX_LEAVES, MAX_OUTPUTS, excerpt, read_count, refuse
 from emberboost.model.tree import (
     CATEGORICAL,
@@ -18,10 +19,15 @@ from emberboost.model.tree import (
     MISSING_SHIFT,
     SPLIT,
     Tree,
+    outside_zero_band,
 )
 
 MAX_CATEGORY = (1 << 24) - 1  # XGBoost's own limit.
 MAX_CATEGORY_WORDS = 1 << 26  # 256 MB of bitsets, which a short list of large codes could otherwise exceed.
+NO_PARENT = 2**31 - 1
+LARGEST_F32 = np.finfo(np.float32).max
+
+Nodes = dict[str, Any]  # One tree as XGBoost stores it: mostly arrays with an entry for each node.
 
 
 class Section:
@@ -103,10 +109,10 @@ class TreeReader:
         goes_left = nodes.integers("default_left", n_nodes)[inner] != 0
         is_tiny = np.abs(splits["threshold"]) <= 2 * ZERO_BAND
         splits["decision_type"] = MISSING_NAN << MISSING_SHIFT | goes_left * DEFAULT_LEFT | is_tiny * KEEPS_TINY_VALUES
-        if "loss_changes" in nodes:
-            splits["gain"] = nodes.floats("loss_changes", n_nodes)[inner]
+        if "loss_changes" in nodes:  # This and the cover are sums over the outputs.
+            splits["gain"] = nodes.floats("loss_changes", n_nodes)[inner] / width
         if "sum_hessian" in nodes:
-            cover = nodes.floats("sum_hessian", n_nodes)
+            cover = nodes.floats("sum_hessian", n_nodes) / width
             splits["weight"], leaves["weight"] = cover[inner], cover[outer]
         boundaries, words = self._read_category_sets(nodes, inner, splits)
 
@@ -119,9 +125,12 @@ class TreeReader:
         else:
             values = nodes.floats("base_weights", n_nodes * width).reshape(-1, width)[outer]
         self._spend(len(words) * (width - 1))
-        trees = [Tree(splits, leaves.copy(), boundaries, words) for _ in range(width)]
-        for tree, column in zip(trees, values.T, strict=True):
-            tree.leaves["value"] = column
+        trees = [Tree(splits.copy(), leaves.copy(), boundaries, words) for _ in range(width)]
+        node_values = nodes.floats("base_weights") if "base_weights" in nodes else conditions[:0]
+        for output, tree in enumerate(trees):
+            tree.leaves["value"] = values[:, output]
+            if len(node_values) == n_nodes * width:
+                tree.splits["value"] = node_values[inner * width + output]
         return trees
 
     def _spend(self, n_words: int) -> None:
@@ -160,14 +169,15 @@ class TreeReader:
 
 
 def _reachable(left: list[int], right: list[int], path: str) -> NDArray[np.int64]:
-    """The nodes in breadth-first order. Pruning leaves unreachable ones in the file."""
-    order, seen = [0], {0}
-    for node in order:
+    """The nodes, parents first, with the splits in the order that they were made. Pruning leaves others in the file."""
+    order, waiting, seen = [], [(left[0], 0)], {0}
+    while waiting:
+        order.append(node := heapq.heappop(waiting)[1])
         for child in (left[node], right[node]) if left[node] != -1 else ():
             if child in seen or not 0 <= child < len(left):
                 refuse(f"XGBoost's {path} has a cycle, or a child that is shared or out of range")
             seen.add(child)
-            order.append(child)
+            heapq.heappush(waiting, (left[child], child))
     return np.array(order, np.int64)
 
 
@@ -177,3 +187,72 @@ def _largest_below(conditions: NDArray[np.float64]) -> NDArray[np.float64]:
     overflow = 2.0**128  # Where infinity would lie among the float32s, for the purpose of rounding.
     middle = (np.maximum(previous.astype(np.float64), -overflow) + np.minimum(conditions, overflow)) / 2
     return np.where(middle.astype(np.float32) == previous, middle, np.nextafter(middle, -np.inf))
+
+
+def node_ids(tree: Tree) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """XGBoost's number of each split and of each leaf. The children of split s are nodes 2s + 1 and 2s + 2."""
+    splits = tree.splits
+    children = np.column_stack([splits["left"], splits["right"]])
+    is_swapped = splits["decision_type"] & CATEGORICAL != 0
+    children[is_swapped] = children[is_swapped, ::-1]
+    ids = np.zeros(2 * len(splits) + 1, np.int32)
+    ids[children.ravel()] = np.arange(1, len(ids))  # A leaf's negative index counts from the end.
+    return ids[: len(splits)], ids[len(splits) :][::-1]
+
+
+def write_nodes(trees: list[Tree], n_features: int, number: int = 0) -> Nodes:
+    """One tree, or several that share their splits as one with vector leaves."""
+    tree, splits, width = trees[0], trees[0].splits, len(trees)
+    inner, outer = node_ids(tree)
+    kind, lefts = splits["decision_type"], 2 * np.arange(len(inner)) + 1
+    is_set = kind & CATEGORICAL != 0
+    in_order = np.argsort(outer)
+
+    def by_node(dtype: Any, of_splits: Any, of_leaves: Any = 0, shape: tuple[int, ...] = ()) -> NDArray[Any]:
+        values = np.empty((len(inner) + len(outer), *shape), dtype)
+        values[inner], values[outer] = of_splits, of_leaves
+        return values
+
+    def stacked(part: str, field: str) -> NDArray[np.float64]:
+        return np.column_stack([getattr(own, part)[field] for own in trees])
+
+    reads_nan_as_zero = (kind >> MISSING_SHIFT) & 3 == MISSING_NONE
+    goes_left = np.where(reads_nan_as_zero, splits["threshold"] >= 0, kind & DEFAULT_LEFT != 0)
+    values = by_node(np.float32, stacked("splits", "value"), stacked("leaves", "value"), (width,))
+    conditions = np.where(is_set, 0, _smallest_above(splits["threshold"], kind & KEEPS_TINY_VALUES == 0))
+    set_splits = np.flatnonzero(is_set)[np.argsort(inner[is_set])]
+    sets = [tree.categories(split) for split in set_splits]
+    sizes = np.array([len(codes) for codes in sets], np.int64)
+    nodes: Nodes = {
+        "base_weights": values.ravel(),
+        "categories": np.array([code for codes in sets for code in codes], np.int32),
+        "categories_nodes": inner[set_splits],
+        "categories_segments": np.cumsum(sizes) - sizes,
+        "categories_sizes": sizes,
+        "default_left": by_node(np.uint8, np.where(is_set, kind & CATEGORY_NAN_LEFT == 0, goes_left)),
+        "id": number,
+        "left_children": by_node(np.int32, lefts, -1),
+        "loss_changes": by_node(np.float32, stacked("splits", "gain").sum(axis=1)),
+        "parents": np.array([NO_PARENT if width == 1 else -1, *np.repeat(inner, 2)], np.int32),
+        "right_children": by_node(np.int32, lefts + 1, -1 if width == 1 else np.argsort(in_order)),
+        "split_conditions": by_node(np.float32, conditions, values[outer, 0] if width == 1 else 0),
+        "split_indices": by_node(np.int32, splits["feature"]),
+        "split_type": by_node(np.uint8, is_set),
+        "sum_hessian": by_node(np.float32, *(stacked(part, "weight").sum(axis=1) for part in ("splits", "leaves"))),
+        "tree_param": {
+            "num_deleted": "0",
+            "num_feature": str(n_features),
+            "num_nodes": str(len(values)),
+            "size_leaf_vector": str(width),
+        },
+    }
+    return nodes | {"leaf_weights": values[outer[in_order]].ravel()} if width > 1 else nodes
+
+
+@np.errstate(over="ignore", under="ignore")
+def _smallest_above(thresholds: NDArray[np.float64], rounds_to_zero: NDArray[np.bool_]) -> NDArray[np.float32]:
+    """Conditions c such that x < c exactly when x <= threshold, for every float32 x short of the largest."""
+    thresholds = outside_zero_band(thresholds, rounds_to_zero)
+    nearest = thresholds.astype(np.float32)
+    above = np.where(nearest > thresholds, nearest, np.nextafter(nearest, np.float32(np.inf)))
+    return np.clip(above, -LARGEST_F32, LARGEST_F32)

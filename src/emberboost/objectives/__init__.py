@@ -12,6 +12,8 @@ from emberboost.objectives import (  # noqa: F401 - they fill the table.
     quantiles,
     ranking,
     regression,
+    xgboost,
+    xgboost_ranking,
 )
 from emberboost.objectives.base import BoundObjective, Objective
 from emberboost.objectives.entry import OBJECTIVES

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,7 +14,11 @@ from emberboost.numerics.accumulator import add_term, chunk_range, close_sum, su
 from emberboost.numerics.exact_sums import ExactSums
 from emberboost.runtime import Backend, Buffer, Collective
 
+if TYPE_CHECKING:
+    from emberboost.objectives.base import BoundObjective
+
 MAX_STEPS = 200
+LEAST_CURVATURE = 1e-6
 TOLERANCE = 1e-5  # Of the longest step so far.
 SLOW = 0.3  # A Newton step that is not below this share of the one before shows an overstated curvature.
 
@@ -63,6 +68,34 @@ class _Search:
         return length <= TOLERANCE * min(self.longest, 1.0) or length <= 1e-9 * max(abs(self.value), 1e-3)
 
 
+def _derivative_totals(
+    backend: Backend,
+    collective: Collective,
+    compute_gradients: Callable[[Buffer, Buffer], None],
+    offsets: Buffer,
+    n: int,
+) -> Callable[[list[float]], list[float]]:
+    """Return a function from `n` constants to the sum of each output's gradients and of its hessians, in turn."""
+    n_rows = offsets.size // n
+    scores, gradients = backend.empty(offsets.size, np.float64), backend.empty(2 * offsets.size, np.float32)
+    sums = ExactSums(backend, collective, n_rows, 2 * n, 2 * n)
+
+    def totals_at(constants: list[float]) -> list[float]:
+        backend.map(add_constants, scores.size, offsets, n_rows, backend.upload(np.array(constants)), scores)
+        compute_gradients(scores, gradients)
+        sums.add(sum_derivatives, gradients, n_rows)
+        return sums.take()
+
+    return totals_at
+
+
+def newton_step(bound: BoundObjective, start: list[float]) -> list[float]:
+    """The constants after one full step from these."""
+    zeros = bound.backend.zeros(len(start) * bound.targets.n_rows, np.float64)
+    totals = _derivative_totals(bound.backend, bound.collective, bound.compute_gradients, zeros, len(start))(start)
+    return [value - totals[2 * k] / max(totals[2 * k + 1], LEAST_CURVATURE) for k, value in enumerate(start)]
+
+
 def search_constants(
     backend: Backend,
     collective: Collective,
@@ -74,15 +107,10 @@ def search_constants(
     """`offsets` is f64[output, row]. Outputs that are not movable keep their guess."""
     if not any(movable):
         return guess
-    n_rows, n_sums = offsets.size // len(guess), 2 * len(guess)
-    scores, gradients = backend.empty(offsets.size, np.float64), backend.empty(2 * offsets.size, np.float32)
-    sums, searches = ExactSums(backend, collective, n_rows, n_sums, n_sums), [_Search(value) for value in guess]
+    totals_at = _derivative_totals(backend, collective, compute_gradients, offsets, len(guess))
+    searches = [_Search(value) for value in guess]
     for _ in range(MAX_STEPS):
-        constants = backend.upload(np.array([search.value for search in searches]))
-        backend.map(add_constants, scores.size, offsets, n_rows, constants, scores)
-        compute_gradients(scores, gradients)
-        sums.add(sum_derivatives, gradients, n_rows)
-        totals = sums.take()
+        totals = totals_at([search.value for search in searches])
         settled = [search.advance(*totals[2 * k : 2 * k + 2]) for k, search in enumerate(searches) if movable[k]]
         if all(settled):
             break

@@ -6,8 +6,11 @@ from emberboost.formulas.language import Array, device_function, f64, i64, kerne
 from emberboost.formulas.maths import exp, logistic, softplus
 
 # Up to SOFTPLUS, a link treats each score by itself.
-IDENTITY, SIGNED_SQUARE, EXP, LOGISTIC, SOFTPLUS, SOFTMAX, SORTED = range(7)
-LOCATION_SCALE = 7  # The first score as it is, and exp of the others.
+IDENTITY, SIGNED_SQUARE, EXP, LOGISTIC, STEP, SOFTPLUS, SOFTMAX, SORTED = range(8)
+LOCATION_SCALE = 8  # The first score as it is, and exp of the others.
+RISING = 9  # The first score as it is, and each other as the softplus that it adds to the one before.
+OF_LEVELS = (SORTED, RISING)
+LEAST_RISE = 1e-6
 LEAST_PROBABILITY = 1e-15
 
 
@@ -17,6 +20,8 @@ def linked(kind: i64, slope: f64, score: f64) -> f64:
         return logistic(slope * score)
     if kind == EXP:
         return exp(score)
+    if kind == STEP:
+        return f64(score > 0.0)
     if kind == SOFTPLUS:
         return softplus(score)
     return abs(score) * score if kind == SIGNED_SQUARE else score
@@ -69,6 +74,10 @@ def link_row(scores: Array[f64], first: i64, stride: i64, n_outputs: i64, kind: 
                 scores[at] = scores[at - stride]
                 at -= stride
             scores[at] = moving
+    elif kind == RISING:
+        for k in range(1, n_outputs):
+            at = first + k * stride
+            scores[at] = scores[at - stride] + LEAST_RISE + softplus(scores[at])
     else:
         each = EXP if kind == LOCATION_SCALE else kind
         for k in range(i64(kind == LOCATION_SCALE), n_outputs):

@@ -67,7 +67,7 @@ class Quantiles(Pointwise):
         self._select(output, values, n_leaves, Residuals(scores, output * self.targets.n_rows, leaf_of_row))
 
 
-def _levels(params: Params) -> list[float]:
+def rising_levels(params: Params) -> list[float]:
     levels = [float(np.float32(min(alpha, 1))) for alpha in np.atleast_1d(params.alpha)]  # Rounded as in LightGBM.
     if not all(0 < level < 1 for level in levels):
         raise InputError(f"objective='{params.objective}' needs alpha between 0 and 1, not {params.alpha}.")
@@ -76,9 +76,9 @@ def _levels(params: Params) -> list[float]:
     return levels
 
 
-def _line(params: Params) -> str:
-    alphas = ",".join(map(number_text, np.atleast_1d(params.alpha)))
-    return f"{SEVERAL_LEVELS}{params.objective} alpha:{alphas}" if "," in alphas else params.objective
+def line_of_levels(params: Params, name: str = "") -> str:
+    alphas, name = ",".join(map(number_text, np.atleast_1d(params.alpha))), name or params.objective
+    return f"{SEVERAL_LEVELS}{name} alpha:{alphas}" if "," in alphas else name
 
 
 BY_PERCENTILES = {"bound": Quantiles, "unit_hessian": True, "takes_sqrt": True}
@@ -94,12 +94,12 @@ def mape_gradients(score: f64, label: f64) -> tuple[f64, f64]:
     return sign_of(score - label) * f64(f32(1.0 / larger(abs(label), 1.0))), 1.0
 
 
-@objective("quantile", levels=_levels, line=_line, **BY_PERCENTILES)
+@objective("quantile", levels=rising_levels, line=line_of_levels, **BY_PERCENTILES)
 def quantile_gradients(score: f64, label: f64, level: f64) -> tuple[f64, f64]:
     return f64(f32(1.0 - level)) if score >= label else -level, 1.0
 
 
-@objective("expectile", levels=_levels, line=_line, refines_start=True)
+@objective("expectile", levels=rising_levels, line=line_of_levels, refines_start=True)
 def expectile_gradients(score: f64, label: f64, level: f64) -> tuple[f64, f64]:
     share = 1.0 - level if score >= label else level
     return share * (score - label), share

@@ -15,6 +15,7 @@ from emberboost.params import Params
 from emberboost.runtime import Backend, Buffer, Collective
 
 DEFAULT_GAINS = tuple(2.0**label - 1 for label in range(31))
+LABELS_AS_GAINS: tuple[float, ...] = ()  # In place of a table of gains.
 
 
 def label_gains(params: Params) -> tuple[float, ...]:
@@ -36,15 +37,14 @@ class Queries:
         """Without `gains`, a row is relevant or not, and totals are of precisions. `cutoffs` must rise."""
         self._backend, self._binary = backend, gains is None
         self.sorter = Sorter(backend, targets.query_starts(user))
-        labels.sum_labels(
-            backend, targets, collective, labels.FINITE if gains is None else labels.grades(len(gains)), user
-        )
+        valid = labels.FINITE if gains is None else labels.grades(len(gains)) if gains else labels.NOT_NEGATIVE
+        labels.sum_labels(backend, targets, collective, valid, user)
         self.n_queries, self.starts, self.query_of = self.sorter.n_segments, self.sorter.starts, self.sorter.segment_of
         self.mean_size = targets.n_rows // max(self.n_queries, 1)
 
         self.gains = backend.empty(targets.n_rows, np.float64)
         table = backend.upload(np.array(gains or [0], np.float64))
-        backend.map(ranking.look_up_gains, targets.n_rows, targets.label, table, self._binary, self.gains)
+        backend.map(ranking.look_up_gains, targets.n_rows, targets.label, table, self._binary, not gains, self.gains)
         self.discounts = backend.empty(self.sorter.longest, np.float64)
         backend.map(ranking.fill_discounts, self.sorter.longest, self.discounts)
 

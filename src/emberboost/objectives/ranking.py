@@ -26,8 +26,8 @@ class LambdaRank(BoundObjective):
 
     def prepare(self) -> None:
         backend, targets, collective = self.backend, self.targets, self.collective
-        self._truncation = min(self.params.lambdarank_truncation_level, MAX_ITEMS)
-        self._queries = Queries(backend, targets, collective, self.user, label_gains(self.params), [self._truncation])
+        self._truncation = min(self.truncation(), MAX_ITEMS)
+        self._queries = Queries(backend, targets, collective, self.user, self.gains(), [self._truncation])
         longest = max(collective.gather(self._queries.sorter.longest))
         if longest * min(longest, self._truncation) > MAX_PAIRS_OF_A_QUERY:
             raise InputError(
@@ -42,17 +42,28 @@ class LambdaRank(BoundObjective):
             self._positions = PositionBiases(backend, targets.host.position, collective, self.params)
             self.is_replayable = collective.n_workers == 1
 
+    def gains(self) -> tuple[float, ...] | None:
+        return label_gains(self.params)
+
+    def truncation(self) -> int:
+        return self.params.lambdarank_truncation_level
+
+    def fill_pulls(self, contenders: Buffer, pulls: Buffer) -> bool:
+        """Sum each row's pairs, and return whether large queries are then damped."""
+        queries, normalised = self._queries, self.params.lambdarank_norm
+        rows = (queries.starts, queries.query_of, contenders, queries.discounts, queries.ideals)
+        rules, cost = (self._truncation, self.params.sigmoid, normalised), 2 * min(queries.mean_size, self._truncation)
+        self.backend.map(ranking.sum_pairs, self.targets.n_rows, *rows, *rules, pulls, cost=cost)
+        return normalised
+
     def compute_gradients(self, scores: Buffer, gradients: Buffer) -> None:
         run, queries, n_rows = self.backend.map, self._queries, self.targets.n_rows
-        slope, normalised = self.params.sigmoid, self.params.lambdarank_norm
         if self._positions:
             scores = self._positions.added_to(scores)
         _, order = queries.sorter.sort(scores)
-        layout = (queries.starts, queries.query_of)
+        layout, slope = (queries.starts, queries.query_of), self.params.sigmoid
         run(ranking.line_up, n_rows, *layout, order, scores, queries.gains, slope, self._contenders, cost=3)
-        pairs = (self._contenders, queries.discounts, queries.ideals, self._truncation, slope, normalised)
-        run(ranking.sum_pairs, n_rows, *layout, *pairs, self._pulls, cost=2 * min(queries.mean_size, self._truncation))
-        damping = (queries.starts, self._pulls, normalised, self._factors)
+        damping = (queries.starts, self._pulls, self.fill_pulls(self._contenders, self._pulls), self._factors)
         run(ranking.damp_queries, queries.n_queries, *damping, cost=queries.mean_size)
         pulls = (queries.query_of, order, self._pulls, self._factors)
         run(ranking.store_pulls, n_rows, *pulls, *self.targets.weights, gradients)

@@ -29,9 +29,16 @@ class Pull(Record):
 
 
 @kernel
-def look_up_gains(row: i64, labels: Array[f32], table: Array[f64], binary: bool, gains: Array[f64]) -> None:
+def look_up_gains(
+    row: i64, labels: Array[f32], table: Array[f64], binary: bool, is_plain: bool, gains: Array[f64]
+) -> None:
     label = f64(labels[row])
-    gains[row] = f64(label > 0.5) if binary else table[i64(label)]
+    if binary:
+        gains[row] = f64(label > 0.5)
+    elif is_plain:
+        gains[row] = label
+    else:
+        gains[row] = table[i64(label)]
 
 
 @kernel
@@ -98,6 +105,15 @@ def line_up(
     contender.odds = exp(slope * (contender.score - scores[order[starts[query_of[place]]]]))
 
 
+@device_function
+def upset_chance(score: f64, odds: f64, other_score: f64, other_odds: f64, gap: f64, slope: f64) -> f64:
+    """The chance that the row with the lower gain wins. `gap` is the first row's gain less the other's."""
+    upset = (other_odds if gap > 0.0 else odds) / (odds + other_odds)
+    if odds + other_odds < LEAST_ODDS:
+        upset = logistic(slope * (other_score - score if gap > 0.0 else score - other_score))
+    return upset
+
+
 @kernel
 def sum_pairs(
     place: i64,
@@ -124,11 +140,7 @@ def sum_pairs(
         stake = gap * abs(discount - discounts[rank])
         if by_distance:
             stake /= 0.01 + abs(score - other.score)
-        other_odds = other.odds
-        # The chance that the row with the lower gain wins.
-        upset = (other_odds if gap > 0.0 else odds) / (odds + other_odds)
-        if odds + other_odds < LEAST_ODDS:
-            upset = logistic(slope * (other.score - score if gap > 0.0 else score - other.score))
+        upset = upset_chance(score, odds, other.score, other.odds, gap, slope)
         gradient -= stake * upset
         size += abs(stake) * upset
         hessian += abs(stake) * upset * (1.0 - upset)

@@ -7,6 +7,10 @@ _RMSE = "l2_root root_mean_squared_error"
 _ONE_VS_ALL = "multiclass_ova ova ovr"
 _XENDCG = "xendcg xe_ndcg xe_ndcg_mart xendcg_mart"
 _NOTHING = "none null na"
+_XGBOOST = (
+    "reg:logistic binary:logistic binary:logitraw binary:hinge reg:squaredlogerror reg:pseudohubererror "
+    "reg:absoluteerror reg:quantileerror reg:expectileerror survival:cox survival:aft rank:ndcg rank:map rank:pairwise"
+)
 
 OBJECTIVES = Choice(
     {
@@ -36,6 +40,7 @@ OBJECTIVES = Choice(
         "negative_binomial": "",
         "cox": "",
         "aft": "",
+        **dict.fromkeys(_XGBOOST.split(), ""),
         "custom": _NOTHING,
     }
 )
@@ -45,31 +50,31 @@ METRICS = Choice(
     {
         "l2": f"regression {_L2}",
         "rmse": _RMSE,
-        "l1": "regression_l1 mean_absolute_error mae",
+        "l1": "regression_l1 mean_absolute_error mae reg:absoluteerror",
         "r2": "",
         "huber": "",
         "fair": "",
         "poisson": "",
-        "quantile": "",
-        "expectile": "",
+        "quantile": "reg:quantileerror",
+        "expectile": "reg:expectileerror",
         "mape": "mean_absolute_percentage_error",
         "gamma": "",
         "gamma_deviance": "",
         "tweedie": "",
         "binary_logloss": "binary",
-        "binary_error": "",
-        "auc": "",
+        "binary_error": "binary:hinge",
+        "auc": "binary:logitraw",
         "average_precision": "",
         "multi_logloss": f"multiclass softmax multiclassova {_ONE_VS_ALL}",
         "multi_error": "",
         "mlogloss": "multi:softprob multi:softmax",
         "merror": "",
         "auc_mu": "",
-        "cross_entropy": "xentropy",
+        "cross_entropy": "xentropy reg:logistic binary:logistic",
         "cross_entropy_lambda": "xentlambda",
         "kullback_leibler": "kldiv",
-        "ndcg": f"lambdarank rank_xendcg {_XENDCG}",
-        "map": "mean_average_precision",
+        "ndcg": f"lambdarank rank_xendcg {_XENDCG} rank:ndcg rank:pairwise",
+        "map": "mean_average_precision rank:map",
         "normal": "",
         "lognormal": "",
         "student_t": "",
@@ -79,6 +84,12 @@ METRICS = Choice(
         "aft": "",
         "concordance": "",
         "interval_accuracy": "",
+        "xgboost:rmsle": "reg:squaredlogerror",
+        "xgboost:mphe": "reg:pseudohubererror",
+        "xgboost:cox-nloglik": "survival:cox",
+        "xgboost:ndcg": "",
+        "xgboost:tweedie-nloglik": "",
+        "survival:aft": "",
         "custom": _NOTHING,
     },
     closed=False,

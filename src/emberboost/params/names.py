@@ -97,7 +97,7 @@ def warn_unread(params: Params, names: Collection[str]) -> None:
     for spec in (SPECS[name] for name in names):
         if not (spec.objectives or spec.metrics):
             continue
-        if params.objective in spec.objectives or set(params.metric).intersection(spec.metrics):
+        if params.objective in spec.objectives or any(own.partition("@")[0] in spec.metrics for own in params.metric):
             continue
         value = getattr(params, spec.name)
         if is_listing and (value == spec.default or spec.name.endswith("_seed")):

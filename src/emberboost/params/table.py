@@ -10,6 +10,7 @@ POSITIVE = Range(above=0)
 NOT_NEGATIVE = Range(at_least=0)
 SHARE = Range(above=0, at_most=1)
 PROBABILITY = Range(at_least=0, at_most=1)
+_XGBOOST_RANKERS = "rank:ndcg rank:map rank:pairwise"
 MAX_LEAVES = 131_072
 
 core = Section("Core")
@@ -292,7 +293,7 @@ class Params:
         "The weight of positive rows, for `binary` and `multiclassova`.",
         "",
         POSITIVE,
-        objectives="binary multiclassova",
+        objectives="binary multiclassova reg:logistic binary:logistic binary:logitraw",
     )
     sigmoid: float = loss(
         1.0,
@@ -311,10 +312,19 @@ class Params:
         "The level of `quantile` or `expectile`, or the residual at which `huber` turns linear.",
         "",
         POSITIVE,
-        objectives="quantile expectile huber",
+        objectives="quantile expectile huber reg:quantileerror reg:expectileerror",
         metrics="quantile expectile huber",
     )
     fair_c: float = loss(1.0, "The scale of the `fair` loss.", "", POSITIVE, objectives="fair", metrics="fair")
+    huber_slope: float = loss(
+        1.0,
+        "The scale of `reg:pseudohubererror`.",
+        "",
+        POSITIVE,
+        saved=False,
+        objectives="reg:pseudohubererror",
+        metrics="xgboost:mphe",
+    )
     poisson_max_delta_step: float = loss(
         0.7, "Shortens the steps of `poisson` by overstating its curvature.", "", POSITIVE, objectives="poisson"
     )
@@ -324,7 +334,7 @@ class Params:
         "",
         Range(at_least=1, below=2),
         objectives="tweedie",
-        metrics="tweedie",
+        metrics="tweedie xgboost:tweedie-nloglik",
     )
     aft_loss_distribution: str = loss(
         "normal",
@@ -332,8 +342,8 @@ class Params:
         "",
         Choice.of("normal", "logistic", "extreme"),
         saved=False,
-        objectives="aft",
-        metrics="aft",
+        objectives="aft survival:aft",
+        metrics="aft survival:aft",
     )
     aft_loss_distribution_scale: float = loss(
         1.0,
@@ -341,15 +351,51 @@ class Params:
         "",
         Range(at_least=1e-6, at_most=1e6),
         saved=False,
-        objectives="aft",
-        metrics="aft",
+        objectives="aft survival:aft",
+        metrics="aft survival:aft",
     )
     lambdarank_truncation_level: int = loss(
         30, "`lambdarank` counts a pair only if one of its rows ranks this high.", "", POSITIVE, objectives="lambdarank"
     )
-    lambdarank_norm: bool = loss(True, "Even out the gradients of large and small queries.", objectives="lambdarank")
+    lambdarank_norm: bool = loss(
+        True, "Even out the gradients of large and small queries.", objectives=f"lambdarank {_XGBOOST_RANKERS}"
+    )
+    lambdarank_pair_method: str = loss(
+        "topk",
+        "Which pairs the `rank:` objectives count: those with a row near the top, or all by how often a sample would "
+        "hold them.",
+        "",
+        Choice.of("topk", "mean"),
+        saved=False,
+        objectives=_XGBOOST_RANKERS,
+    )
+    lambdarank_num_pair_per_sample: int = loss(
+        0,
+        "How many rows are near the top, or how many pairs each row samples; 0 means 32 or 1.",
+        "",
+        NOT_NEGATIVE,
+        saved=False,
+        objectives=_XGBOOST_RANKERS,
+    )
+    lambdarank_score_normalization: bool = loss(
+        True,
+        "The `rank:` objectives divide a pair's weight by its scores' distance.",
+        saved=False,
+        objectives=_XGBOOST_RANKERS,
+    )
+    ndcg_exp_gain: bool = loss(
+        True,
+        "The gain in `rank:ndcg` and `xgboost:ndcg` is 2^label - 1, or else the label itself.",
+        saved=False,
+        objectives="rank:ndcg",
+        metrics="xgboost:ndcg",
+    )
     lambdarank_position_bias_regularization: float = loss(
-        0.0, "L2 penalty on the learned bias of each position.", "", NOT_NEGATIVE, objectives="lambdarank rank_xendcg"
+        0.0,
+        "L2 penalty on the learned bias of each position.",
+        "",
+        NOT_NEGATIVE,
+        objectives=f"lambdarank rank_xendcg {_XGBOOST_RANKERS}",
     )
     label_gain: tuple[float, ...] = loss(
         (),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost.data.missing import MISSING_NAN, MISSING_ZERO, ZERO_BAND
+from emberboost.data.missing import MISSING_NAN, MISSING_ZERO
 from emberboost.model import tree
 from emberboost.predict import keys
 
@@ -31,16 +31,12 @@ def key_tests(splits: NDArray[Any], is_narrow: bool) -> KeyTests:
         keys.NAN_IS_ZERO,
     )
     slots, slot = np.unique(splits["feature"] << keys.READING_BITS | reading, return_inverse=True)
-    thresholds = _ordered_keys(_thresholds(splits["threshold"], kind & tree.KEEPS_TINY_VALUES == 0), is_narrow)
+    thresholds = _ordered_keys(
+        tree.outside_zero_band(splits["threshold"], kind & tree.KEEPS_TINY_VALUES == 0), is_narrow
+    )
     thresholds[is_set] = splits["threshold"][is_set]
     flags = is_set * (keys.TESTS_SET + keys.MISSING_IN_SET * (kind & tree.CATEGORY_NAN_LEFT != 0))
     return KeyTests(slots.astype(np.int32), slot, thresholds, flags)
-
-
-def _thresholds(stored: NDArray[np.float64], rounds_to_zero: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """Move a threshold inside the zero band to the edge that keeps the whole band on zero's side."""
-    edge = np.where(stored < 0, np.nextafter(-ZERO_BAND, -1), ZERO_BAND)
-    return np.where(rounds_to_zero & (np.abs(stored) <= ZERO_BAND), edge, stored)
 
 
 def _ordered_keys(thresholds: NDArray[np.float64], is_narrow: bool) -> NDArray[np.uint64]:
