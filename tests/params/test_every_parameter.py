@@ -151,7 +151,7 @@ def outcome(params):
     y = X[:, 0] - X[:, 1] + np.sin(3 * X[:, 0] * X[:, 2]) + np.sin(5 * X[:, 3]) + 9
     X[:80, 0], X[80:160, 1] = np.nan, 0
     objective = params.get("objective")
-    if objective in ("binary", "multiclass", "lambdarank", "rank_xendcg"):
+    if objective in ("binary", "multiclass", "lambdarank", "rank:ndcg", "rank_xendcg"):
         y = np.digitize(y, [10] if objective == "binary" else [8, 10])
     if objective == "aft":
         y = np.column_stack([y, np.where(y < 10, y, np.inf)])

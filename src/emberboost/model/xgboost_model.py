@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -196,5 +196,5 @@ def label_array(labels: tuple[Any, ...], integer_type: Any = np.int64) -> NDArra
     return np.array([str(label) for label in labels], object)
 
 
-def _refuse_to_write(what: str) -> Any:
+def _refuse_to_write(what: str) -> NoReturn:
     raise InputError(f"XGBoost's models cannot express {what}. Save this one as text, under a name such as model.txt.")
