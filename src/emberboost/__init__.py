@@ -22,6 +22,7 @@ from emberboost.plotting import create_tree_digraph, plot_importance, plot_metri
 if TYPE_CHECKING:
     from emberboost.api.estimators.distribution import DistributionRegressor
     from emberboost.api.estimators.survival import SurvivalRegressor
+    from emberboost.auto.estimators import AutoClassifier, AutoRegressor
     from emberboost.dask import DaskLGBMClassifier, DaskLGBMRanker, DaskLGBMRegressor
     from emberboost.evaluation import evaluate
     from emberboost.objectives.user import loss
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "AutoClassifier",
+    "AutoRegressor",
     "Booster",
     "CVBooster",
     "DaskLGBMClassifier",
@@ -74,6 +77,7 @@ __all__ = [
 _LAZY_NAMES = dict.fromkeys(("LGBMClassifier", "LGBMModel", "LGBMRanker", "LGBMRegressor"), "sklearn")
 _LAZY_NAMES |= dict.fromkeys(("DaskLGBMClassifier", "DaskLGBMRanker", "DaskLGBMRegressor"), "dask")
 _LAZY_NAMES |= {"DistributionRegressor": "api.estimators.distribution", "SurvivalRegressor": "api.estimators.survival"}
+_LAZY_NAMES |= dict.fromkeys(("AutoClassifier", "AutoRegressor"), "auto.estimators")
 _LAZY_NAMES["loss"] = "objectives.user"
 _LAZY_NAMES |= {"evaluate": "evaluation", "write_report": "report"}
 _LAZY_MODULES = {"compat", "dask", "sklearn"}

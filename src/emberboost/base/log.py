@@ -39,6 +39,16 @@ def verbosity() -> int:
     return _verbosity
 
 
+@contextmanager
+def verbosity_kept() -> Iterator[None]:
+    """For fits that the library makes on its own, whose verbosity must not outlast them."""
+    level = _verbosity
+    try:
+        yield
+    finally:
+        set_verbosity(level)
+
+
 def library_name() -> str:
     """The name that messages go under. Tools that import us as lightgbm look for that one in its log."""
     return "LightGBM" if sys.modules.get("lightgbm") is sys.modules["emberboost"] else "Emberboost"

@@ -15,14 +15,17 @@ from emberboost.model.tree import Tree
 def narrowed(forest: Forest) -> tuple[Forest, NDArray[np.int32]]:
     """The forest with its features renumbered, and the former number of each. One feature is always kept."""
     used = np.union1d(np.zeros(1, np.int32), used_features(forest.trees))
-    trees = [_renumbered(tree, used) for tree in forest.trees]
+    numbers = np.zeros(used[-1] + 1, np.int32)
+    numbers[used] = np.arange(len(used))
+    trees = [renumbered(tree, numbers) for tree in forest.trees]
     schema = Schema(default_names(len(used)))
     return replace(forest, trees=trees, schema=schema, feature_infos=["none"] * len(used)), used
 
 
-def _renumbered(tree: Tree, used: NDArray[np.int32]) -> Tree:
+def renumbered(tree: Tree, numbers: NDArray[np.int32]) -> Tree:
+    """The tree with feature `numbers[i]` in the place of each feature i."""
     splits, linear = tree.splits.copy(), tree.linear
-    splits["feature"] = np.searchsorted(used, splits["feature"])
+    splits["feature"] = numbers[splits["feature"]]
     if linear is not None:
-        linear = replace(linear, features=np.searchsorted(used, linear.features).astype(np.int32))
+        linear = replace(linear, features=numbers[linear.features])
     return replace(tree, splits=splits, linear=linear)

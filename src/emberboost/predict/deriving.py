@@ -124,15 +124,14 @@ class Stage:
         for number, feature in enumerate(derived, n_columns):
             if feature.op == WORD:
                 self._vocabularies.setdefault(feature.inputs[0], {})[feature.word] = number
-        self._program = Program(
-            n_columns,
-            len(derived),
+        arrays: Any = (
             np.array([OPERATIONS.index(feature.op) for feature in derived], np.int64),
             *_joined([feature.inputs for feature in derived], np.int64),
             *_joined([feature.keys.reshape(-1) for feature in derived], np.float64),
             *_joined([feature.values for feature in derived], np.float64),
             np.array([feature.default for feature in derived], np.float64),
         )
+        self._program = Program(n_columns, len(derived), *arrays)
 
     def apply(self, block: Any, schema: Schema, n_threads: int = 0) -> NDArray[np.float64]:
         """`schema` is the one that read the block: it knows the text of each code."""

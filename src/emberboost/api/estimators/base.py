@@ -23,7 +23,6 @@ from emberboost.api.predicting import BY_NAME, default_device
 from emberboost.api.training import train
 from emberboost.base.errors import InputError, LightGBMError
 from emberboost.base.files import FilePath
-from emberboost.data import names_files
 from emberboost.data.schema import default_names
 from emberboost.params import lookup, overlay, table, without
 from emberboost.params.resolve import is_loss_formula
@@ -338,15 +337,7 @@ class LGBMModel(Stored, BaseEstimator):
         return {name: value for name, value in self._all_params().items() if name not in own or name in table.MAIN_NAME}
 
     def _read_rows(self, X: Any) -> Any:
-        booster = self.booster_
-        X = X if names_files(X, booster.schema) else inputs.read_features(X)
-        shape: Any = getattr(X, "shape", ())
-        if len(shape) == 2 and shape[1] != booster.num_feature() and not hasattr(X, "columns"):
-            raise InputError(
-                f"X has {shape[1]} features, but {type(self).__name__} is expecting {booster.num_feature()} "
-                "features as input."
-            )
-        return X
+        return inputs.read_rows_for(self.booster_, X, type(self).__name__)
 
     def _prediction_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         own = {key: getattr(self, key, None) for key in (*self._other_params, *self._added_arguments(), "n_jobs")}

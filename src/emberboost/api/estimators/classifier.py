@@ -12,6 +12,7 @@ from emberboost.api.booster import Booster
 from emberboost.api.callbacks import Callback
 from emberboost.api.estimators.base import LGBMModel
 from emberboost.api.estimators.bases import ClassifierMixin
+from emberboost.api.estimators.inputs import find_classes
 from emberboost.api.estimators.saved import objective_name
 from emberboost.api.predicting import BY_NAME
 from emberboost.api.rounds import read_init_model
@@ -166,21 +167,13 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
         return bool(given.get("pred_interactions")) or (len(options) > 1 and any(setting(options, k) for k in kinds))
 
     def _learn_target(self, y: NDArray[Any], init_model: Any) -> None:
-        from sklearn.utils import assert_all_finite
-        from sklearn.utils.multiclass import check_classification_targets
-
         self._is_multilabel = y.ndim == 2
         if self._is_multilabel:
             if not np.isin(y, (0, 1)).all():
                 raise InputError(f"y should be a 1d array of labels, or hold only 0 and 1, but its shape is {y.shape}.")
             self._classes, self._default_objective = np.arange(y.shape[1]), "binary"
             return
-        assert_all_finite(y, input_name="y")
-        try:
-            check_classification_targets(y)
-            self._classes = np.unique(y)
-        except TypeError:
-            raise InputError("The labels in y cannot be sorted: some are missing, or their types differ.") from None
+        self._classes = find_classes(y)
         earlier = read_init_model(init_model)  # A later batch need not hold every class.
         if earlier is not None and (labels := earlier.class_labels or list(getattr(init_model, "classes_", ()))):
             self._classes = self._classes if y.dtype.kind in "mM" else np.array(labels)

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emberboost.api.booster import Booster
 from emberboost.base.device_arrays import import_array, is_foreign_array, to_host
 from emberboost.base.errors import InputError
+from emberboost.data import names_files
 from emberboost.data.sequence import is_sequence
 from emberboost.data.sources import is_stream
 
@@ -29,6 +31,29 @@ def read_features(X: Any) -> Any:
     if not hasattr(X, "tocsr") and _holds_text(X):
         return X
     return check_array(X, accept_sparse=True, **{finite: False})
+
+
+def read_rows_for(booster: Booster, X: Any, estimator: str) -> Any:
+    """What to predict for."""
+    X = X if names_files(X, booster.schema) else read_features(X)
+    shape: Any = getattr(X, "shape", ())
+    if len(shape) == 2 and shape[1] != booster.num_feature() and not hasattr(X, "columns"):
+        raise InputError(
+            f"X has {shape[1]} features, but {estimator} is expecting {booster.num_feature()} features as input."
+        )
+    return X
+
+
+def find_classes(y: NDArray[Any]) -> NDArray[Any]:
+    from sklearn.utils import assert_all_finite
+    from sklearn.utils.multiclass import check_classification_targets
+
+    assert_all_finite(y, input_name="y")
+    try:
+        check_classification_targets(y)
+        return np.unique(y)
+    except TypeError:
+        raise InputError("The labels in y cannot be sorted: some are missing, or their types differ.") from None
 
 
 def _has_names(X: Any) -> bool:

@@ -53,12 +53,16 @@ def training_params(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> di
         and value is not None
         and not (key in defaults and MAIN_NAME[key] in respelt and value == defaults[key])
     }
-    state = params.get("random_state")
-    if isinstance(state, np.random.RandomState):
-        params["random_state"] = int(state.randint(2**31 - 1))
-    elif isinstance(state, np.random.Generator):
-        params["random_state"] = int(state.integers(2**31 - 1))
+    if "random_state" in params:
+        params["random_state"] = read_seed(params["random_state"])
     return params
+
+
+def read_seed(state: Any) -> Any:
+    """One of NumPy's generators draws a seed."""
+    if isinstance(state, np.random.RandomState):
+        return int(state.randint(2**31 - 1))
+    return int(state.integers(2**31 - 1)) if isinstance(state, np.random.Generator) else state
 
 
 def take_argument(params: dict[str, Any], name: str, value: Any) -> Any:

@@ -1,0 +1,81 @@
+"""Proposing features made of several others. The search keeps a proposal only if held-out rows gain by it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from emberboost.auto.features import MOST_SMALL_LABELS, Features, View
+from emberboost.auto.task import Floats, Rows, total
+from emberboost.data.schema import CATEGORY
+from emberboost.model.derived import ARITHMETIC, Derived
+
+MOST_KEY_INPUTS, MOST_KEYS, MOST_STATISTICS = 20, 6, 20
+LEAST_EVIDENCE = 3.5  # Standard deviations. Hundreds of keys are tried, and chance alone should rarely pass.
+_PRIOR_ROWS = 3.0
+_EXTENDED_PAIRS = 4
+MOST_PAIRED_CATEGORIES = 5
+LEAST_OPERAND_VALUES = 5
+
+
+def telling_keys(features: Features, ranked: Sequence[int], rows: Rows, residuals: Floats) -> list[View]:
+    """Sets of up to three features such that rows which agree in them have alike `residuals[output, row]`."""
+    codes = {}
+    for feature in ranked:
+        values, own = np.unique(features.values(feature)[rows], return_inverse=True)
+        if 1 < len(values) < len(rows) / 3:
+            codes[feature] = own, len(values)
+        if len(codes) == MOST_KEY_INPUTS:
+            break
+    powers = [(own, own * own, own * own * own * own) for own in (x - total(x) / len(x) for x in residuals)]
+
+    def evidence(inputs: View) -> float:
+        """The sum of products over pairs of rows with one key, in units of its spread if signs were random."""
+        ids, n_keys = codes[inputs[0]]
+        for feature in inputs[1:]:
+            ids, n_keys = ids * codes[feature][1] + codes[feature][0], n_keys * codes[feature][1]
+        if n_keys > 2 * len(rows):
+            ids = np.unique(ids, return_inverse=True)[1]
+        weights, products, variance = 1 / (np.bincount(ids) + _PRIOR_ROWS), 0.0, 0.0
+        for own in powers:
+            sums, squares, fourths = (np.bincount(ids, power) for power in own)
+            products += total(weights * (sums * sums - squares))
+            variance += 2 * total(weights * weights * (squares * squares - fourths))
+        return products / math.sqrt(variance) if variance > 0 else 0.0
+
+    scores = {pair: evidence(pair) for pair in list[View](combinations(sorted(codes), 2))}
+    for pair in sorted(scores, key=lambda inputs: -scores[inputs])[:_EXTENDED_PAIRS]:
+        triples = [tuple(sorted((*pair, third))) for third in codes if third not in pair]
+        scores |= {triple: evidence(triple) for triple in triples if triple not in scores}
+    scores |= {(x,): evidence((x,)) for x in codes if x not in features.task.schema.categorical}
+    best = sorted(scores, key=lambda inputs: -scores[inputs])[: min(MOST_KEYS, _most_keys(features))]
+    return [inputs for inputs in best if scores[inputs] > LEAST_EVIDENCE]
+
+
+def category_keys(features: Features, ranked: Sequence[int]) -> list[View]:
+    """Pairs of the chief categories and all of them together, if two are too large for trees to combine."""
+    task = features.task
+    columns = [x for x in ranked if x in task.schema.categorical and 2 * len(features.keys((x,)).table) < task.n_rows]
+    columns = columns[:MOST_PAIRED_CATEGORIES]
+    if sum(len(features.keys((column,)).table) > MOST_SMALL_LABELS for column in columns) < 2:
+        return []
+    keys: list[View] = [tuple(columns)] * (len(columns) > 2)
+    return [tuple(sorted(inputs)) for inputs in [*keys, *combinations(columns, 2)][: _most_keys(features)]]
+
+
+def arithmetic(features: Features, ranked: Sequence[int], rows: Rows, n_operands: int) -> list[Derived]:
+    """Every operation on every pair of the chief numbers."""
+    kinds, operands = features.task.schema.kinds, list[int]()
+    for feature in ranked:
+        is_label = feature < features.n_columns and kinds[feature] == CATEGORY
+        if len(operands) < n_operands and not is_label and feature not in features.task.schema.categorical:
+            if len(np.unique(features.values(feature)[rows])) >= LEAST_OPERAND_VALUES:
+                operands.append(feature)
+    return [Derived(op, pair) for pair in combinations(operands, 2) for op in ARITHMETIC]
+
+
+def _most_keys(features: Features) -> int:
+    return max(MOST_STATISTICS // len(features.task.outputs), 1)
