@@ -241,6 +241,10 @@ def test_a_metric_may_take_the_weights_by_keyword(rows):
 
     model = lgb.LGBMRegressor(n_estimators=1).fit(*rows, 2, eval_X=rows[0], eval_y=rows[1], eval_metric=total)
     assert model.best_score_["training"]["total"] == 1800
+    with pytest.warns(UserWarning, match="cannot apply the evaluation weights"):
+        model.fit(
+            *rows, eval_X=rows[0], eval_y=rows[1], eval_sample_weight=[2], eval_metric=lambda y, p: ("n", 1, True)
+        )
 
 
 @pytest.mark.parametrize("objective", ["cross_entropy_lambda", "regression", "poisson"])

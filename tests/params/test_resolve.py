@@ -124,6 +124,8 @@ def test_of_two_forced_layouts_the_columns_win(capsys):
         ({"objective": "multiclass", "num_class": 3, "unbalance": True}, "objective=binary"),
         ({"objective": "poisson", "tweedie_variance_power": 1.1}, "objective=tweedie"),
         ({"objective": "binary", "eval_at": [3]}, "metric=ndcg"),
+        ({"rate_drop": 0.3}, "boosting=dart"),
+        ({"linear_lambda": 2}, "linear_tree=true"),
     ],
 )
 def test_a_parameter_that_nothing_reads_is_reported_even_when_quiet(params, hint):
@@ -135,7 +137,12 @@ def test_a_parameter_that_nothing_reads_is_reported_even_when_quiet(params, hint
 @pytest.mark.filterwarnings("error")
 def test_a_parameter_that_a_metric_reads_or_that_asks_for_nothing_is_not_reported():
     listing = from_saved(to_saved(resolve_params({"objective": "huber", "alpha": 2, "seed": 3})))
-    for params in ({"alpha": 0.2, "metric": "quantile"}, {"is_unbalance": False, "scale_pos_weight": 1}, listing):
+    for params in (
+        {"alpha": 0.2, "metric": "quantile"},
+        {"boosting": "goss", "top_rate": 0.3},
+        {"is_unbalance": False, "scale_pos_weight": 1},
+        listing,
+    ):
         assert resolve_params(params | {"verbosity": -1}).verbosity == -1
 
 

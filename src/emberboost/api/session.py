@@ -17,6 +17,7 @@ from emberboost.data import Targets, read_table
 from emberboost.data.table import ArrayTable
 from emberboost.model import Forest
 from emberboost.params import MAIN_NAME, by_main_name, lookup, overlay, resolve_params, to_saved, without
+from emberboost.params.names import warn_unread
 from emberboost.params.resolve import apply_verbosity, is_loss_formula
 
 _FIXED_DURING_TRAINING = ("num_class", "boosting", "metric", "device_type", "gpu_device_id")
@@ -111,12 +112,13 @@ class Session:
         self._versions = [-1] * len(self.datasets)
 
     def reset(self, changes: Mapping[str, Any]) -> None:
-        by_main_name(changes, warn=True)
+        changed = by_main_name(changes, warn=True)
         given = overlay(self.given, changes)
         # The metric does not follow a change of objective.
         params = resolve_params(
             overlay({"metric": self.params.metric}, given), self.bins.schema.feature_names, warn=False
         )
+        warn_unread(params, changed)
         fixed = [name for name in _FIXED_DURING_TRAINING if getattr(params, name) != getattr(self.params, name)]
         if name := next(iter(fixed), None) or changed_setting(self.bins.settings, only(changes, DATASET_PARAMS)):
             raise InputError(f"Cannot change {name} during training")

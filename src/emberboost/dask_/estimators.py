@@ -133,7 +133,7 @@ class _OnDask(LGBMModel):
             group=eval_group,
             init_score=eval_init_score,
         )
-        metrics, functions = read_metrics(eval_metric)
+        metrics, functions = read_metrics(eval_metric, any(own.is_weighted for own in measured if own is not given))
         datasets = {own: _dataset(own, feature_name, categorical_feature) for own in (given, *measured)}
         train_set, valid_sets, own_params = datasets[given], [datasets[own] for own in measured], self._all_params()
         fit = ClusterFit(self.client, own_params, train_set, valid_sets)

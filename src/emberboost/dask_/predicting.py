@@ -44,7 +44,7 @@ def map_partitions(model: Any, method: str, data: Any, options: Mapping[str, Any
     if not hasattr(data, "numblocks"):
         # Before Dask 2025.5, a frame's `map_partitions` hands the function a delayed argument as it is.
         parts = [dask.delayed(_predict)(part, task) for part in data.to_delayed()]
-        return da.concatenate([da.from_delayed(part, (np.nan, *blank.shape[1:]), meta=blank) for part in parts])
+        return da.concatenate([da.from_delayed(part, (np.nan, *example.shape[1:]), meta=blank) for part in parts])
 
     def by_blocks(function: Any, array: Any, argument: Any, like: Any) -> Any:
         axes = dict(zip("klm", like.shape[1:], strict=False))

@@ -23,7 +23,7 @@ def settle(params: Params, given: dict[str, Any], warn: bool) -> None:
     notes: list[str] = []
     if "seed" in given:
         _derive_seeds(given)
-    given.setdefault("metric", (METRICS.main_spelling.get(params.objective, params.objective),))
+    given["metric"] = given.get("metric") or (METRICS.main_spelling.get(params.objective, params.objective),)
     if "eval_at" in given:
         given["eval_at"] = tuple(sorted(params.eval_at))
     if params.force_col_wise and params.force_row_wise:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from emberboost.base import log
+from emberboost.params.spec import Spec
 from emberboost.params.table import MAIN_NAME, SPECS, Params
 
 # Other libraries' names for things that have another name here.
@@ -92,22 +93,31 @@ def _warn_unknown(key: str) -> None:
 
 
 def warn_unread(params: Params, names: Collection[str]) -> None:
-    """Report those of these parameters that only other objectives or metrics read."""
+    """Report those of these parameters that only other objectives, metrics or modes read."""
     is_listing = _NEVER_TOGETHER.issubset(names)  # As in a loaded model's `params`, where the user chose few.
-    for spec in (SPECS[name] for name in names):
-        if not (spec.objectives or spec.metrics):
+    for name in names:
+        spec, value = SPECS[name], getattr(params, name)
+        if not (lacking := _missing_reader(spec, params)):
             continue
-        if params.objective in spec.objectives or any(own.partition("@")[0] in spec.metrics for own in params.metric):
+        if is_listing and (value == spec.default or name.endswith("_seed")):
             continue
-        value = getattr(params, spec.name)
-        if is_listing and (value == spec.default or spec.name.endswith("_seed")):
-            continue
-        if value == spec.default and (spec.type is bool or value == 1) and spec.name not in _NEVER_TOGETHER:
-            continue  # A switch left alone, or a factor of 1, asks for nothing.
-        readers = (("objective", spec.objectives), ("metric", spec.metrics))
-        needed = ", or ".join(f"{kind}={' or '.join(words)}" for kind, words in readers if words)
-        present = f"objective={params.objective}" if spec.objectives else f"metric={','.join(params.metric)}"
-        _report_lost(f"Unused parameter: {spec.name} has no effect with {present}. Did you mean to set {needed}?")
+        if value == spec.default and value in (0, 1) and name not in _NEVER_TOGETHER:
+            continue  # A switch left alone, a penalty of 0 or a factor of 1 asks for nothing.
+        _report_lost(f"Unused parameter: {name} has no effect with {lacking[0]}. Did you mean to set {lacking[1]}?")
+
+
+def _missing_reader(spec: Spec, params: Params) -> tuple[str, str] | None:
+    """If nothing reads the parameter: the setting at fault, and those under which something would."""
+    if other := spec.needs.partition("=")[0]:
+        present = f"{other}={getattr(params, other)}".lower()
+        if present != spec.needs:
+            return present, spec.needs
+    if params.objective in spec.objectives or set(params.metric).intersection(spec.metrics):
+        return None
+    readers = (("objective", spec.objectives), ("metric", spec.metrics))
+    needed = ", or ".join(f"{kind}={' or '.join(words)}" for kind, words in readers if words)
+    present = f"objective={params.objective}" if spec.objectives else f"metric={','.join(params.metric)}"
+    return (present, needed) if needed else None
 
 
 def _report_lost(text: str) -> None:

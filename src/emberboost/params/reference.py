@@ -16,8 +16,8 @@ Names, aliases, defaults and ranges are LightGBM 4.7's, except that `device_type
 - A value may be a Python value or text, as on a command line: `true`, `0.1`, `1,0,-1`, `[0,1],[2,3]`. `None` and the
   empty string leave a parameter unset.
 - If a parameter is given under several spellings, the main name wins, then the aliases in the order shown.
-- An unknown name warns and offers the nearest known one. A parameter that only other objectives or metrics read warns
-  too, and names them. A value that cannot be honoured raises `InputError`.
+- An unknown name warns and offers the nearest known one. A parameter that only other objectives, metrics or modes read
+  warns too, and names them. A value that cannot be honoured raises `InputError`.
 
 This page is generated from `params/table.py` by `python -m emberboost.params.reference > docs/parameters.md`."""
 

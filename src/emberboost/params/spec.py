@@ -57,6 +57,7 @@ class Spec:
     saved: bool  # Whether the model text records it.
     objectives: tuple[str, ...]  # If this or `metrics` names any, nothing else reads the parameter.
     metrics: tuple[str, ...]
+    needs: str  # Such as "boosting=dart": another setting, without which nothing reads this one.
 
 
 class Section:
@@ -75,10 +76,11 @@ class Section:
         *,
         objectives: str = "",
         metrics: str = "",
+        needs: str = "",
     ) -> Any:
         """`objectives` and `metrics` name those that read the parameter, if not all do. Under others it is reported."""
         # Among aliases LightGBM prefers the shortest, then the first in the alphabet.
         ordered = tuple(sorted(aliases.split(), key=lambda alias: (len(alias), alias)))
         entry = {"doc": doc, "aliases": ordered, "valid": valid, "section": self.title}
-        entry |= {"objectives": tuple(objectives.split()), "metrics": tuple(metrics.split())}
+        entry |= {"objectives": tuple(objectives.split()), "metrics": tuple(metrics.split()), "needs": needs}
         return field(default=default, metadata={**entry, "saved": self.saved if saved is None else saved})

@@ -157,7 +157,9 @@ class Params:
     linear_tree: bool = tree(
         False, "Fit a linear model in each leaf, on the numeric features of its branch.", "linear_trees"
     )
-    linear_lambda: float = tree(0.0, "L2 penalty on the coefficients of linear leaves.", "", NOT_NEGATIVE)
+    linear_lambda: float = tree(
+        0.0, "L2 penalty on the coefficients of linear leaves.", "", NOT_NEGATIVE, needs="linear_tree=true"
+    )
 
     categorical_feature: str = category(
         "",
@@ -202,9 +204,19 @@ class Params:
     bagging_freq: int = sampling(0, "Draw a new bag every this many rounds; 0 turns bagging off.", "subsample_freq")
     bagging_by_query: bool = sampling(False, "Draw whole queries instead of rows.")
     bagging_seed: int = sampling(3, "Seed for drawing rows.", "bagging_fraction_seed")
-    top_rate: float = sampling(0.2, "GOSS keeps this share of rows, those with the largest gradients.", "", PROBABILITY)
+    top_rate: float = sampling(
+        0.2,
+        "GOSS keeps this share of rows, those with the largest gradients.",
+        "",
+        PROBABILITY,
+        needs="data_sample_strategy=goss",
+    )
     other_rate: float = sampling(
-        0.1, "GOSS draws this share of rows from the others, and weights them up.", "", PROBABILITY
+        0.1,
+        "GOSS draws this share of rows from the others, and weights them up.",
+        "",
+        PROBABILITY,
+        needs="data_sample_strategy=goss",
     )
     feature_fraction: float = sampling(
         1.0, "The share of features that a tree may use.", "sub_feature colsample_bytree", SHARE
@@ -215,12 +227,18 @@ class Params:
     feature_fraction_seed: int = sampling(2, "Seed for drawing features.")
 
     drop_rate: float = dart(
-        0.1, "The share of earlier rounds left out while a new tree is fitted.", "rate_drop", PROBABILITY
+        0.1,
+        "The share of earlier rounds left out while a new tree is fitted.",
+        "rate_drop",
+        PROBABILITY,
+        needs="boosting=dart",
     )
-    max_drop: int = dart(50, "At most this many rounds are left out at once; 0 or less sets no limit.")
-    skip_drop: float = dart(0.5, "The chance that a round leaves nothing out.", "", PROBABILITY)
-    uniform_drop: bool = dart(False, "Choose the rounds evenly instead of by their weight.")
-    xgboost_dart_mode: bool = dart(False, "Rescale trees by XGBoost's rule.")
+    max_drop: int = dart(
+        50, "At most this many rounds are left out at once; 0 or less sets no limit.", needs="boosting=dart"
+    )
+    skip_drop: float = dart(0.5, "The chance that a round leaves nothing out.", "", PROBABILITY, needs="boosting=dart")
+    uniform_drop: bool = dart(False, "Choose the rounds evenly instead of by their weight.", needs="boosting=dart")
+    xgboost_dart_mode: bool = dart(False, "Rescale trees by XGBoost's rule.", needs="boosting=dart")
     drop_seed: int = dart(4, "Seed for choosing the rounds.")
 
     monotone_constraints: tuple[int, ...] = constraint(
@@ -274,10 +292,14 @@ class Params:
     )
 
     use_quantized_grad: bool = quantised(False, "Round gradients and hessians to a few levels before summing them.")
-    num_grad_quant_bins: int = quantised(4, "How many levels.", "", Range(at_least=2))
-    quant_train_renew_leaf: bool = quantised(False, "Work out leaf values from the unrounded gradients.")
+    num_grad_quant_bins: int = quantised(4, "How many levels.", "", Range(at_least=2), needs="use_quantized_grad=true")
+    quant_train_renew_leaf: bool = quantised(
+        False, "Work out leaf values from the unrounded gradients.", needs="use_quantized_grad=true"
+    )
     stochastic_rounding: bool = quantised(
-        True, "Round up or down at random, without bias, instead of to the nearest level."
+        True,
+        "Round up or down at random, without bias, instead of to the nearest level.",
+        needs="use_quantized_grad=true",
     )
 
     num_class: int = loss(1, "The number of classes, for the multiclass objectives.", "num_classes", POSITIVE)

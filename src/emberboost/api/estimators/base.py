@@ -162,7 +162,7 @@ class LGBMModel(Stored, BaseEstimator):
             group=eval_group,
             init_score=eval_init_score,
         )
-        metrics, functions = read_metrics(eval_metric)
+        metrics, functions = read_metrics(eval_metric, any(own.is_weighted for own in measured if own is not given))
         features, target = inputs.read_features(X), inputs.read_target(y, type(self).__name__)
 
         def dataset(own: GivenSet, rows: Any, labels: NDArray[Any], reference: Dataset | None) -> Dataset:

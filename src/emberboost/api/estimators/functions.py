@@ -8,19 +8,23 @@ from typing import Any
 import numpy as np
 
 from emberboost.api.functions import Function, OnDevice, read_gradients
+from emberboost.base import log
 from emberboost.base.device_arrays import array_module
 from emberboost.base.errors import InputError
 
 _NAMES_OF_WEIGHTS = ("weight", "weights", "sample_weight", "sample_weights", "w")
 
 
-def read_metrics(eval_metric: Any) -> tuple[list[str], list[Function]]:
-    """The names of the built-in metrics, and the functions."""
+def read_metrics(eval_metric: Any, has_weights: bool = False) -> tuple[list[str], list[Function]]:
+    """The names of the built-in metrics, and the functions. `has_weights`: the user gave some for evaluation."""
     metrics = list(eval_metric) if isinstance(eval_metric, list | tuple | set | np.ndarray) else [eval_metric]
     if stray := [metric for metric in metrics if not (metric is None or isinstance(metric, str) or callable(metric))]:
         raise InputError(f"eval_metric takes names and functions, or a list of them, not {stray[0]!r}.")
     names = [metric for metric in metrics if isinstance(metric, str)]
-    return names, [for_train(metric, "eval") for metric in metrics if callable(metric)]
+    functions = [metric for metric in metrics if callable(metric)]
+    if has_weights and any(_read_signature(function, "eval") == (2, []) for function in functions):
+        log.caution("A metric of two arguments cannot apply the evaluation weights. Take them as a third argument.")
+    return names, [for_train(function, "eval") for function in functions]
 
 
 def for_train(function: Function, role: str) -> Function:
@@ -28,12 +32,7 @@ def for_train(function: Function, role: str) -> Function:
 
     An objective that takes no weights has its gradients and hessians multiplied by them.
     """
-    parameters = inspect.signature(function).parameters.values()
-    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    count = next((i for i, p in enumerate(positional) if i >= 2 and _is_own_setting(p)), len(positional))
-    if not 2 <= count <= 4:
-        raise TypeError(f"Self-defined {role} function should have 2, 3 or 4 arguments, got {count}")
-    keywords = [p.name for p in list(parameters)[2:] if p.name in _NAMES_OF_WEIGHTS and count == 2][:1]
+    count, keywords = _read_signature(function, role)
     applies_weights = role == "objective" and count == 2 and not keywords
 
     def adapted(predictions: Any, data: Any) -> Any:
@@ -47,6 +46,17 @@ def for_train(function: Function, role: str) -> Function:
         return tuple((array_module(weight).asarray(values) * weight).reshape(-1) for values in pair)
 
     return OnDevice(adapted) if isinstance(function, OnDevice) else adapted
+
+
+def _read_signature(function: Function, role: str) -> tuple[int, list[str]]:
+    """How many arguments to pass in order, and the keyword for the weights if they are not among those."""
+    parameters = inspect.signature(function).parameters.values()
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    count = next((i for i, p in enumerate(positional) if i >= 2 and _is_own_setting(p)), len(positional))
+    if not 2 <= count <= 4:
+        raise TypeError(f"Self-defined {role} function should have 2, 3 or 4 arguments, got {count}")
+    keywords = [p.name for p in list(parameters)[2:] if p.name in _NAMES_OF_WEIGHTS and count == 2][:1]
+    return count, keywords
 
 
 def _is_own_setting(parameter: inspect.Parameter) -> bool:

@@ -26,6 +26,10 @@ class GivenSet:
     group: Any = None
     init_score: Any = None
 
+    @property
+    def is_weighted(self) -> bool:
+        return self.sample_weight is not None or self.class_weight is not None
+
 
 def evaluation_pairs(eval_set: Any, eval_X: Any, eval_y: Any) -> list[tuple[Any, Any]]:
     if eval_set is not None:
