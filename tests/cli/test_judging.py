@@ -82,6 +82,9 @@ def test_files_without_a_header_or_with_gaps_in_the_target(run, sales):
         ("evaluate model.txt sales.csv --by town", "no column 'town'"),
         ("predict model.txt sales.csv --threshold 2", "not a probability"),
         ("predict model.txt sales.csv --threshold 0.2 raw_score=true", "Leave one"),
+        ("predict model.txt sales.csv --interval 0.9", "has no intervals"),
+        ("train sales.csv --target price objective=cox", "needs --event"),
+        ("train sales.csv --target price --distribution normal --checkpoint c", "does not go with --checkpoint"),
         ("export model.txt model.txt", "destroy"),
         ("report model.txt sales.csv --reference bare.csv -o bare.csv", "destroy"),
         (f"{SOLD} --time city", "needs dates or numbers"),
@@ -131,3 +134,36 @@ def test_time_and_groups_together_keep_both_promises(run, visits):
     for kept, held in [validation.holdout(0.2, 0), *validation.folds(3)]:
         assert visits["day"][kept].max() < visits["day"][held].min()
         assert not set(visits["customer"][kept]) & set(visits["customer"][held])
+
+
+@pytest.mark.parametrize("objective", ["cox", "aft"])
+def test_survival(run, objective):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=500)
+    frame = pd.DataFrame({"x": x, "days": rng.exponential(np.exp(-x)).round(2), "died": rng.random(500) < 0.7})
+    frame[:350].to_csv("t.csv", index=False)
+    (later := frame[350:]).to_csv("later.csv", index=False)
+    options = f"t.csv --target days --event died objective={objective} num_trees=20"
+    assert "Task: survival" in run(f"train {options} --holdout 0.2").err
+    score = json.loads(run("evaluate model.txt later.csv --json").out)["metrics"]["concordance"]
+    risk = lgb.Booster(model_file="model.txt").predict(later) * (1 if objective == "cox" else -1)
+    days, died = later["days"].to_numpy(), later["died"].to_numpy()
+    is_pair = died[:, None] & ((days[:, None] < days) | ((days[:, None] == days) & ~died))
+    assert_allclose(score["value"], (np.sign(risk[:, None] - risk)[is_pair].mean() + 1) / 2)
+    assert score["baseline"] == 0.5 < score["low"] < score["value"] < score["high"]
+    assert figures(run(f"cv {options} --folds 2").out, "concordance")[0][0] > 0.6
+    later.assign(died=False).to_csv("alive.csv", index=False)
+    assert json.loads(run("evaluate model.txt alive.csv --json").out)["metrics"]["concordance"]["value"] is None
+    later.assign(died=2).to_csv("wrong.csv", index=False)
+    assert "line 2 has the time" in run("evaluate model.txt wrong.csv", fails=True).err
+
+
+def test_a_distribution_gives_its_mean_and_intervals(run, sales):
+    sales.assign(price=np.exp(sales["price"] / 4)).to_csv("t.csv", index=False)
+    run("train t.csv --target price --ignore sold,band,day --distribution lognormal num_trees=30")
+    got, price = pd.read_csv(io.StringIO(run("predict model.txt t.csv --interval 0.9").out)), np.exp(sales["price"] / 4)
+    median, scale = lgb.Booster(model_file="model.txt").predict(sales).T
+    assert_allclose(got["prediction"], median * np.exp(scale**2 / 2))
+    metrics = json.loads(run("evaluate model.txt t.csv --json").out)["metrics"]
+    assert_allclose(metrics["coverage@0.9"]["value"], price.between(got["low"], got["high"]).mean())
+    assert_allclose(metrics["rmse"]["value"], sk.root_mean_squared_error(price, got["prediction"]))

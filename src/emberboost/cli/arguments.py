@@ -24,6 +24,7 @@ _COMMANDS = {
     "devices": "list the devices that can train",
     "selftest": "check that a device gives the CPU's results",
 }
+_FAMILIES = ("normal", "lognormal", "gamma", "student_t", "negative_binomial")
 _PARAMETERS = "Any parameter may follow as name=value, such as num_leaves=63 or device_type=cpu."
 _DATA = "a CSV, TSV, LibSVM, Parquet or Arrow file, compressed or not; - for standard input"
 
@@ -93,6 +94,7 @@ def _command_parser(command: str) -> _Parser:
     if command in ("train", "cv"):
         add("--ignore", metavar="COLUMNS", action="append", default=[], help="columns to leave out, like a,b")
         add("--categorical", metavar="COLUMNS", action="append", default=[], help="columns whose values are labels")
+        add("--distribution", choices=_FAMILIES, help="predict a distribution of this family, with intervals")
         add("--time", metavar="COLUMN", help="measure on the latest rows, by this column of dates or numbers")
         add("--keep-together", metavar="COLUMN", help="measure on whole groups, such as customers, by this column")
     if command == "train":
@@ -116,6 +118,8 @@ def _command_parser(command: str) -> _Parser:
         what = "the predictions" if command == "predict" else "every row's SHAP values"
         add("--output", "-o", metavar="FILE", help=f"write {what} to this .csv, .tsv or .parquet file")
         add("--keep", metavar="COLUMNS", action="append", default=[], help="columns to copy to the output, like an id")
+    if command == "predict":
+        add("--interval", metavar="LEVEL", type=_share, help="also write intervals that hold this share, such as 0.9")
     if command == "explain":
         add("--row", metavar="N", type=int, help="explain this row's prediction; the first row is 1")
     add("--decimal", choices=["point", "comma"], help="the decimal mark, if the file leaves it in doubt")

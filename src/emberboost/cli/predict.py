@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from emberboost import Booster
+from emberboost.api.distributions import family_of, mean
 from emberboost.base.errors import InputError
-from emberboost.cli.inputs import load_model_and_rows, offsets_in, setting
+from emberboost.cli.inputs import load_model_and_rows, offsets_in, prediction_settings, setting
 from emberboost.cli.outputs import check_outputs
 from emberboost.cli.results import (
     Offsets,
@@ -22,6 +23,7 @@ from emberboost.cli.results import (
     shap_columns,
 )
 from emberboost.cli.writing import Columns, write_table
+from emberboost.evaluation.intervals import predict_interval
 from emberboost.evaluation.labelled import OTHER_RESULTS
 from emberboost.evaluation.outcomes import Task
 
@@ -45,13 +47,14 @@ def outputs_per_row(booster: Booster, settings: Mapping[str, Any]) -> int:
 
 
 def _check_options(arguments: Namespace, booster: Booster) -> None:
+    given = [f"--{option}" for option in ("threshold", "interval") if getattr(arguments, option) is not None]
+    for name in sorted(OTHER_RESULTS):
+        if given and setting(arguments.settings, name):
+            raise InputError(f"{given[0]} applies to predictions, not to what {name} gives. Leave one of them out.")
     if arguments.threshold is None:
         return
     if len(booster._forest.classes or ()) != 2 or Task.of(booster).objective == "multi:softmax":
         raise InputError("--threshold applies to a model that predicts the probabilities of two classes. Leave it out.")
-    for name in sorted(OTHER_RESULTS):
-        if setting(arguments.settings, name):
-            raise InputError(f"--threshold applies to predictions, not to what {name} gives. Leave one of them out.")
 
 
 def _columns(booster: Booster, rows: Any, offsets: Offsets, arguments: Namespace) -> Columns:
@@ -64,8 +67,14 @@ def _columns(booster: Booster, rows: Any, offsets: Offsets, arguments: Namespace
         return [(f"tree_{i}", leaves) for i, leaves in enumerate(values.T)]
     if setting(settings, "predict_raw_score"):
         return list(zip(output_names(booster, "raw_score"), values.T, strict=True))
+    if family_of(booster) is not None:
+        values = mean(booster, rows, **prediction_settings(settings))[:, None]
+    if arguments.interval is not None:
+        low, high = predict_interval(booster, rows, arguments.interval, **prediction_settings(settings)).T
+        return [("prediction", values[:, 0]), ("low", low), ("high", high)]
     if classes is None:
-        return list(zip(output_names(booster, "prediction"), values.T, strict=True))
+        names = ["prediction"] if values.shape[1] == 1 else output_names(booster, "prediction")
+        return list(zip(names, values.T, strict=True))
     if values.shape[1] < booster.num_model_per_iteration():  # multi:softmax gives the class itself.
         return [("prediction", label_array(classes).take(values[:, 0].astype(np.int64)))]
     if values.shape[1] == 1:

@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberboost import Booster, Dataset
+from emberboost.api.distributions import FAMILIES
 from emberboost.base import log
 from emberboost.base.errors import InputError
+from emberboost.base.forking import cached_property
 from emberboost.base.text import count
 from emberboost.cli.inputs import find_listed, open_data, setting
 from emberboost.cli.task_choice import Task, are_classes, choose_task
@@ -26,6 +28,8 @@ from emberboost.data.labels import exact_number
 from emberboost.data.schema import CATEGORY, NUMBER
 from emberboost.data.table import SparseTable
 from emberboost.data.targets import read_number_column
+from emberboost.evaluation.labelled import check_survival
+from emberboost.evaluation.outcomes import SURVIVAL, TASKS
 from emberboost.params import lookup, overlay, resolve_params, without
 from emberboost.params.choices import MULTICLASS_OBJECTIVES
 
@@ -40,7 +44,7 @@ _REPLACED = {
     "task": "the command's name",
     "save_binary": "`emberboost task=save_binary data=FILE`",
 }
-_COLUMN_OPTIONS = ("weight", "group", "ignore", "categorical", "time", "keep_together")
+_COLUMN_OPTIONS = ("weight", "group", "ignore", "categorical", "time", "keep_together", "event")
 
 
 @dataclass(frozen=True)
@@ -52,9 +56,9 @@ class Problem:
     params: dict[str, Any]
     source: Frame | None  # every column of those rows
 
-    def dataset(self, rows: DataFile | None = None, reference: Dataset | None = None) -> Dataset:
-        fields = vars(rows or self.rows)
-        return Dataset(**fields, reference=reference, free_raw_data=False)
+    @cached_property
+    def dataset(self) -> Dataset:
+        return Dataset(**vars(self.rows), free_raw_data=False)
 
 
 def read_problem(arguments: Namespace) -> Problem:
@@ -63,7 +67,7 @@ def read_problem(arguments: Namespace) -> Problem:
             raise InputError(f"{name}= belongs to the config= form of the command. Here, use {replacement}.")
     rows, target, left_out, source = _read_rows(arguments.data, arguments, None, None)
     name = arguments.target or "label"
-    task = choose_task(target, name, arguments.settings, rows.group is not None)
+    task = choose_task(target, name, _with_objective(arguments), rows.group is not None)
     log.info(f"{arguments.data}: {count(rows.data.n_rows, 'row')}, {count(_width(rows.data), 'feature')}.")
     log.info(task.description)
 
@@ -76,6 +80,17 @@ def read_problem(arguments: Namespace) -> Problem:
     if source is not None and (is_missing := target.is_missing()).any():
         source = source.take(np.flatnonzero(~is_missing))
     return Problem(_with_labels(rows, task, target, arguments.data), task, name, left_out, params, source)
+
+
+def _with_objective(arguments: Namespace) -> dict[str, Any]:
+    """The settings, with the objective that an option implies."""
+    settings = arguments.settings
+    given = setting(settings, "objective") if lookup(settings, "objective") else None
+    if TASKS.get(str(given)) == SURVIVAL and not arguments.event:
+        raise InputError(f"objective={given} needs --event COLUMN, which is 1 for an event and 0 if it is censored.")
+    if arguments.distribution:
+        return overlay(settings, {"objective": FAMILIES[arguments.distribution].objective})
+    return overlay({"objective": "cox"} if arguments.event else {}, settings)
 
 
 def read_validation_rows(path: str, arguments: Namespace, problem: Problem, schema: Schema) -> DataFile:
@@ -117,7 +132,10 @@ def _width(data: Any) -> int:
 def _read_rows(
     path: str, arguments: Namespace, task: Task | None, schema: Schema | None
 ) -> tuple[DataFile, Column, list[int], Frame | None]:
-    """The rows without their labels, the target, the positions of columns that are not features, and all columns."""
+    """The rows, the target, the positions of columns that are not features, and all columns.
+
+    The rows' labels are still to come. Until then, that field holds the events of a survival task.
+    """
     source = open_data(path, arguments, [name for name in (arguments.target, arguments.weight) if name], schema)
     if isinstance(source, LibsvmFile):
         if any(getattr(arguments, option) for option in _COLUMN_OPTIONS):
@@ -132,10 +150,13 @@ def _read_rows(
         choices = "its number, from 0" if source.names is None else f"one of {', '.join(map(repr, source.names[:20]))}"
         raise InputError(f"Say which column to predict: add --target and {choices}.")
     at = find_column(source, arguments.target, "--target")
-    left_out, weight, group = {at, *source.unnamed()}, None, None
+    left_out, weight, group, event = {at, *source.unnamed()}, None, None, None
     if arguments.weight:
         left_out.add(position := find_column(source, arguments.weight, "--weight"))
         weight = read_number_column(source, position)
+    if arguments.event:
+        left_out.add(position := find_column(source, arguments.event, "--event"))
+        event = read_number_column(source, position)
     if arguments.group:
         left_out.add(position := find_column(source, arguments.group, "--group"))
         group = query_sizes(source.column(position, CATEGORY).values)
@@ -148,7 +169,7 @@ def _read_rows(
         kept = [position for position in range(source.n_columns) if position not in left_out]
         labelled.update(kept[i] for i in find_features(wanted, [source.name(position) for position in kept]))
     source = _with_label_columns(source, labelled)
-    rows = DataFile(source.without(left_out), weight=weight, group=group)
+    rows = DataFile(source.without(left_out), event, weight=weight, group=group)
     return with_side_files(rows, path), _read_target(source, at, task, arguments), sorted(left_out), source
 
 
@@ -205,6 +226,9 @@ def _with_labels(rows: DataFile, task: Task, target: Column, path: str) -> DataF
         raise InputError(f"{path}: The target in {place(row)} is {value!r}, a class that the training data lacks.")
     if missing.all():
         raise InputError(f"{path}: The target is empty in every row.")
+    if rows.label is not None:
+        label = np.column_stack([label, rows.label])
+        check_survival(label, place, f"{path}: ")
     if not missing.any():
         return replace(rows, label=label)
     log.warning(

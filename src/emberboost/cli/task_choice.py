@@ -15,6 +15,7 @@ from emberboost.data.columns import Column
 from emberboost.data.labels import Label
 from emberboost.data.schema import CATEGORY, NUMBER
 from emberboost.evaluation.labelled import class_numbers
+from emberboost.evaluation.outcomes import REGRESSION, TASKS
 from emberboost.params import lookup
 from emberboost.params.choices import MULTICLASS_OBJECTIVES
 
@@ -50,7 +51,7 @@ def choose_task(target: Column, name: str, settings: Mapping[str, Any], has_quer
         if target.kind == CATEGORY:
             first = target.labels[values[0]]
             raise InputError(f"objective={objective} needs numbers, but the target {name!r} has {first!r}.")
-        what = "ranking" if objective in ("lambdarank", "rank_xendcg") else "regression"
+        what = TASKS.get(objective, REGRESSION)
         span = f"{name!r} runs from {values[0]:.6g} to {values[-1]:.6g}"
         return Task(objective, None, f"Task: {what} (objective={objective}); {span}.{remark}")
     classes = _find_classes(target, name, values, 2 if objective == "binary" else setting(settings, "num_class"))

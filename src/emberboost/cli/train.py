@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 import emberboost as lgb
 from emberboost import Booster, Dataset
+from emberboost.api.folds import Fold
 from emberboost.api.saving import writer_for
 from emberboost.base import log
 from emberboost.base.errors import InputError
@@ -21,9 +23,11 @@ from emberboost.cli.inputs import setting
 from emberboost.cli.judging import device_settings, predict_rows, print_scores
 from emberboost.cli.outputs import check_training_outputs
 from emberboost.cli.problem import Problem, check_params, read_problem, read_validation_rows, select_rows
+from emberboost.cli.recipes import fit_by_recipe, recipe_of
 from emberboost.cli.terminal import bar, print_table
 from emberboost.cli.validation import Validation
 from emberboost.data import read_training_table
+from emberboost.data.files.roles import DataFile
 from emberboost.evaluation.labelled import Labelled
 from emberboost.evaluation.record import RECORD, fingerprint
 from emberboost.params import lookup, overlay, without
@@ -37,14 +41,42 @@ _TOP_FEATURES = 10
 def run(arguments: Namespace) -> None:
     path = arguments.model or lookup(arguments.settings, "output_model") or "model.txt"
     _check_outputs(arguments, path)
-    problem = read_problem(arguments)
+    recipe, problem = recipe_of(arguments), read_problem(arguments)
     check_params(problem)
-    booster, shown = _train(problem, Validation.of(problem, arguments), arguments, path)
+    validation = Validation.of(problem, arguments)
+    share = _holdout_share(arguments, validation, recipe)
+    fold = None if share is None else validation.holdout(share, setting(problem.params, "seed") or 0)
+    origin = f"{count(validation.n_rows, 'row')}."
+    if fold is not None:
+        log.info(f"Holding out {count(len(fold[1]), 'row')} to measure the model on.")
+        origin = f"{count(len(fold[0]), 'row')}, and {len(fold[1]):,} held out: {validation.describe()}."
+    schema = read_training_table(problem.rows.data)[1] if arguments.valid else None
+    others = [read_validation_rows(valid, arguments, problem, schema) for valid in arguments.valid if schema]
+    record = {"target": problem.target, "group": arguments.group, "event": arguments.event, "training": origin}
+    record |= {"left_out": problem.left_out, "fingerprint": fingerprint(problem.rows.label)}
+
+    if recipe is None:
+        booster = _fit_plainly(problem, fold, others, arguments, path, record)
+        _print_watched(booster)
+    else:
+        booster = fit_by_recipe(problem, validation, fold and fold[0], arguments).booster
+        booster.attributes[RECORD] = record
+        booster.save_model(path)
+        log.info(f"Saved {count(booster.num_trees(), 'tree')} to {path}.")
+
+    shown = [] if fold is None else [("the holdout", _score_holdout(booster, problem, validation, fold))]
+    for name, other in zip(arguments.valid, others, strict=True):
+        shown.append((os.path.basename(name), predict_rows(booster, other, None, problem.params)))
+        print_scores(shown[-1][1].outcomes, f"rows of {name}")
+    if not shown:
+        shown.append(("the training data", _score_training_rows(booster, problem)))
+    if not others and (by_date := validation.by_date(problem, booster.schema)) is not None and share is not None:
+        _score_by_date(problem, by_date, share, arguments)
     _print_top_features(booster)
     if arguments.report:
         from emberboost.report import Rows, save_page
 
-        name, labelled = shown
+        name, labelled = shown[0]
         rows, device = Rows(name, labelled.table), device_settings(problem.params)
         save_page(arguments.report, booster, rows, labelled, None, None, device)
         log.info(f"Saved the report to {arguments.report}.")
@@ -61,27 +93,27 @@ def _check_outputs(arguments: Namespace, path: str) -> None:
         import_module("emberboost.report").check_report_path(arguments.report)
 
 
-def _train(
-    problem: Problem, validation: Validation, arguments: Namespace, path: str
-) -> tuple[Booster, tuple[str, Labelled]]:
-    """Fit, save and print the scores. Return the model, and the first rows that it was scored on with their name."""
-    params, share, seed = dict(problem.params), arguments.holdout, setting(problem.params, "seed") or 0
-    needs_rows = not arguments.valid and setting(params, "early_stopping_round") > 0
-    if share is None and (needs_rows or validation.is_chosen):
-        share = _USUAL_HOLDOUT
+def _holdout_share(arguments: Namespace, validation: Validation, recipe: str | None) -> float | None:
+    stops_early = recipe is None and not arguments.valid and setting(arguments.settings, "early_stopping_round") > 0
+    return arguments.holdout or (_USUAL_HOLDOUT if stops_early or validation.is_chosen else None)
 
-    train_set = whole = problem.dataset()
-    measured, origin = {"training": train_set}, f"{count(validation.n_rows, 'row')}."
-    if share is not None:
-        kept, held = validation.holdout(share, seed)
-        log.info(f"Holding out {count(len(held), 'row')} to measure the model on.")
-        origin = f"{count(len(kept), 'row')}, and {len(held):,} held out: {validation.describe()}."
-        params = overlay(_WITH_HOLDOUT if setting(params, "boosting") == "gbdt" else {}, params)
-        measured = {"training": (train_set := whole.subset(kept)), "holdout": whole.subset(held)}
-    schema = read_training_table(problem.rows.data)[1] if arguments.valid else None
-    others = [read_validation_rows(valid, arguments, problem, schema) for valid in arguments.valid if schema]
+
+def _with_holdout(params: Mapping[str, Any]) -> dict[str, Any]:
+    return overlay(_WITH_HOLDOUT if setting(params, "boosting") == "gbdt" else {}, params)
+
+
+def _fit_plainly(
+    problem: Problem, fold: Fold | None, others: list[DataFile], arguments: Namespace, path: str, record: dict[str, Any]
+) -> Booster:
+    params, measured = problem.params, {"training": problem.dataset}
+    if fold is not None:
+        params, measured = (
+            _with_holdout(params),
+            dict(zip(("training", "holdout"), map(problem.dataset.subset, fold), strict=True)),
+        )
     for i, other in enumerate(others, 1):
-        measured["valid" if len(others) == 1 else f"valid_{i}"] = problem.dataset(other, reference=whole)
+        name = "valid" if len(others) == 1 else f"valid_{i}"
+        measured[name] = Dataset(**vars(other), reference=problem.dataset, free_raw_data=False)
 
     callbacks = progress_callbacks(params)
     if arguments.checkpoint:
@@ -93,53 +125,40 @@ def _train(
 
     def annotate(booster: Booster, history: History) -> None:
         curves = {name: {metric: _stored(curve) for metric, curve in sets.items()} for name, sets in history.items()}
-        _record(booster, problem, arguments, training=origin, curves=curves)
+        booster.class_labels, booster.attributes[RECORD] = problem.task.classes, record | {"curves": curves}
 
-    booster, _ = fit_and_save(params, train_set, measured, path, callbacks, annotate)
-    _print_watched(booster)
-    shown = []
-    if share is not None:
-        shown.append(("the holdout", _score_holdout(booster, problem, validation, held)))
-    for name, other in zip(arguments.valid, others, strict=True):
-        shown.append((os.path.basename(name), predict_rows(booster, other, None, params)))
-        print_scores(shown[-1][1].outcomes, f"rows of {name}")
-    if not shown:
-        shown.append(
-            ("the training data", replace(predict_rows(booster, problem.rows, None, params), is_training=True))
-        )
-        print_scores(shown[-1][1].outcomes, "training rows")
-        log.info("Scores on the training rows flatter a model. For honest ones, add --holdout 0.2.")
-    if not others and (by_date := validation.by_date(problem, booster.schema)) is not None and share is not None:
-        _score_by_date(problem, by_date, whole, params, share)
-    return booster, shown[0]
+    return fit_and_save(params, measured["training"], measured, path, callbacks, annotate)[0]
 
 
-def _record(booster: Booster, problem: Problem, arguments: Namespace, **more: Any) -> None:
-    booster.class_labels = problem.task.classes
-    roles = {"target": problem.target, "group": arguments.group, "event": arguments.event}
-    booster.attributes[RECORD] = (
-        roles | {"left_out": problem.left_out, "fingerprint": fingerprint(problem.rows.label)} | more
-    )
-
-
-def _score_holdout(booster: Booster, problem: Problem, validation: Validation, held: Any) -> Labelled:
-    units = None if validation.units is None else validation.units[held]
-    labelled = predict_rows(booster, select_rows(problem.rows, held), units, problem.params)
+def _score_holdout(booster: Booster, problem: Problem, validation: Validation, fold: Fold) -> Labelled:
+    units = None if validation.units is None else validation.units[fold[1]]
+    labelled = predict_rows(booster, select_rows(problem.rows, fold[1]), units, problem.params)
     print_scores(labelled.outcomes, f"held-out rows, {validation.describe()}")
     return labelled
 
 
-def _score_by_date(problem: Problem, by_date: Validation, whole: Dataset, params: dict[str, Any], share: float) -> None:
+def _score_training_rows(booster: Booster, problem: Problem) -> Labelled:
+    labelled = predict_rows(booster, problem.rows, None, problem.params)
+    print_scores(labelled.outcomes, "training rows")
+    log.info("Scores on the training rows flatter a model. For honest ones, add --holdout 0.2.")
+    return replace(labelled, is_training=True)
+
+
+def _score_by_date(problem: Problem, by_date: Validation, share: float, arguments: Namespace) -> None:
     """A random holdout flatters a model of dated rows. A second model, which is not saved, shows by how much."""
     try:
-        kept, held = by_date.holdout(share, 0)
+        fold, params = by_date.holdout(share, 0), _with_holdout(problem.params)
         log.info("Training a second model on the earlier rows, to score it on the latest.")
-        booster = fit(params, whole.subset(kept), {"holdout": whole.subset(held)}, progress_callbacks(params))
+        if recipe_of(arguments) is None:
+            train_set, holdout = map(problem.dataset.subset, fold)
+            booster = fit(params, train_set, {"holdout": holdout}, progress_callbacks(params))
+            booster.class_labels = problem.task.classes
+        else:
+            booster = fit_by_recipe(problem, by_date, fold[0], arguments).booster
     except InputError as error:
         log.info(f"There are no scores by time. {error}")
     else:
-        booster.class_labels = problem.task.classes
-        _score_holdout(booster, problem, by_date, held)
+        _score_holdout(booster, problem, by_date, fold)
 
 
 def _stored(curve: list[float]) -> list[float | None]:

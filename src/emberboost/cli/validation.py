@@ -6,12 +6,13 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost.api.folds import Fold, balance_groups
+from emberboost.api.folds import Fold, balance_groups, make_folds
 from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.base.text import count
@@ -79,17 +80,20 @@ class Validation:
                 is_held[members[: min(round(share * len(members)), len(members) - 1)]] = True
         if not is_held.any():
             raise InputError(f"There are too few rows to hold out {share:.0%} of them. Leave --holdout out.")
-        is_held = self._of_rows(is_held)
+        is_held = is_held if self.units is None else is_held[self.units]
         return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
-    def folds(self, n_folds: int) -> list[Fold]:
+    def folds(self, n_folds: int, seed: int = 0) -> list[Fold]:
         """By time, each fold is measured on the period after those that it trains on."""
         most = len(self._unit_sizes()) if self.time is None else self.n_rows - 1
         if not 2 <= n_folds <= most:
             raise InputError(f"--folds must be from 2 to {most:,} for these rows, not {n_folds}.")
         if self.time is not None:
             return self._by_time((np.arange(n_folds) + 1) / (n_folds + 1))
-        fold_of = self._of_rows(balance_groups(self._unit_sizes(), n_folds))
+        if self.units is None:
+            rows = SimpleNamespace(num_data=lambda: self.n_rows, get_label=lambda: self.classes, get_group=lambda: None)
+            return make_folds(rows, "multiclass", n_folds, self.classes is not None, True, seed % 2**32)
+        fold_of = balance_groups(self._unit_sizes(), n_folds)[self.units]
         return [(np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)) for fold in range(n_folds)]
 
     def by_date(self, problem: Problem, schema: Schema) -> Validation | None:
@@ -112,9 +116,6 @@ class Validation:
         if self.group_name is not None and len(sizes) < 2:
             raise InputError(f"Every row has the same {self.group_name!r}, so no whole group can be held out.")
         return sizes
-
-    def _of_rows(self, of_units: Vector) -> Vector:
-        return of_units if self.units is None else of_units[self.units]
 
     def _by_time(self, shares: Any) -> list[Fold]:
         """Cut after about these shares of the rows. Rows of one time stay together, and a unit goes by its start."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 N_RESAMPLES = 1000
 CONFIDENCE = 0.95
 _MAX_BLOCKS = 1000
+_SLOW_RESAMPLES, _SLOW_ROWS, _LEAST_BLOCKS = 200, 5000, 20
 
 Draws = NDArray[Any]  # [draw, ...]: draw 0 is the rows themselves, the others are resamples.
 
@@ -40,6 +42,21 @@ class Bootstrap:
         """[draw, cell]: the sum over each cell's rows."""
         sums = np.bincount(self.block * n_cells + cells, self.weight * values, self.n_blocks * n_cells)
         return self.counts @ sums.reshape(self.n_blocks, n_cells)
+
+    def statistic(self, of: Callable[[NDArray[Any], NDArray[Any]], float]) -> Draws:
+        """For a figure `of(rows, their weights)` that is no sum, and so takes a pass for each resample.
+
+        There are fewer resamples, of some blocks only. Their spread is scaled to that of all rows.
+        """
+        everything = np.flatnonzero(self.weight)
+        whole = of(everything, self.weight[everything])
+        if len(self.counts) == 1:
+            return np.array([whole])
+        share = min(max(_SLOW_ROWS / len(everything), _LEAST_BLOCKS / self.n_blocks), 1)
+        rows = everything[self.block[everything] < share * self.n_blocks]
+        weights = (self.weight[rows] * counts[self.block[rows]] for counts in self.counts[: _SLOW_RESAMPLES + 1])
+        draws = np.array([of(rows[weight > 0], weight[weight > 0]) for weight in weights])
+        return whole + np.append(0, draws[1:] - draws[0]) * np.sqrt(share)
 
 
 def interval(draws: Draws) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -125,7 +125,9 @@ def read_labelled(booster: Booster, source: Any, roles: Roles, path: str | None 
         raise InputError("A ranking model is judged query by query. Name the column of query ids as the group.")
     if (task.kind == SURVIVAL) != (roles.event is not None):
         raise InputError("A survival model, and no other, needs the event column: 1 for an event, 0 if censored.")
-    event = None if roles.event is None else reader.numbers(roles.event, "event")
+    if roles.event is not None:
+        label = np.column_stack([label, reader.numbers(roles.event, "event")])
+        check_survival(label, reader.place, reader.origin)
     by = None if roles.by is None else reader.column(roles.by, "by", None, is_feature=True)
 
     rows = np.flatnonzero(~np.isnan(label).any(axis=1))
@@ -137,7 +139,7 @@ def read_labelled(booster: Booster, source: Any, roles: Roles, path: str | None 
     table, offsets = read_features(
         booster, reader.features(booster), options.pop("init_score", side.init_score), options
     )
-    outcomes = observe(booster, table, label, weight, clusters, event, init_score=offsets, **options).take(rows)
+    outcomes = observe(booster, table, label, weight, clusters, init_score=offsets, **options).take(rows)
     if is_training := recorded(booster).get("fingerprint") == fingerprint(outcomes.label):
         log.warning(f"{reader.origin}{FLATTERING}")
     segments = None if by is None else (_name_of(roles.by) or "segment", replace(by, values=by.values[rows]))
@@ -147,7 +149,22 @@ def read_labelled(booster: Booster, source: Any, roles: Roles, path: str | None 
 def read_features(booster: Booster, source: Any, init_score: Any, options: Mapping[str, Any]) -> tuple[Table, Any]:
     """The rows as the model reads them, and the offsets of their scores."""
     features = features_in(source, booster) if isinstance(source, Frame | LibsvmFile) else source
-    return prediction_input(features, booster._forest, prediction_params({}, options), False, BY_NAME, init_score)
+    params = prediction_params({}, without_offsets(options))
+    return prediction_input(features, booster._forest, params, False, BY_NAME, init_score)
+
+
+def without_offsets(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that hold for any rows. A distribution's `offset` is, like `init_score`, one value for each."""
+    return {name: value for name, value in options.items() if name not in ("init_score", "offset")}
+
+
+def check_survival(label: NDArray[Any], place: Callable[[int], str], origin: str) -> None:
+    if (is_wrong := (label[:, 0] < 0) | ~np.isin(label[:, 1], (0, 1))).any():
+        row = int(is_wrong.argmax())
+        raise InputError(
+            f"{origin}A time must not be negative, and an event is 1 or, if it had not happened yet, 0. "
+            f"But {place(row)} has the time {label[row, 0]:g} and the event {label[row, 1]:g}."
+        )
 
 
 def _name_of(given: Any) -> str | None:

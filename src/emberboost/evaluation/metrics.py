@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from emberboost.api.survival import concordance
 from emberboost.base.errors import InputError
 from emberboost.evaluation.bootstrap import N_RESAMPLES, Bootstrap, Draws
-from emberboost.evaluation.outcomes import BINARY, MULTICLASS, RANKING, REGRESSION, Outcomes
+from emberboost.evaluation.outcomes import BINARY, MULTICLASS, RANKING, REGRESSION, SURVIVAL, Outcomes
 
 HIGHER, LOWER, NEITHER = 1, -1, 0  # Which way a metric is better.
 
@@ -187,10 +188,8 @@ def _regression(outcomes: Outcomes, bootstrap: Bootstrap, _: float) -> Iterator[
 
 
 def point_prediction(outcomes: Outcomes) -> Vector:
-    """Of several quantiles, the one nearest the median."""
+    """Of several quantiles or expectiles, the one nearest the median."""
     levels, n_outputs = outcomes.task.quantiles, outcomes.prediction.shape[1]
-    if outcomes.task.objective != "multi_quantile":
-        return outcomes.prediction[:, 0]
     return outcomes.prediction[:, np.abs(np.subtract(levels, 0.5)).argmin() if levels else n_outputs // 2]
 
 
@@ -201,6 +200,20 @@ def _deviances(label: Vector, mean: Any, power: float) -> Vector:
         return 2 * (np.log(mean / label) + label / mean - 1)
     one, two = 1 - power, 2 - power
     return 2 * (label**two / (one * two) - label * mean**one / one + mean**two / two)
+
+
+def _survival(outcomes: Outcomes, bootstrap: Bootstrap, _: float) -> Iterator[Measured]:
+    (time, event), risk = outcomes.label.T, outcomes.prediction[:, 0]
+
+    def of(rows: Vector, weight: Vector) -> float:
+        is_event = event[rows] > 0
+        first = time[rows][is_event].min(initial=np.inf)
+        if not ((time[rows] > first) | ((time[rows] == first) & ~is_event)).any():  # No pair has a known order.
+            return np.nan
+        return concordance(time[rows], event[rows], risk[rows], weight)
+
+    draws = np.clip(bootstrap.statistic(of), 0, 1)
+    yield Measured("concordance", HIGHER, draws, 0 * draws + 0.5)
 
 
 def _ranking(outcomes: Outcomes, n_resamples: int) -> Iterator[Measured]:
@@ -231,4 +244,4 @@ def _gains_by_place(query: Vector, gain: Vector, score: Vector) -> Vector:
     return (np.bincount(tie, gain[order]) / np.bincount(tie))[tie]
 
 
-_METRICS = {BINARY: _binary, MULTICLASS: _multiclass, REGRESSION: _regression}
+_METRICS = {BINARY: _binary, MULTICLASS: _multiclass, REGRESSION: _regression, SURVIVAL: _survival}

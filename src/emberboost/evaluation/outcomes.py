@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,15 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberboost.api.booster import Booster
+from emberboost.api.distributions import family_of, mean
+from emberboost.api.survival import risk
 from emberboost.base.device_arrays import to_host
+from emberboost.base.errors import InputError
+from emberboost.evaluation.intervals import predict_interval
 from emberboost.params import lookup
 
 BINARY, MULTICLASS, REGRESSION, RANKING, SURVIVAL = "binary", "multiclass", "regression", "ranking", "survival"
-_TASKS = {
+TASKS = {
     **dict.fromkeys(("lambdarank", "rank_xendcg"), RANKING),
     **dict.fromkeys(("cox", "aft"), SURVIVAL),
 }
-_PER_ROW = ("label", "prediction", "weight", "clusters", "event", "band")
+_LEVEL = 0.9  # Of the prediction intervals that are checked.
+_PER_ROW = ("label", "prediction", "weight", "clusters", "band")
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Task:
             return cls(BINARY, name, n_outputs, [0, 1])
         levels = _numbers(booster, "alpha") if name in ("quantile", "multi_quantile") else ()
         return cls(
-            _TASKS.get(name, REGRESSION),
+            TASKS.get(name, REGRESSION),
             name,
             n_outputs if words[0] in ("multi_output", "custom") else 1,
             quantiles=tuple(sorted(levels)) if name == "multi_quantile" else levels * n_outputs,
@@ -63,11 +69,10 @@ def _numbers(booster: Booster, parameter: str) -> tuple[float, ...]:
 @dataclass(frozen=True)
 class Outcomes:
     task: Task
-    label: NDArray[np.float64]  # [row, label]: a class's number, a value or a time
+    label: NDArray[np.float64]  # [row, label]: a class's number or a value; for survival, the time and the event
     prediction: NDArray[np.float64]  # [row, output]: probabilities (of class 1 alone if binary), values or risks
     weight: NDArray[np.float64]
     clusters: NDArray[Any] | None = None  # Equal for rows that belong together: a ranking's queries, or groups.
-    event: NDArray[np.float64] | None = None  # For survival: 1 if the time is an event's, 0 if it is censored.
     band: NDArray[np.float64] | None = None  # [row, 2]: a prediction interval, if the model gives them
     band_level: float = 0.0
 
@@ -87,15 +92,23 @@ def observe(
     label: NDArray[Any],
     weight: NDArray[Any] | None = None,
     clusters: NDArray[Any] | None = None,
-    event: NDArray[Any] | None = None,
     **options: Any,
 ) -> Outcomes:
     """Predict for these rows. `options` are those of `Booster.predict`."""
     task = Task.of(booster)
-    prediction = to_host(booster.predict(features, raw_score=task.objective == "multi:softmax", **options))
-    if task.objective == "multi:softmax":  # It predicts a class, not probabilities.
-        prediction = np.exp(prediction - prediction.max(axis=1, keepdims=True))
-    return outcomes_of(task, prediction, label, weight, clusters, event)
+    if task.kind == SURVIVAL:
+        prediction = risk(booster, features, **options)
+    elif family_of(booster) is not None:
+        prediction = mean(booster, features, **options)
+    elif task.objective == "multi:softmax":  # It predicts a class, not probabilities.
+        scores = to_host(booster.predict(features, raw_score=True, **options))
+        prediction = np.exp(scores - scores.max(axis=1, keepdims=True))
+    else:
+        prediction = to_host(booster.predict(features, **options))
+    outcomes = outcomes_of(task, prediction, label, weight, clusters)
+    with suppress(InputError):  # Most models have none, and a few were calibrated on too few rows.
+        return replace(outcomes, band=predict_interval(booster, features, _LEVEL, **options), band_level=_LEVEL)
+    return outcomes
 
 
 def outcomes_of(
@@ -104,14 +117,13 @@ def outcomes_of(
     label: NDArray[Any],
     weight: NDArray[Any] | None = None,
     clusters: NDArray[Any] | None = None,
-    event: NDArray[Any] | None = None,
 ) -> Outcomes:
     n_rows = len(label)
     prediction = np.asarray(prediction, np.float64).reshape(n_rows, -1)
     if task.kind == MULTICLASS:  # One-against-all probabilities do not add up to 1.
         prediction = prediction / prediction.sum(axis=1, keepdims=True)
     weight = np.ones(n_rows) if weight is None else np.asarray(weight, np.float64)
-    outcomes = Outcomes(task, np.asarray(label, np.float64).reshape(n_rows, -1), prediction, weight, clusters, event)
+    outcomes = Outcomes(task, np.asarray(label, np.float64).reshape(n_rows, -1), prediction, weight, clusters)
     if task.objective == "multi_quantile" and task.quantiles:
         return replace(outcomes, band=prediction[:, [0, -1]], band_level=task.quantiles[-1] - task.quantiles[0])
     return outcomes

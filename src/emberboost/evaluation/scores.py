@@ -109,7 +109,10 @@ class Evaluation(Mapping[str, Score]):
 
     def sentence(self) -> str:
         name, score = next(iter(self.items()))
-        return f"{_VERDICTS[self.verdict]}: {name} {figure(score.value)} against {figure(score.baseline)}."
+        sentence = f"{_VERDICTS[self.verdict]}: {name} {figure(score.value)} against {figure(score.baseline)}"
+        if self.verdict == BETTER and score.value < score.baseline:
+            return f"{sentence}, which is {1 - score.value / score.baseline:.1%} less."
+        return f"{sentence}."
 
     def cut(self) -> str:
         if self.threshold is None:
@@ -120,4 +123,5 @@ class Evaluation(Mapping[str, Score]):
 def figure(value: float, digits: int = 6) -> str:
     if math.isnan(value):
         return "-"
-    return f"{value:.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value + 0.0:#.{digits}g}"
+    is_whole = value == 0 or 10 ** (digits - 1) <= abs(value) < 1e15
+    return str(round(value)) if is_whole else f"{value:#.{digits}g}"

@@ -33,6 +33,10 @@ def write_onnx(forest: Forest, start_iteration: int = 0, num_iteration: int | No
         given = graph.input(forest.n_features, offset, DOUBLE, "Added to the raw scores.")
         scores = graph("Add", scores, graph.columns([given]))
 
+    if isinstance(fitted := forest.attributes.get("distribution"), dict) and fitted.get("has_offset"):
+        given = graph.input(forest.n_features + 1, graph.free("offset"), DOUBLE, "Added to the first raw score.")
+        scores = graph("Add", scores, graph("Mul", graph.columns([given]), np.eye(n_outputs)[0]))
+
     if link.picks_class:
         graph.output("prediction", graph("Cast", _best(graph, scores), to=DOUBLE), DOUBLE, None, "The class's number.")
     elif n_outputs == 1:

@@ -41,7 +41,7 @@ class Graph:
         return name
 
     def output(self, name: str, value: Value, kind: int, width: int | None, description: str) -> None:
-        name = self._free(name)
+        name = self.free(name)
         self._nodes.append(helper.make_node("Identity", [value], [name]))
         shape = ["rows"] if width is None else ["rows", width]
         self._outputs.append(helper.make_tensor_value_info(name, kind, shape, description))
@@ -49,7 +49,7 @@ class Graph:
     def __call__(self, operator: str, *inputs: Any, n_outputs: int = 1, **attributes: Any) -> Value:
         """Add a node, and return its first output. A Python float is a double and an int is an int64."""
         names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
-        outputs = [self._free(f"{operator}:{len(self._nodes)}:{i}") for i in range(n_outputs)]
+        outputs = [self.free(f"{operator}:{len(self._nodes)}:{i}") for i in range(n_outputs)]
         attributes = {key: _tensor(x) if isinstance(x, np.ndarray) else x for key, x in attributes.items()}
         domain = _ML if operator in _ML_OPERATORS else ""
         self._nodes.append(self._counted(helper.make_node(operator, names, outputs, domain=domain, **attributes)))
@@ -77,7 +77,7 @@ class Graph:
 
     def _constant(self, value: Any) -> Value:
         array = np.asarray(value)
-        self._constants.append(self._counted(_tensor(array, self._free(f"constant:{len(self._constants)}"))))
+        self._constants.append(self._counted(_tensor(array, self.free(f"constant:{len(self._constants)}"))))
         return str(self._constants[-1].name)
 
     def _counted(self, message: Any) -> Any:
@@ -86,7 +86,8 @@ class Graph:
             raise InputError("This model does not fit into ONNX's limit of 2 GB. Export fewer rounds.")
         return message
 
-    def _free(self, name: str) -> str:
+    def free(self, name: str) -> str:
+        """This name, or a longer one if it is taken."""
         while name in self._taken:
             name += "_"
         self._taken.add(name)

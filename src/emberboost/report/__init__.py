@@ -30,13 +30,16 @@ from emberboost.evaluation.labelled import (
     read_features,
     read_labelled,
     with_recorded,
+    without_offsets,
 )
+from emberboost.evaluation.outcomes import SURVIVAL
 from emberboost.evaluation.record import recorded
 from emberboost.report.drawing import styled
 from emberboost.report.features import feature_sections
 from emberboost.report.making import making
 from emberboost.report.page import Markup, figures, page, paragraph, section, table
 from emberboost.report.quality import quality_figures
+from emberboost.report.survival import survival_figure
 from emberboost.report.weaknesses import drift, worst_segments
 
 __all__ = ["write_report"]
@@ -123,7 +126,7 @@ def save_page(
     threshold: float | None,
     options: Mapping[str, Any],
 ) -> None:
-    options = {name: value for name, value in options.items() if name != "init_score"}
+    options = without_offsets(options)
     target = (labelled and labelled.target_name) or recorded(booster).get("target")
     shown = _sample(rows.table, SHAP_ROWS)
     shap = shap_values(booster, shown, **options)[..., :-1]
@@ -131,7 +134,9 @@ def save_page(
     used = [feature for feature in by_size if feature not in booster.schema.unused]
     with styled():
         sections = (
-            [paragraph(_UNLABELLED, "unclear")] if labelled is None else [*_verdict(labelled, rows.name, threshold)]
+            [paragraph(_UNLABELLED, "unclear")]
+            if labelled is None
+            else [*_verdict(labelled, rows.name, threshold, options)]
         )
         sections += feature_sections(booster, shown, shap)
         if labelled is not None:
@@ -157,7 +162,7 @@ def _one_prediction(booster: Booster, block: NDArray[Any], options: Mapping[str,
     return values.argmax(axis=1) if booster._forest.classes and values.shape[1] > 1 else values[:, 0]
 
 
-def _verdict(labelled: Labelled, name: str, threshold: float | None) -> Iterator[Markup]:
+def _verdict(labelled: Labelled, name: str, threshold: float | None, options: Mapping[str, Any]) -> Iterator[Markup]:
     evaluation = judge(labelled, threshold)
     yield paragraph(evaluation.sentence(), "unclear" if labelled.is_training else evaluation.verdict)
     if labelled.is_training:
@@ -169,5 +174,8 @@ def _verdict(labelled: Labelled, name: str, threshold: float | None) -> Iterator
     yield table(evaluation.table())
     if evaluation.segments:
         yield table(evaluation.segment_table())
-    parts = quality_figures(labelled.outcomes, 0.5 if threshold is None else threshold)
+    if evaluation.task == SURVIVAL:
+        parts = [("", [survival_figure(labelled, options)])]
+    else:
+        parts = list(quality_figures(labelled.outcomes, 0.5 if threshold is None else threshold))
     yield section("How good the predictions are", *(x for remark, drawn in parts for x in (remark, figures(drawn))))

@@ -21,6 +21,8 @@ p {{ max-width: 50em; }}
 table {{ border-collapse: collapse; font-variant-numeric: tabular-nums; }}
 td, th {{ text-align: left; vertical-align: top; padding: .2em 1.6em .2em 0; border-bottom: 1px solid #eee; }}
 td {{ max-width: 40em; overflow-wrap: break-word; }}
+.table + .figures {{ margin-top: 1.5em; }}
+tr:has(th) ~ tr td {{ white-space: nowrap; }}
 figure {{ margin: 0; break-inside: avoid; }}
 figure p {{ margin: 0; color: #666; font-size: .9em; }}
 .figures {{ display: grid; grid-template-columns: repeat(auto-fill, minmax(min(320px, 100%), 1fr)); gap: 1.5em 2em; }}

@@ -84,7 +84,7 @@ def _confusion(label: Vector, chosen: Vector, weight: Vector, classes: list[Any]
     counts = np.bincount(place[label] * size + place[chosen], weight, size**2).reshape(size, size)[:-1]
     shares = np.nan_to_num(counts[:, :-1] / counts.sum(axis=1, keepdims=True))
     axes = new_axes("predicted", "actual", height=2.8 if n <= 4 else 3.6)
-    axes.pcolormesh(shares, cmap="Oranges", vmin=0, vmax=1.4)
+    axes.pcolormesh(shares, cmap="Oranges", vmin=0, vmax=1.7)
     names, middles = [short(classes[k], 14) for k in shown], np.arange(len(shown)) + 0.5
     axes.set_xticks(middles, names, rotation=90 if sum(map(len, names)) > 30 else 0)
     axes.set_yticks(middles, names)

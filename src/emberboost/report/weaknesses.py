@@ -37,10 +37,10 @@ def worst_segments(schema: Schema, features: Sequence[int], rows: NDArray[Any], 
     if not found:
         return section("Worst segments", f"No value of a feature sets {least} or more of these rows apart.")
     metric, whole = next(iter(Evaluation.of(outcomes).items()))
-    lines = [["feature", "value", "rows", metric, "95% interval", "baseline"]]
+    lines = [["feature", "value", "rows", metric, "baseline"]]
     for _, feature, name, members in sorted(found, key=lambda entry: -entry[0])[:_SHOWN_SEGMENTS]:
         score, names = Evaluation.of(outcomes.take(members))[metric], (schema.feature_names[feature], name)
-        figures = figure(score.value, 4), score.range, figure(score.baseline, 4)
+        figures = figure(score.value, 4), figure(score.baseline, 4)
         lines.append([*(short(x, 40) for x in names), f"{len(members):,}", *figures])
     note = (
         f"Each feature's worst segment among {count(len(rows), 'row')}, on which {metric} is {figure(whole.value, 4)}. "
