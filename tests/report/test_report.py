@@ -57,7 +57,7 @@ def test_the_verdict_comes_first_and_weak_spots_are_found(report):
 
 
 def test_two_classes_by_a_model_of_xgboost(report):
-    peer = xgboost.XGBClassifier(n_estimators=3, n_jobs=1).fit(OLD[["x"]], OLD["y"] > 1)
+    peer = xgboost.XGBClassifier(n_estimators=10, n_jobs=1).fit(OLD[["x"]], OLD["y"] > 1)
     texts = report(lgb.Booster(model_str=peer.get_booster().save_raw("json").decode()), NEW["y"] > 1, threshold=0.7)
     assert {"ROC curve", "Precision and recall by threshold", "Calibration", "Lift"} <= set(texts)
     counts = pd.crosstab(NEW["y"] > 1, peer.predict_proba(NEW[["x"]])[:, 1] > 0.7).to_numpy().ravel()
