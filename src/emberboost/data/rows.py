@@ -43,7 +43,7 @@ def read_one_row(data: Any, schema: Schema) -> Table | None:
 
 
 def _are_cells(values: Sequence[Any]) -> bool:
-    return all(type(value) in _PLAIN_CELLS or is_cell(value) for value in values)
+    return _PLAIN_CELLS.issuperset(map(type, values)) or all(map(is_cell, values))
 
 
 def _read_list(row: Sequence[Any], schema: Schema) -> Table:
@@ -68,10 +68,13 @@ def _read_pandas(frame: Any, schema: Schema) -> Table:
 
 
 def _read(names: tuple[str, ...] | None, values: Sequence[Any], schema: Schema) -> Table:
-    row, kinds, all_codes, unread = list[float](), schema.kinds, schema.codes, unread_features(schema)
-    unseen = []
+    row: list[float] = []
+    kinds, all_codes, unread, unseen = schema.kinds, schema.codes, unread_features(schema), []
     for feature, position in enumerate(match_columns(names, len(values), schema, may_lack=True)):
-        value, codes = None if feature in unread else values[position], all_codes[feature]
+        if feature in unread:
+            row.append(math.nan)
+            continue
+        value, codes = values[position], all_codes[feature]
         if kinds[feature] == NUMBER and (type(value) is float or (type(value) is int and value.bit_length() < 64)):
             row.append(value)
             continue

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from emberboost.base.decoding import decode
+from emberboost.base.decoding import as_utf8
 from emberboost.base.errors import InputError
 from emberboost.base.memory import read_file
 from emberboost.model.checks import read_json, refuse
@@ -56,6 +56,6 @@ def _decode(content: bytes | bytearray) -> str:
     if content.startswith(b"\x80"):
         refuse("it looks like a pickle. If you trust it, open it with pickle.load")
     try:
-        return decode(content)
+        return as_utf8(content).decode()
     except InputError:
         refuse("it is not text in UTF-8, nor XGBoost's UBJSON")

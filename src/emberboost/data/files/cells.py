@@ -52,7 +52,7 @@ class TextColumn:
 
     def _read_plain(self, expected: str | None) -> Column | None:
         blank = pc.is_in(self.cells, pa.array(["", "NA", "N/A", "NaN", "nan", "null", "NULL"]))
-        cells = pc.if_else(blank, None, self.cells)
+        cells = pc.if_else(blank, None, self.cells) if pc.any(blank).as_py() else self.cells
         if expected != DATETIME and (column := self._plain_numbers(cells)) is not None:
             present = column.values[~column.is_missing()] if expected == CODES else column.values[:0]
             return column if ((present >= 0) & (present < 2**31) & (present == np.floor(present))).all() else None

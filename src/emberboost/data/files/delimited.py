@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -121,7 +122,13 @@ def _split(text: bytes, layout: Layout, keeps_gaps: bool) -> list[Any]:
         table = parse(len(body) + 1)  # Nothing is wrong with it, so a row was longer than a block.
     if has_quotes and any(pc.any(pc.match_substring(column, "\n")).as_py() for column in table.columns):
         _check_records(text, layout)  # A stray quote would swallow rows without a word.
-    return [pc.utf8_trim_whitespace(column) for column in table.columns]
+    return list(map(_trimmed, table.columns))
+
+
+def _trimmed(column: Any) -> Any:
+    """Most columns hold nothing but visible ASCII, which is far quicker to see than to trim."""
+    is_bare = all(np.frombuffer(chunk.buffers()[2], np.int8).min(initial=127) > ord(" ") for chunk in column.chunks)
+    return column if is_bare else pc.utf8_trim_whitespace(column)
 
 
 def _with_whole_gaps(body: bytes, layout: Layout) -> bytes:

@@ -13,7 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from emberboost.base.decoding import decode
+from emberboost.base.decoding import as_utf8
 from emberboost.base.errors import InputError
 from emberboost.base.memory import host_bytes, read_file, read_whole
 
@@ -41,7 +41,7 @@ def read_bytes(path: str) -> bytes:
 def to_utf8(content: bytes) -> bytes:
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(_WORKBOOK)
-    content = decode(content).encode()
+    content = as_utf8(content)
     head = content[:4096]
     if len(head.translate(None, bytes([*range(9), *range(14, 27)]))) < 0.95 * len(head):
         raise InputError("It is neither text (CSV, TSV, LibSVM) nor Parquet nor Arrow.")
