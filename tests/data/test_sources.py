@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 from emberboost.base.errors import InputError
 from emberboost.data import Sequence, read_table, read_training_table
+from user_kit import fit, run_child, smooth
 
 X = np.random.default_rng(0).integers(-3, 4, size=(23, 4)).astype(np.float64)
 
@@ -151,6 +152,16 @@ read_table(x, read_training_table(x)[1]), read_targets(3, [1, 2, 3])
 print(sorted({"pandas", "pyarrow", "narwhals", "scipy", "llvmlite", "cupy"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+def test_serving_a_stored_model_from_arrays_imports_no_reader_of_tables(tmp_path):
+    fit(*smooth(0), 2).save_model(tmp_path / "model.txt")
+    code = """
+    model = gbdt.Booster(model_file="model.txt")
+    model.predict(np.ones((50, 4))), model.predict([1, 2, 3, 4])
+    print(sorted({"pyarrow", "narwhals", "scipy", "matplotlib"} & set(sys.modules)))
+    """
+    assert run_child(code, tmp_path) == "[]"
 
 
 def test_a_frame_of_mostly_sparse_columns_stays_sparse_in_any_column_order():

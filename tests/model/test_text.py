@@ -172,7 +172,7 @@ def test_every_cut_is_noticed():
         ("max_feature_idx=2", "feature_names"),
         ("tree_sizes=1 2 3", "lists 3 trees"),
         ("feature_infos=none [1:", "feature_infos"),
-        ("emberboost_format=2", "Upgrade"),
+        ("emberboost_format=999", "Upgrade"),
         pytest.param("emberboost:" + "[" * 100_000, "nested", id="nesting"),
     ],
 )

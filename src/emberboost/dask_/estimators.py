@@ -13,10 +13,9 @@ import numpy as np
 from emberboost.api.callbacks import Callback, record_evaluation
 from emberboost.api.dataset import Dataset
 from emberboost.api.estimators import inputs, sets
-from emberboost.api.estimators.base import LGBMModel
+from emberboost.api.estimators.base import LGBMModel, as_keywords
 from emberboost.api.estimators.bases import NotFittedError
 from emberboost.api.estimators.classifier import LGBMClassifier
-from emberboost.api.estimators.functions import read_metrics
 from emberboost.api.estimators.ranker import LGBMRanker
 from emberboost.api.estimators.regressor import LGBMRegressor
 from emberboost.api.estimators.sets import GivenSet
@@ -61,7 +60,7 @@ class _OnDask(LGBMModel):
         **kwargs: Any,
     ) -> None:
         self.client = client
-        super().__init__(**_given(locals(), "client"))
+        super().__init__(**as_keywords(locals(), "client"))
 
     @property
     def client_(self) -> Any:
@@ -98,42 +97,19 @@ class _OnDask(LGBMModel):
         **kwargs: Any,
     ) -> Any:
         """A lazy Dask Array of what the local estimator predicts for each partition."""
-        return map_partitions(self.to_local(), "predict", X, _given(locals(), "X"))
+        return map_partitions(self.to_local(), "predict", X, as_keywords(locals(), "X"))
 
     def _fit(
         self,
-        X: Any,
-        y: Any,
-        *,
-        sample_weight: Any,
-        init_score: Any,
-        eval_set: Any,
-        eval_names: Sequence[str] | None,
-        eval_sample_weight: Any,
-        eval_init_score: Any,
-        eval_metric: Any,
-        eval_X: Any,
-        eval_y: Any,
-        group: Any = None,
-        eval_group: Any = None,
-        eval_class_weight: Any = None,
+        arguments: dict[str, Any],
         feature_name: Any = "auto",
         categorical_feature: Any = "auto",
         callbacks: Iterable[Callback] | None = None,
         init_model: Any = None,
     ) -> Self:
-        inputs.require_target(y, type(self).__name__)
-        given = GivenSet(X, y, sample_weight, self.class_weight, group, init_score)
-        measured, names = sets.evaluation_sets(
-            given,
-            sets.evaluation_pairs(eval_set, eval_X, eval_y),
-            eval_names,
-            sample_weight=eval_sample_weight,
-            class_weight=eval_class_weight,
-            group=eval_group,
-            init_score=eval_init_score,
-        )
-        metrics, functions = read_metrics(eval_metric, any(own.is_weighted for own in measured if own is not given))
+        """`arguments` are those that `fit` names. The others are its **kwargs."""
+        inputs.require_target(arguments["y"], type(self).__name__)
+        given, measured, names, metrics, functions = sets.read_fit(arguments, self.class_weight)
         datasets = {own: _dataset(own, feature_name, categorical_feature) for own in (given, *measured)}
         train_set, valid_sets, own_params = datasets[given], [datasets[own] for own in measured], self._all_params()
         fit = ClusterFit(self.client, own_params, train_set, valid_sets)
@@ -199,7 +175,7 @@ class DaskLGBMClassifier(_OnDask, LGBMClassifier):
         **kwargs: Any,
     ) -> Self:
         """As `LGBMClassifier.fit`, where X is a Dask Array or DataFrame."""
-        return self._fit(**_given(locals()))
+        return self._fit(locals(), **kwargs)
 
     def predict_proba(
         self,
@@ -213,7 +189,7 @@ class DaskLGBMClassifier(_OnDask, LGBMClassifier):
         **kwargs: Any,
     ) -> Any:
         """A lazy Dask Array of each row's probability of each of `classes_`."""
-        return map_partitions(self.to_local(), "predict_proba", X, _given(locals(), "X"))
+        return map_partitions(self.to_local(), "predict_proba", X, as_keywords(locals(), "X"))
 
     def decision_function(
         self,
@@ -225,7 +201,7 @@ class DaskLGBMClassifier(_OnDask, LGBMClassifier):
         **kwargs: Any,
     ) -> Any:
         """A lazy Dask Array of the raw scores."""
-        return map_partitions(self.to_local(), "decision_function", X, _given(locals(), "X"))
+        return map_partitions(self.to_local(), "decision_function", X, as_keywords(locals(), "X"))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy. The labels and the predictions come to the client."""
@@ -256,7 +232,7 @@ class DaskLGBMRegressor(_OnDask, LGBMRegressor):
         **kwargs: Any,
     ) -> Self:
         """As `LGBMRegressor.fit`, where X is a Dask Array or DataFrame."""
-        return self._fit(**_given(locals()))
+        return self._fit(locals(), **kwargs)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R². The labels and the predictions come to the client."""
@@ -292,13 +268,7 @@ class DaskLGBMRanker(_OnDask, LGBMRanker):
         """As `LGBMRanker.fit`, where X is a Dask Array or DataFrame. A query may span partitions."""
         inputs.require_groups(group, eval_group, eval_set, eval_X, eval_y)
         self._eval_at = eval_at
-        return self._fit(**_given(locals(), "eval_at"))
-
-
-def _given(arguments: dict[str, Any], *left_out: str) -> dict[str, Any]:
-    """A method's `locals()` as keywords to pass on."""
-    hidden = ("self", "kwargs", "__class__", *left_out)
-    return {name: value for name, value in arguments.items() if name not in hidden} | arguments["kwargs"]
+        return self._fit(locals(), **kwargs)
 
 
 def _dataset(own: GivenSet, feature_name: Any, categorical_feature: Any) -> Dataset:

@@ -17,7 +17,7 @@ from emberboost.model.tree import CATEGORY_NAN_LEFT, SPLIT, Tree, join_records
 from emberboost.model.tree_text import join_numbers, read_tree, write_tree
 from emberboost.params.saved import SAVED_APART, format_value
 
-FORMAT_VERSION = 2  # Format 1 has no derived features, and is what a model without any is written in.
+FORMAT_VERSION = 2  # Format 1 had no derived features.
 
 # LightGBM stops at a header line with two equals signs, and quotes it in its error.
 _NEEDS_EMBERBOOST = "needs=emberboost=LightGBM would misread this model. Load it with Emberboost."
@@ -84,7 +84,7 @@ def _header_lines(forest: Forest, trees: list[Tree], names: list[str], derives: 
     if signs := forest.monotone_constraints:
         lines.append(f"monotone_constraints={join_numbers(signs)}")
     lines.append(f"feature_infos={' '.join(forest.feature_infos)}")
-    lines.append(f"emberboost_format={FORMAT_VERSION if derives else 1}")
+    lines.append(f"emberboost_format={FORMAT_VERSION}")
     kinds = join_records([tree.splits for tree in trees], SPLIT)["decision_type"]
     if derives or forest.n_outputs != forest.num_class or (kinds & CATEGORY_NAN_LEFT).any():
         lines.append(_NEEDS_EMBERBOOST)

@@ -16,7 +16,7 @@ from emberboost.api.dataset import Dataset
 from emberboost.api.dataset_params import only
 from emberboost.api.estimators import inputs, saved, sets, settings
 from emberboost.api.estimators.bases import HAS_SKLEARN, BaseEstimator, NotFittedError
-from emberboost.api.estimators.functions import for_train, read_metrics
+from emberboost.api.estimators.functions import for_train
 from emberboost.api.estimators.sets import GivenSet
 from emberboost.api.pickling import Stored
 from emberboost.api.predicting import BY_NAME, default_device
@@ -30,6 +30,12 @@ from emberboost.params.resolve import is_loss_formula
 _USED_IN_PREDICTION = table.names_in(table.prediction) | {"num_threads"}
 _ZERO_WEIGHTS = "A row of weight 0 still counts for bin edges and for min_child_samples."
 Estimator = TypeVar("Estimator")
+
+
+def as_keywords(arguments: dict[str, Any], *left_out: str) -> dict[str, Any]:
+    """A method's `locals()`, to pass on. scikit-learn and LightGBM's programs need each signature written out."""
+    hidden = ("self", "kwargs", "__class__", *left_out)
+    return {name: value for name, value in arguments.items() if name not in hidden} | arguments.get("kwargs", {})
 
 
 class _OnClassOrInstance(Generic[Estimator]):
@@ -152,17 +158,7 @@ class LGBMModel(Stored, BaseEstimator):
             `(y_true, y_pred[, weight[, group]]) -> (name, value, higher_is_better)`.
         init_model: an estimator, a Booster or a model file's path to add rounds to.
         """
-        given = GivenSet(X, y, sample_weight, self.class_weight, group, init_score)
-        measured, names = sets.evaluation_sets(
-            given,
-            sets.evaluation_pairs(eval_set, eval_X, eval_y),
-            eval_names,
-            sample_weight=eval_sample_weight,
-            class_weight=eval_class_weight,
-            group=eval_group,
-            init_score=eval_init_score,
-        )
-        metrics, functions = read_metrics(eval_metric, any(own.is_weighted for own in measured if own is not given))
+        given, measured, names, metrics, functions = sets.read_fit(locals(), self.class_weight)
         features, target = inputs.read_features(X), inputs.read_target(y, type(self).__name__)
 
         def dataset(own: GivenSet, rows: Any, labels: NDArray[Any], reference: Dataset | None) -> Dataset:

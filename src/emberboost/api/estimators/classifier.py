@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from emberboost.api.booster import Booster
 from emberboost.api.callbacks import Callback
-from emberboost.api.estimators.base import LGBMModel
+from emberboost.api.estimators.base import LGBMModel, as_keywords
 from emberboost.api.estimators.bases import ClassifierMixin
 from emberboost.api.estimators.inputs import find_classes
 from emberboost.api.estimators.saved import objective_name
@@ -53,24 +53,7 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
         eval_y: Any = None,
     ) -> Self:
         """Train on X and y, as `LGBMModel.fit` describes."""
-        return super().fit(
-            X,
-            y,
-            sample_weight=sample_weight,
-            init_score=init_score,
-            eval_set=eval_set,
-            eval_names=eval_names,
-            eval_sample_weight=eval_sample_weight,
-            eval_class_weight=eval_class_weight,
-            eval_init_score=eval_init_score,
-            eval_metric=eval_metric,
-            feature_name=feature_name,
-            categorical_feature=categorical_feature,
-            callbacks=callbacks,
-            init_model=init_model,
-            eval_X=eval_X,
-            eval_y=eval_y,
-        )
+        return super().fit(**as_keywords(locals()))
 
     def predict(
         self,
@@ -84,16 +67,8 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
         **kwargs: Any,
     ) -> Any:
         """The likeliest class of each row. The other arguments are those of `Booster.predict`."""
-        result = self.predict_proba(  # By keyword, for a subclass's `predict_proba(self, X, **kwargs)`.
-            X,
-            raw_score=raw_score,
-            start_iteration=start_iteration,
-            num_iteration=num_iteration,
-            pred_leaf=pred_leaf,
-            pred_contrib=pred_contrib,
-            validate_features=validate_features,
-            **kwargs,
-        )
+        # By keyword, for a subclass's `predict_proba(self, X, **kwargs)`.
+        result = self.predict_proba(X, **as_keywords(locals(), "X"))
         if raw_score or pred_leaf or pred_contrib or self._asks_for_more(kwargs) or not self._has_probabilities():
             return result
         if self._is_multilabel:
@@ -112,17 +87,8 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
         **kwargs: Any,
     ) -> Any:
         """Each row's probability of each of `classes_`. The other arguments are those of `Booster.predict`."""
-        picks_class = self.booster_._forest.objective.startswith("multi:softmax")
-        result = super().predict(
-            X,
-            raw_score or picks_class,
-            start_iteration,
-            num_iteration,
-            pred_leaf,
-            pred_contrib,
-            validate_features,
-            **kwargs,
-        )
+        options, picks_class = as_keywords(locals()), self.booster_._forest.objective.startswith("multi:softmax")
+        result = super().predict(**options | {"raw_score": raw_score or picks_class})
         if raw_score or pred_leaf or pred_contrib or self._asks_for_more(kwargs):
             return result
         if not self._has_probabilities():

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from emberboost.api.callbacks import Callback
 from emberboost.api.estimators import inputs, settings
-from emberboost.api.estimators.base import LGBMModel
+from emberboost.api.estimators.base import LGBMModel, as_keywords
 from emberboost.params import SPECS, setting
 
 _EVAL_AT = (1, 2, 3, 4, 5)
@@ -44,25 +44,7 @@ class LGBMRanker(LGBMModel):
         """Train as `LGBMModel.fit` describes. `group` holds each query's size, `eval_at` the ranks to measure at."""
         inputs.require_groups(group, eval_group, eval_set, eval_X, eval_y)
         self._eval_at = eval_at
-        return super().fit(
-            X,
-            y,
-            sample_weight=sample_weight,
-            init_score=init_score,
-            group=group,
-            eval_set=eval_set,
-            eval_names=eval_names,
-            eval_sample_weight=eval_sample_weight,
-            eval_init_score=eval_init_score,
-            eval_group=eval_group,
-            eval_metric=eval_metric,
-            feature_name=feature_name,
-            categorical_feature=categorical_feature,
-            callbacks=callbacks,
-            init_model=init_model,
-            eval_X=eval_X,
-            eval_y=eval_y,
-        )
+        return super().fit(**as_keywords(locals(), "eval_at"))
 
     def _training_params(self, extra_metrics: list[str]) -> dict[str, Any]:
         params = super()._training_params(extra_metrics)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from emberboost.api.callbacks import Callback
-from emberboost.api.estimators.base import LGBMModel
+from emberboost.api.estimators.base import LGBMModel, as_keywords
 from emberboost.api.estimators.bases import RegressorMixin
 
 
@@ -41,20 +41,4 @@ class LGBMRegressor(RegressorMixin, LGBMModel):
         eval_y: Any = None,
     ) -> Self:
         """Train on X and y, as `LGBMModel.fit` describes."""
-        return super().fit(
-            X,
-            y,
-            sample_weight=sample_weight,
-            init_score=init_score,
-            eval_set=eval_set,
-            eval_names=eval_names,
-            eval_sample_weight=eval_sample_weight,
-            eval_init_score=eval_init_score,
-            eval_metric=eval_metric,
-            feature_name=feature_name,
-            categorical_feature=categorical_feature,
-            callbacks=callbacks,
-            init_model=init_model,
-            eval_X=eval_X,
-            eval_y=eval_y,
-        )
+        return super().fit(**as_keywords(locals()))

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emberboost.api.estimators.functions import read_metrics
 from emberboost.api.estimators.inputs import read_target
+from emberboost.api.functions import Function
 from emberboost.base.errors import InputError, LGBMDeprecationWarning
 
 
@@ -31,12 +33,24 @@ class GivenSet:
         return self.sample_weight is not None or self.class_weight is not None
 
 
+def read_fit(
+    arguments: Mapping[str, Any], class_weight: Any
+) -> tuple[GivenSet, list[GivenSet], list[str], list[str], list[Function]]:
+    """From `fit`'s arguments: the training set, the sets to measure, their names, built-in metrics and the user's."""
+    get, fields = arguments.get, ("sample_weight", "class_weight", "group", "init_score")
+    given = GivenSet(get("X"), get("y"), get("sample_weight"), class_weight, get("group"), get("init_score"))
+    pairs = evaluation_pairs(get("eval_set"), get("eval_X"), get("eval_y"))
+    measured, names = evaluation_sets(given, pairs, get("eval_names"), **{x: get(f"eval_{x}") for x in fields})
+    has_weights = any(own.is_weighted for own in measured if own is not given)
+    return given, measured, names, *read_metrics(get("eval_metric"), has_weights)
+
+
 def evaluation_pairs(eval_set: Any, eval_X: Any, eval_y: Any) -> list[tuple[Any, Any]]:
     if eval_set is not None:
         if eval_X is not None or eval_y is not None:
             raise InputError("Specify either 'eval_set' or 'eval_X' and 'eval_y', but not both.")
         message = "The argument 'eval_set' is deprecated in LightGBM, for 'eval_X' and 'eval_y'. Both forms work here."
-        warnings.warn(message, LGBMDeprecationWarning, stacklevel=4)
+        warnings.warn(message, LGBMDeprecationWarning, stacklevel=5)
         return read_pairs(eval_set)
     if (eval_X is None) != (eval_y is None):
         raise InputError("You must specify eval_X and eval_y, not just one of them.")
