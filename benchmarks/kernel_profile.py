@@ -59,7 +59,7 @@ def least_bytes(model_text: str, p: dict[str, Any], n_rows: int, n_features: int
         "build_histograms": in_roots * summed + rows["listed"] * (ROW_NUMBER + summed),
         "route_rows": rows["routed"] * (BIN + 2 * NODE) + rows["listed"] * ROW_NUMBER,
         GRADIENT_KERNELS[p["objective"]]: in_roots * (SCORE + GRADIENT + HESSIAN) + in_roots // p["num_class"] * LABEL,
-        "take_census": in_roots * (GRADIENT + HESSIAN + NODE),
+        "count_exponents": in_roots * (GRADIENT + HESSIAN + NODE),
         "add_leaf_values": in_roots * (2 * SCORE + NODE) + rows["ending"] * BIN,
     }
 

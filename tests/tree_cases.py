@@ -5,6 +5,12 @@ import re
 import numpy as np
 
 import emberboost
+from emberboost.binning.binned_set import BinnedSet
+from emberboost.boosting import GBDT
+from emberboost.data import read_targets, read_training_table
+from emberboost.model import write_text
+from emberboost.params import resolve_params
+from loss_kit import on_shards
 
 
 def numeric_table(seed, n_rows=3000, n_columns=6):
@@ -41,10 +47,30 @@ def fit(x, y, rounds=3, library=emberboost, data=None, **params):
     return library.train(params, library.Dataset(x, y, **(data or {})), rounds)
 
 
+def train_on_shards(x, y, data, params, cuts):
+    """Return each shard's model text and training metrics after three rounds."""
+    params, categorical = resolve_params({"verbosity": -1} | params), data.get("categorical_feature", "auto")
+
+    def train(rows, collective):
+        table, schema = read_training_table(x[rows], categorical_feature=categorical)
+        weight = None if data.get("weight") is None else data["weight"][rows]
+        targets = read_targets(table.n_rows, y[rows], weight, None, None, None)
+        binned = BinnedSet.build(table, schema, params, collective=collective)
+        trainer = GBDT(params, binned, targets, schema, collective=collective)
+        for _ in range(3):
+            trainer.update()
+        return between_headers(write_text(trainer.forest)), trainer.evaluate(0)
+
+    return on_shards(cuts, train)
+
+
+def between_headers(text):
+    return text[text.index("Tree=0") : text.index("end of trees")]
+
+
 def trees_text(booster):
     """The model's trees as text, which holds every bit of them."""
-    text = booster.model_to_string()
-    return text[text.index("Tree=0") : text.index("end of trees")]
+    return between_headers(booster.model_to_string())
 
 
 def tree_field(booster, name):

@@ -24,7 +24,7 @@ from emberboost.runtime.gpu.backend import GpuBackend
 from emberboost.runtime.gpu.program import Program
 from emberboost.runtime.gpu.runtime import Launch
 from emberboost.selftest import CASES, run_selftest
-from emberboost.tree import gpu as grower
+from emberboost.tree.evaluate import gpu as evaluation
 from kernel_names import written_kernels
 
 ROWS = 150
@@ -94,7 +94,7 @@ def sort_a_long_column() -> None:
 def run_fits(names: list[str]) -> int:
     assert [device.name for device in opencl.find_devices()] == ["Oclgrind Simulator"]
     opencl.open_device = SimulatedRuntime
-    grower.MAX_PLANNED_CANDIDATES = 6  # Only the root's: later waves take the kernel that large trees do.
+    evaluation.MAX_PLANNED_CANDIDATES = 6  # Only the root's: later steps take the kernel that large trees do.
     faults = 0
     by_name = {case.name: replace(case, params={**TINY, **case.params}) for case in CASES}
     cases = [by_name[name] for name in names or REACHING_CASES]

@@ -23,7 +23,7 @@ from emberboost.api.checkpoints import Checkpoint
 from emberboost.base.archive import Archive
 from emberboost.params import from_saved, resolve_params, to_saved
 from emberboost.params.table import SPECS
-from emberboost.tree.constraints.forced_splits import read_forced_splits
+from emberboost.tree.constraints.forced_file import read_forced_splits
 
 PARAMS = {"device_type": "cpu", "num_leaves": 4, "min_data_in_leaf": 2, "verbosity": -1, "num_threads": 1}
 NUMBERS = [-1, 0, 1, 2, 3, 255, 2**31 - 1, 2**31, 2**63, 10**400, 0.5, 1e308, -1e308, float("inf"), float("nan")]

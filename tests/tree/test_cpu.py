@@ -1,4 +1,4 @@
-"""The CPU's own short cuts leave the trees as they are: shared lanes, packed counts, slices and the vector search."""
+"""The CPU's own short cuts leave the trees as they are: shared groups, packed counts, slices and the vector search."""
 
 import lightgbm
 import numpy as np
@@ -12,7 +12,7 @@ from tree_cases import assert_same_splits, fit, trees_text
 
 
 def table_of_few_values(seed, n_rows, n_dense):
-    """Flags and small integers, which share lanes, beside dense columns with missing values."""
+    """Flags and small integers, which share groups, beside dense columns with missing values."""
     rng = np.random.default_rng(seed)
     few = rng.integers(rng.choice([2, 2, 2, 3, 5, 16], 30), size=(n_rows, 30))
     x = np.hstack([few, rng.normal(size=(n_rows, n_dense))])
@@ -22,7 +22,7 @@ def table_of_few_values(seed, n_rows, n_dense):
 
 
 @pytest.mark.parametrize("n_rows", [3000, 150_000])
-def test_features_that_share_a_lane_split_as_in_lightgbm(n_rows):
+def test_features_that_share_a_group_split_as_in_lightgbm(n_rows):
     x, y = table_of_few_values(0, n_rows, 1)
     x = x[:, :-1]
     assert_same_splits(fit(x, y, 2, num_threads=3), fit(x, y, 2, library=lightgbm))
@@ -48,14 +48,14 @@ def test_features_that_share_a_digit_split_as_in_lightgbm(seed, n_rows):
     assert_same_splits(fit(x, y, 2, force_col_wise=True), expected)
 
 
-def test_one_hot_columns_take_one_lane_unless_a_row_has_two(monkeypatch):
+def test_one_hot_columns_take_one_group_unless_a_row_has_two(monkeypatch):
     layouts = []
     monkeypatch.setattr(grower, "layout_of", lambda *arguments: layouts.append(layout_of(*arguments)) or layouts[-1])
     x = np.tile(np.eye(200, dtype=np.float32), (30, 1))
     fit(x, x[:, 0], 1)
     x[-1, 50] = 1
     fit(x, x[:, 0], 1)
-    assert [layout.n_narrow_lanes for layout in layouts] == [1, 2]
+    assert [layout.n_narrow_groups for layout in layouts] == [1, 2]
 
 
 SAMPLING = [

@@ -34,18 +34,16 @@ def test_a_tree_travels_to_the_device_and_back_intact(backend, case):
         assert getattr(back, field).tolist() == getattr(tree, field).tolist()
 
 
-@pytest.mark.parametrize("subset", [None, [], [3999, 0, 17]])
-def test_a_tree_shrinks_takes_a_bias_and_adds_itself_to_scores(backend, case, subset):
+def test_a_tree_shrinks_takes_a_bias_and_adds_itself_to_scores(backend, case):
     binned, tree, values = case
     trees, scores = upload_trees(backend, binned.bins, [tree, tree]), backend.zeros(2 * binned.n_rows, np.float64)
 
     trees.shrink(0.3)
     trees.add_biases([1.5, -2.0])
-    trees.seal()
-    trees.add_to(scores, binned.on(backend), None if subset is None else backend.upload(np.array(subset, np.int32)))
+    trees.pack_splits()
+    trees.add_to(scores, binned.on(backend))
 
-    expected, rows = np.zeros((2, binned.n_rows)), slice(None) if subset is None else subset
-    expected[:, rows] = values[rows] * 0.3 + np.array([[1.5], [-2.0]])
+    expected = values * 0.3 + np.array([[1.5], [-2.0]])
     np.testing.assert_array_equal(backend.download(scores), expected.ravel())
 
 

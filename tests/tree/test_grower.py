@@ -1,20 +1,21 @@
 """Every back end grows the same trees, and they are the trees of LightGBM and of a naive grower."""
 
-import queue
-from concurrent.futures import ThreadPoolExecutor
-
 import lightgbm
 import numpy as np
 import pytest
+import scipy.sparse
 
 import emberboost
-from emberboost.binning.binned_set import BinnedSet
-from emberboost.boosting import GBDT
-from emberboost.data import read_training_table
-from emberboost.data.targets import read_targets
-from emberboost.params import resolve_params
-from emberboost.runtime import Collective
-from tree_cases import MIXED_CATEGORICAL, assert_same_splits, fit, mixed_table, numeric_table, tree_field, trees_text
+from tree_cases import (
+    MIXED_CATEGORICAL,
+    assert_same_splits,
+    fit,
+    mixed_table,
+    numeric_table,
+    train_on_shards,
+    tree_field,
+    trees_text,
+)
 
 CATEGORIES = {"categorical_feature": MIXED_CATEGORICAL}
 SHAPING = [
@@ -61,9 +62,9 @@ def test_missing_values_and_categories_give_lightgbms_predictions(device, params
     np.testing.assert_allclose(ours.predict(x), theirs.predict(x), atol=1e-6)
 
 
-def naive_splits(x, gradients, num_leaves, min_rows):
-    """Grow best first by trying every threshold of every leaf. Return each split's feature and its rows' count."""
-    leaves, splits = [np.arange(len(x))], []
+def naive_splits(x, gradients, num_leaves, min_rows, grow_policy):
+    """Grow by trying every threshold of every leaf. Return each split's feature and its rows' count."""
+    leaves, splits, waiting = [np.arange(len(x))], [], [0]
 
     def best_split(rows):
         options = [(0, 0, 0)]
@@ -77,7 +78,8 @@ def naive_splits(x, gradients, num_leaves, min_rows):
 
     best = [best_split(leaves[0])]
     while len(leaves) < num_leaves and max(best)[0] > 0:
-        leaf = best.index(max(best))
+        leaf = best.index(max(best)) if grow_policy == "lossguide" else next(k for k in waiting if best[k][0] > 0)
+        waiting = [*(k for k in waiting if k != leaf), leaf, len(leaves)]
         rows, (_, feature, value) = leaves[leaf], best[leaf]
         leaves[leaf], right = rows[x[rows, -feature] <= value], rows[x[rows, -feature] > value]
         leaves.append(right)
@@ -87,15 +89,17 @@ def naive_splits(x, gradients, num_leaves, min_rows):
     return splits, [len(rows) for rows in leaves]
 
 
+@pytest.mark.parametrize("grow_policy", ["lossguide", "depthwise"])
 @pytest.mark.parametrize(("seed", "num_leaves"), [(0, 5), (1, 17), (2, 40), (3, 70)])
-def test_waves_equal_a_naive_best_first_grower(device, seed, num_leaves):
+def test_the_plan_equals_a_naive_grower(device, seed, num_leaves, grow_policy):
     rng = np.random.default_rng(seed)
     x = rng.integers(1, 13, size=(1500, 3)).astype(float)
     # Parity hides large gains under small ones, which is where ranking nodes by their paths goes wrong.
     y = (3 * ((x[:, 0] > 6) ^ (x[:, 1] > 6)) + np.exp(x[:, 2] / 5) * rng.normal(size=1500)).astype(np.float32)
-    booster = fit(x, y, 1, device_type=device, num_leaves=num_leaves, min_data_in_leaf=5, boost_from_average=False)
+    params = {"num_leaves": num_leaves, "min_data_in_leaf": 5, "boost_from_average": False, "grow_policy": grow_policy}
+    booster = fit(x, y, 1, device_type=device, **params)
 
-    splits, leaf_counts = naive_splits(x, y.astype(float), num_leaves, 5)
+    splits, leaf_counts = naive_splits(x, y.astype(float), num_leaves, 5, grow_policy)
 
     assert (
         list(zip(*(tree_field(booster, name)[0] for name in ("split_feature", "internal_count")), strict=True))
@@ -173,57 +177,47 @@ def test_gradients_that_are_not_finite_are_refused_by_row(device):
         fit(x, y, objective=lambda *_: (y, hessians), device_type=device)
 
 
-def test_gradients_erased_by_a_huge_one_are_reported():
-    x, y = numeric_table(8, 500)
-    y[0] = 1e13
-    with pytest.warns(UserWarning, match="round to zero"):
-        fit(x, y, 1, boost_from_average=False, verbosity=0)
+def table_with_huge_labels(size):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 3))
+    truth, is_huge = 3 * x[:, 0] + 2 * np.sin(2 * x[:, 1]), np.arange(3000) < 50
+    x[is_huge] = 0
+    return np.c_[x, is_huge], np.where(is_huge, size * (1 + rng.random(3000)), truth), truth, is_huge
 
 
-class ThreadShard(Collective):
-    """One of several threads that exchange items through mailboxes[sender][receiver]."""
-
-    def __init__(self, mailboxes, rank, first_row):
-        self.mailboxes, self.rank, self.n_workers = mailboxes, rank, len(mailboxes)
-        self.runs = np.array([[0, first_row]])
-
-    def gather(self, item):
-        for mailbox in self.mailboxes[self.rank]:
-            mailbox.put(item)
-        return [sent[self.rank].get(timeout=300) for sent in self.mailboxes]
+@pytest.mark.parametrize(("size", "rounds"), [(1e10, 300), (1e15, 600)])
+def test_a_few_huge_labels_do_not_silently_erase_the_other_rows(size, rounds):
+    x, y, truth, is_huge = table_with_huge_labels(size)
+    assert np.median(np.abs(fit(x, y, rounds).predict(x) - truth)[~is_huge]) < 0.3
 
 
-def train_on_shards(x, y, weight, params, cuts):
-    mailboxes = [[queue.SimpleQueue() for _ in cuts[1:]] for _ in cuts[1:]]
+def test_a_few_huge_weights_do_not_erase_the_other_rows():
+    x, _, truth, is_huge = table_with_huge_labels(1)
+    noisy = truth + is_huge * np.random.default_rng(1).normal(size=len(x))
+    model = fit(x, noisy, 100, data={"weight": np.where(is_huge, 1e12, 1)})
+    assert np.median(np.abs(model.predict(x) - truth)[~is_huge]) < 0.3
 
-    def train(rank):
-        rows, collective = slice(cuts[rank], cuts[rank + 1]), ThreadShard(mailboxes, rank, cuts[rank])
-        table, schema = read_training_table(x[rows], categorical_feature=MIXED_CATEGORICAL)
-        targets = read_targets(table.n_rows, y[rows], None if weight is None else weight[rows], None, None, None)
-        trainer = GBDT(
-            params,
-            BinnedSet.build(table, schema, params, collective=collective),
-            targets,
-            schema,
-            collective=collective,
-        )
-        for _ in range(3):
-            trainer.update()
-        trees = [(t.splits.tolist(), t.leaves.tolist(), t.cat_words.tolist()) for t in trainer.forest.trees]
-        return trees, trainer.evaluate(0)
 
-    with ThreadPoolExecutor(len(mailboxes)) as pool:
-        return list(pool.map(train, range(len(mailboxes))))
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_matrix])
+def test_wide_sums_give_equal_trees_everywhere(device, form):
+    x, y, _, _ = table_with_huge_labels(1e13)
+    x[np.abs(x) < 0.9] = 0
+    params = {"boost_from_average": False, "learning_rate": 1.0, "verbosity": -1}
+    expected = fit(x, y, **params)
+    assert tree_field(expected, "num_leaves")[0] == 31
+    assert trees_text(fit(form(x), y, device_type=device, **params)) == trees_text(expected)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_two_shards_grow_the_trees_of_one(device, seed):
     x, y, data, params = random_job(seed)
-    params |= {"verbosity": -1, "bin_construct_sample_cnt": len(x) // 2, "histogram_pool_size": (-1, 1, -1)[seed]}
-    (whole,) = train_on_shards(x, y, data["weight"], resolve_params(params | {"device_type": "cpu"}), [0, len(x)])
+    params |= {"bin_construct_sample_cnt": len(x) // 2, "histogram_pool_size": (-1, 1, -1)[seed]}
+    (whole,) = train_on_shards(x, y, data, params | {"device_type": "cpu"}, [0, len(x)])
+    assert train_on_shards(x, y, data, params | {"device_type": device}, [0, len(x) // 5, len(x)]) == [whole, whole]
 
-    shards = train_on_shards(
-        x, y, data["weight"], resolve_params(params | {"device_type": device}), [0, len(x) // 5, len(x)]
-    )
 
-    assert shards == [whole, whole]
+def test_wide_sums_on_shards(device):
+    x, y, _, _ = table_with_huge_labels(1e13)
+    params = {"boost_from_average": False, "learning_rate": 1.0}
+    (whole,) = train_on_shards(x, y, {}, params | {"device_type": "cpu"}, [0, len(x)])
+    assert train_on_shards(x, y, {}, params | {"device_type": device}, [0, 700, len(x)]) == [whole, whole]

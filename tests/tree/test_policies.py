@@ -1,106 +1,72 @@
-"""The stepwise grower makes the tuned growers' trees, and the same ones on every device and any shards."""
-
-import json
+"""Policies that change nothing leave the trees alone, and those that need more than they are given say so."""
 
 import numpy as np
 import pytest
 
 from emberboost.base.errors import InputError
-from emberboost.boosting import learner
-from emberboost.params import resolve_params
-from emberboost.tree.stepwise.options import StepwiseOptions
-from emberboost.tree.stepwise.step_records import Cost
-from tree.test_grower import train_on_shards
-from tree_cases import MIXED_CATEGORICAL, fit, mixed_table, numeric_table, trees_text
-
-SHAPING = [
-    {"num_leaves": 2},
-    {"num_leaves": 300, "min_data_in_leaf": 1},
-    {"num_leaves": 20, "max_depth": 4},
-    {"min_sum_hessian_in_leaf": 50, "min_gain_to_split": 2},
-    {"lambda_l1": 3, "lambda_l2": 30, "max_delta_step": 2},
-    {"path_smooth": 25, "max_cat_to_onehot": 50},
-    {"max_bin": 1000, "zero_as_missing": True},
-    {"bagging_fraction": 0.6, "bagging_freq": 1},
-    {"feature_fraction": 0.7, "feature_fraction_bynode": 0.7},
-    {"extra_trees": True, "feature_contri": [1, 0.5, 2, 1, 1, 0, 1, 1]},
-    {"interaction_constraints": [[0, 1, 4], [1, 2, 5, 6, 7]]},
-    {"monotone_constraints": [1, -1, 0, 0, 0, 0, 0, 1], "monotone_penalty": 1.5},
-    {"data_sample_strategy": "goss", "learning_rate": 0.6},
-    {"use_quantized_grad": True},
-]
+from tree.fingerprints import COUPLED, LAZY, MONOTONE, POLICIES, case
+from tree_cases import fit, mixed_table, numeric_table, tree_field, trees_text
 
 
-def random_job(seed):
-    rng = np.random.default_rng(seed)
-    x, y = mixed_table(seed, int(rng.choice([400, 2500])))
-    objective = ("regression", "binary", "multiclass", "l1")[seed % 4]
-    if objective in ("binary", "multiclass"):
-        y = np.digitize(y, [0] if objective == "binary" else [-1, 1])
-    data = {"categorical_feature": MIXED_CATEGORICAL, "weight": rng.lognormal(0, 2, len(x)) if seed % 3 else None}
-    params = {"objective": objective, "num_class": 3 if objective == "multiclass" else 1}
-    params |= {"min_data_per_group": 10, "cat_smooth": 3, **SHAPING[rng.integers(7)], **SHAPING[seed % len(SHAPING)]}
-    return x, y, data, params
-
-
-def ordered_options(seed, folder):
-    path = folder / "forced.json"
-    path.write_text(json.dumps({"feature": 7, "threshold": 0.2, "right": {"feature": 4, "threshold": 1}}))
-    options = {"monotone_constraints": [1, -1, 1, 0, 0, 0, 0, 0]}
-    options["monotone_constraints_method"] = ("advanced", "intermediate", "basic")[seed % 3]
-    if seed % 3 == 2 or seed % 2:
-        options |= {"cegb_penalty_feature_lazy": [0.004] * 8, "cegb_penalty_feature_coupled": [3] * 8}
-    return options | ({"forcedsplits_filename": str(path), "cegb_penalty_split": 0.001} if seed % 5 < 2 else {})
-
-
-@pytest.mark.parametrize("seed", range(len(SHAPING)))
-def test_without_its_options_it_grows_the_tuned_growers_trees(device, seed, monkeypatch):
-    x, y, data, params = random_job(seed)
-    expected, calls = trees_text(fit(x, y, data=data, **params)), []
-
-    def no_options(params, bins, schema, n_outputs):
-        calls.append(params)
-        return StepwiseOptions(np.zeros(len(bins.features), Cost.dtype))
-
-    monkeypatch.setattr(learner, "stepwise_options", no_options)
-    assert trees_text(fit(x, y, data=data, device_type=device, **params)) == expected
-    assert calls
-
-
-@pytest.mark.parametrize("seed", range(len(SHAPING)))
-def test_devices_grow_equal_trees(gpu_device, seed, tmp_path):
-    x, y, data, params = random_job(seed)
-    params |= ordered_options(seed, tmp_path)
-    expected = fit(x, y, data=data, **params)
-    assert expected.feature_importance().any()
-    assert trees_text(fit(x, y, data=data, device_type=gpu_device, **params)) == trees_text(expected)
-
-
-def test_the_thread_count_does_not_change_the_trees(tmp_path):
-    x, y = mixed_table(1, 60_000)
-    params = {"data": {"categorical_feature": MIXED_CATEGORICAL}, **ordered_options(15, tmp_path)}
-    assert len({trees_text(fit(x, y, 2, num_threads=n, **params)) for n in (1, 2, 5)}) == 1
-
-
-@pytest.mark.parametrize("seed", [3, 5, 10])
-def test_two_shards_grow_the_trees_of_one(device, seed, tmp_path):
-    x, y, data, params = random_job(seed)
-    params |= {"verbosity": -1, **ordered_options(seed, tmp_path)}
-    (whole,) = train_on_shards(x, y, data["weight"], resolve_params(params | {"device_type": "cpu"}), [0, len(x)])
-
-    params = resolve_params(params | {"device_type": device})
-    assert train_on_shards(x, y, data["weight"], params, [0, len(x) // 5, len(x)]) == [whole, whole]
+@pytest.mark.parametrize("cost", ["coupled", "lazy"])
+def test_growing_split_by_split_gives_the_same_trees(device, cost, tmp_path):
+    for number in range(0, 4 * len(POLICIES), len(POLICIES)):
+        x, y, data, params = case(number, tmp_path)
+        negligible = {f"cegb_penalty_feature_{cost}": [1e-300] * 8, "device_type": device}
+        assert trees_text(fit(x, y, data=data, **params | negligible)) == trees_text(fit(x, y, data=data, **params))
 
 
 def test_a_pool_that_is_too_small_is_refused_with_the_size_that_works():
     x, y = numeric_table(2)
+    params = {"cegb_penalty_feature_coupled": [0.01] * 6}
     with pytest.raises(InputError, match="Set histogram_pool_size=1,"):
-        fit(x, y, cegb_penalty_split=0.01, histogram_pool_size=0.5)
-    assert fit(x, y, cegb_penalty_split=0.01, histogram_pool_size=1).num_trees() == 3
+        fit(x, y, histogram_pool_size=0.5, **params)
+    assert fit(x, y, histogram_pool_size=1, **params).num_trees() == 3
 
 
-def test_gradients_that_are_not_finite_are_refused(device, tmp_path):
+def test_gradients_that_are_not_finite_are_refused(device):
     x, y = mixed_table(3, 200)
     y[17] = np.inf
+    params = MONOTONE | LAZY | COUPLED | {"monotone_constraints_method": "advanced", "device_type": device}
     with pytest.raises(InputError, match="17"):
-        fit(x, 0 * x[:, 7], objective=lambda *_: (y, np.ones(200)), device_type=device, **ordered_options(5, tmp_path))
+        fit(x, 0 * x[:, 7], objective=lambda *_: (y, np.ones(200)), **params)
+
+
+def features_by_depth(node, depth, found):
+    if "split_feature" in node:
+        found.setdefault(depth, set()).add(node["split_feature"])
+        for side in ("left_child", "right_child"):
+            features_by_depth(node[side], depth + 1, found)
+    return found
+
+
+def table_of_equal_columns(n_columns):
+    x = np.random.default_rng(0).normal(size=(2000, n_columns))
+    return x, np.sin(2 * x).sum(axis=1)
+
+
+def test_a_level_shares_one_sample_of_the_features(device):
+    x, y = table_of_equal_columns(12)
+    params = {"max_depth": 5, "num_leaves": 32, "colsample_bylevel": 0.25}
+    booster = fit(x, y, 5, device_type=device, **params)
+    for tree in booster.dump_model()["tree_info"]:
+        levels = features_by_depth(tree["tree_structure"], 0, {})
+        assert max(map(len, levels.values())) <= 3 < len(set().union(*levels.values()))
+    assert trees_text(booster) == trees_text(fit(x, y, 5, **params))
+
+
+@pytest.mark.parametrize("fraction", ["feature_fraction", "feature_fraction_bylevel", "feature_fraction_bynode"])
+def test_features_are_drawn_in_proportion_to_their_weights(fraction):
+    x, y = table_of_equal_columns(4)
+    booster = fit(x, y, 400, num_leaves=2, learning_rate=1e-3, feature_weights=[0, 1, 3, 6], **{fraction: 0.25})
+    counts = np.bincount(np.concatenate(tree_field(booster, "split_feature")).astype(int), minlength=4)
+    assert counts[0] == 0
+    np.testing.assert_allclose(counts / 400, [0, 0.1, 0.3, 0.6], atol=0.075)  # Three standard errors.
+
+
+@pytest.mark.parametrize("params", [{}, {"objective": "multiclass", "num_class": 2, "max_bin": 15}], ids=str)
+def test_trees_that_read_only_their_sampled_columns_are_the_same(gpu_device, params):
+    x, y = table_of_equal_columns(200)
+    x[:, 100:] = np.round(x[:, 100:])
+    params = {"feature_fraction": 0.15, "feature_weights": [1, 2] * 100, "data": {"categorical_feature": []}, **params}
+    assert trees_text(fit(x, y > 0, device_type=gpu_device, **params)) == trees_text(fit(x, y > 0, **params))

@@ -13,7 +13,7 @@ from emberboost.boosting import GBDT
 from emberboost.data import read_table, read_targets, read_training_table
 from emberboost.model import write_text
 from emberboost.params import resolve_params
-from emberboost.tree.histogram import sparse_cpu as host_sums
+from emberboost.tree.histogram import sparse_cpu
 from loss_kit import labels_for, on_shards
 from sparse_cases import N_COLUMNS, SPARSE_CATEGORICAL, compressed, sparse_table
 from tree_cases import assert_same_splits, fit, trees_text
@@ -109,7 +109,7 @@ def test_rows_enough_for_many_blocks_and_threads(device):
 
 
 def test_sums_in_batches_and_trees_of_many_leaves(device, monkeypatch):
-    monkeypatch.setattr(host_sums, "BATCH_ENTRIES", 500)
+    monkeypatch.setattr(sparse_cpu, "BLOCK_NONZEROS", 500)
     x, y = sparse_table(1)
     params = {"num_leaves": 300, "min_data_in_leaf": 2}
     assert trees_text(fit(compressed(x), y, 1, device_type=device, **params)) == trees_text(fit(x, y, 1, **params))

@@ -5,9 +5,7 @@ import numpy as np
 import pytest
 
 from emberboost.base.errors import InputError
-from emberboost.params import resolve_params
-from tree.test_grower import train_on_shards
-from tree_cases import MIXED_CATEGORICAL, fit, mixed_table, numeric_table, tree_field, trees_text
+from tree_cases import MIXED_CATEGORICAL, fit, mixed_table, numeric_table, train_on_shards, tree_field, trees_text
 
 SHARED = {"multi_strategy": "multi_output_tree"}
 CATEGORIES = {"categorical_feature": MIXED_CATEGORICAL}
@@ -92,8 +90,8 @@ def test_classes_share_a_tree_that_lightgbm_can_read():
 def test_two_shards_grow_the_trees_of_one(device):
     x, y = mixed_table(6, 1500, n_levels=20)
     classes, params = np.digitize(y, [-1, 1]), {"objective": "multiclass", "num_class": 3, "verbosity": -1, **SHARED}
-    (whole,) = train_on_shards(x, classes, None, resolve_params(params | {"device_type": "cpu"}), [0, 1500])
-    shards = train_on_shards(x, classes, None, resolve_params(params | {"device_type": device}), [0, 400, 1500])
+    (whole,) = train_on_shards(x, classes, {}, params | {"device_type": "cpu"}, [0, 1500])
+    shards = train_on_shards(x, classes, {}, params | {"device_type": device}, [0, 400, 1500])
     assert shards == [whole, whole]
 
 

@@ -3,17 +3,71 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from emberboost.binning.bins import Bins
-from emberboost.binning.kernels import FEATURES_PER_ITEM, bin_values, pack_row, take_row
+from emberboost.binning.features import Feature
+from emberboost.binning.kernels import FEATURES_PER_ITEM, bin_values, take_row
+from emberboost.formulas.language import Array, Struct, device_function, i32, i64, u8
 from emberboost.runtime.backend import Backend, Buffer, Matrix
 
 
+class Columns(Struct):
+    """A table's bins feature by feature, which route rows: dense planes of one byte a row, or the non-zeros."""
+
+    n_rows: i64
+    bins: Array[u8]  # Dense: [plane, row]. Sparse: [non-zero, byte].
+    is_sparse: bool
+    bin_bytes: i64
+    starts: Array[i64]  # [feature + 1]
+    rows: Array[i32]  # [non-zero], rising within a feature.
+    zero_bins: Array[i32]  # [feature]
+
+
+@device_function
+def first_at_least(rows: Array[i32], start: i64, stop: i64, row: i64) -> i64:
+    """Return the first place from `start` to `stop` that holds at least `row`, or `stop`."""
+    size = stop - start
+    while size > 0:
+        half = (size + 1) >> 1
+        start += half & -i64(rows[start + half - 1] < row)
+        size -= half
+    return start
+
+
+@device_function
+def read_bin(bins: Array[u8], at: i64, n_bytes: i64, step: i64) -> i64:
+    b = i64(bins[at])
+    for byte in range(1, n_bytes):
+        b |= i64(bins[at + byte * step]) << (8 * byte)
+    return b
+
+
+@device_function
+def dense_bin(columns: Columns, feature: Feature, row: i64) -> i64:
+    return read_bin(columns.bins, feature.first_plane * columns.n_rows + row, feature.n_planes, columns.n_rows)
+
+
+@device_function
+def nonzero_bin(columns: Columns, at: i64) -> i64:
+    return read_bin(columns.bins, at * columns.bin_bytes, columns.bin_bytes, 1)
+
+
+@device_function
+def bin_of(columns: Columns, features: Array[Feature], f: i64, row: i64) -> i64:
+    if not columns.is_sparse:
+        return dense_bin(columns, features[f], row)
+    at = first_at_least(columns.rows, columns.starts[f], columns.starts[f + 1], row)
+    if at < columns.starts[f + 1] and columns.rows[at] == row:
+        return nonzero_bin(columns, at)
+    return i64(columns.zero_bins[f])
+
+
 class BinnedRows:
-    """Column-major planes of bytes, which route rows; and on demand row-major tiles, which feed histograms."""
+    """Dense bins, as column-major planes of one byte a row."""
 
     def __init__(self, backend: Backend, bins: Bins, n_rows: int, planes: Buffer | None = None) -> None:
         self.backend = backend
@@ -21,15 +75,23 @@ class BinnedRows:
         self.n_rows = n_rows
         self.planes = backend.empty(bins.n_planes * n_rows, np.uint8) if planes is None else planes
         self.is_streamed = False  # Built in passes, so memory matters more than speed.
-        self._packed: dict[int, Buffer] = {}
-        self.cpu_layout: Any = None  # What the CPU grows trees from, kept for the next model on these rows.
+        self.row_layouts: dict[Any, Any] = {}  # What histograms are built from, kept for the next model on these rows.
+
+    @cached_property
+    def columns(self) -> Columns:
+        no_starts, no_rows = self.backend.empty(0, np.int64), self.backend.empty(0, np.int32)
+        return Columns(self.n_rows, self.planes, False, 1, no_starts, no_rows, no_rows)
+
+    @property
+    def n_bytes(self) -> int:
+        return int(self.planes.size)
 
     def fill(self, blocks: Iterable[Matrix], columns: range) -> None:
         """Bin consecutive blocks of rows, which hold these columns."""
         backend, bins, first_row = self.backend, self.bins, 0
         own = bins.features[(bins.features["column"] >= columns.start) & (bins.features["column"] < columns.stop)]
         own["column"] -= columns.start
-        has_own_loop = (own["categorical_index"] < 0) & (backend.device_type == "cpu")
+        has_own_loop = (own["categorical_index"] < 0) & backend.pick(cpu=True, gpu=False)
         numeric, mapped = own[has_own_loop], own[~has_own_loop]
         features, edges, category_bins = map(backend.upload, (mapped, bins.edges, bins.category_bins))
         tables = (features, len(mapped), edges, category_bins)
@@ -53,22 +115,3 @@ class BinnedRows:
 
     def is_readable_by(self, backend: Backend) -> bool:
         return backend is self.backend or backend.device_type == self.backend.device_type == "cpu"
-
-    def lane_features(self, width: int) -> np.ndarray:
-        """Return the byte-sized features, `width` to a tile, padded with -1. Like numbers of bins share a tile."""
-        features = self.bins.features
-        narrow = np.flatnonzero(features["n_planes"] == 1)
-        lanes = np.full(-(-narrow.size // width) * width, -1, np.int32)
-        lanes[: narrow.size] = narrow[np.argsort(-features["n_bins"][narrow], kind="stable")]
-        return lanes
-
-    def packed(self, backend: Backend, width: int) -> Buffer:
-        """Return bins[tile, row, lane], as 64-bit words, in the order of `lane_features`."""
-        if width not in self._packed:
-            lanes = self.lane_features(width)
-            lane_planes = np.where(lanes < 0, -1, self.bins.features["first_plane"][lanes]).astype(np.int32)
-            packed = backend.empty(lanes.size // 8 * self.n_rows, np.uint64)
-            arguments = (self.planes, self.n_rows, backend.upload(lane_planes), width // 8, packed)
-            backend.map(pack_row, lanes.size // width * self.n_rows, *arguments, cost=width // 2)
-            self._packed[width] = packed
-        return self._packed[width]

@@ -6,7 +6,7 @@ import math
 
 from emberboost.binning.edge_kernels import snapped
 from emberboost.binning.features import Feature
-from emberboost.formulas.language import Array, Real, device_function, f64, i32, i64, kernel, u8, u64
+from emberboost.formulas.language import Array, Real, device_function, f64, i32, i64, kernel, u8
 from emberboost.numerics.hashing import BIN_SAMPLE, draw, uniform
 
 FEATURES_PER_ITEM = 8  # One 32-byte sector of a float32 row.
@@ -104,19 +104,3 @@ def take_row(
 ) -> None:
     for plane in range(n_planes):
         planes[plane * n + i] = source[plane * n_source + rows[i]]
-
-
-@kernel
-def pack_row(
-    i: i64, planes: Array[u8], n_rows: i64, lane_planes: Array[i32], words_per_row: i64, packed: Array[u64]
-) -> None:
-    """Gather one row's bins of one tile of features, eight to a word. A lane without a feature has plane -1."""
-    tile = i // n_rows
-    row = i - tile * n_rows
-    for word in range(words_per_row):
-        bins = u64(0)
-        for byte in range(8):
-            plane = lane_planes[(tile * words_per_row + word) * 8 + byte]
-            if plane >= 0:
-                bins |= u64(planes[plane * n_rows + row]) << (8 * byte)
-        packed[i * words_per_row + word] = bins

@@ -145,8 +145,8 @@ class GBDT:
             train, *others = self._sets
 
             def queue() -> None:
-                trees.shrink(rate)
-                trees.seal()
+                trees.shrink(rate, self.params.xgboost_trees)
+                trees.pack_splits()
                 trees.add_to(train.scores, train.rows, node_of_row=learner.grower.node_of_row)
                 for other in others:
                     trees.add_to(other.scores, other.rows)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.boosting.leaf_fitter import LeafFitter, flat_leaves, without_zeros
 from emberboost.boosting.quantiser import Quantiser
@@ -21,14 +20,12 @@ from emberboost.model.tree import Tree
 from emberboost.objectives import BoundObjective
 from emberboost.params import Params
 from emberboost.runtime import Buffer
-from emberboost.tree.grower import GrowthTask
-from emberboost.tree.settings import constrained_features, growth_rules, interaction_groups
-from emberboost.tree.sparse import create_grower
-from emberboost.tree.stepwise.grower import StepwiseGrower
-from emberboost.tree.stepwise.options import stepwise_options
+from emberboost.tree.buffers import GrowthTask
+from emberboost.tree.cpu import CpuGrower
+from emberboost.tree.gpu import GpuGrower
+from emberboost.tree.grower import Grower
+from emberboost.tree.settings import constrained_features, read_constraints, tree_params
 from emberboost.tree.transfer import TreeReader
-
-ERASED_SHARE = 0.1  # Of the rows: when more lose their gradient to rounding, the user should know.
 
 
 class TreeLearner:
@@ -49,7 +46,6 @@ class TreeLearner:
         self._train = train
         self._objective = objective
         self._n_outputs = n_outputs
-        self._total_rows = train.collective.total_rows(train.n_rows)
         self.gradients = backend.empty(2 * n_outputs * train.n_rows, np.float32)
         self._sampler = sampler = create_sampler(params, train, self.gradients)
         self._in_bag = sampler.in_bag if sampler else backend.empty(0, np.uint8)
@@ -58,32 +54,32 @@ class TreeLearner:
         fits_leaves = self._renews_by_gradients or params.linear_tree
         self._quantiser = Quantiser(params, train, self.gradients, fits_leaves) if params.use_quantized_grad else None
         is_constant_hessian = is_constant_hessian and not (sampler and sampler.reweights)
-        rules = growth_rules(params, bins, self._total_rows, is_constant_hessian, has_bag=sampler is not None)
+        total_rows = train.collective.total_rows(train.n_rows)
         task = GrowthTask(
             rows=train.rows,
-            rules=rules,
+            params=tree_params(params, bins, n_outputs, total_rows, is_constant_hessian, has_bag=sampler is not None),
             features=constrained_features(params, bins, schema),
-            groups=interaction_groups(params, bins),
-            n_trees=n_outputs,
+            constraints=read_constraints(params, bins, schema, n_outputs),
+            cegb=train.ledger,
             gradients=self._quantiser.rounded if self._quantiser else self.gradients,
             in_bag=self._in_bag,
-            pool_bytes=max(int(params.histogram_pool_size * 2**20), 1) if params.histogram_pool_size > 0 else None,
             collective=train.collective,
+            total_rows=total_rows,
+            pool_bytes=max(int(params.histogram_pool_size * 2**20), 1) if params.histogram_pool_size > 0 else None,
             by_columns=params.force_col_wise or (False if params.force_row_wise else None),
         )
-        options = stepwise_options(params, bins, schema, n_outputs)
-        self.grower = StepwiseGrower(backend, task, options, train.ledger) if options else create_grower(backend, task)
-        self.reader = TreeReader(bins, self.grower.rules, needs_numbering=not self.grower.numbers_splits)
+        form: Callable[..., Grower] = backend.pick(cpu=CpuGrower, gpu=GpuGrower)
+        self.grower = form(backend, task)
+        self.reader = TreeReader(bins, task.params, needs_numbering=self.grower.takes_all)
         self._replay_gradients: Callable[[], None] | None = None
         self._replay_renewals: dict[int, Callable[[], None]] = {}
         self._started_round: int | None = None
         self._next_round = 0  # That the objective expects.
-        self._has_finished_a_round = False
         if fits_leaves:
             self._fitter = LeafFitter(backend, train.collective, self.gradients, train.n_rows, train.raw)
         if fits_leaves or self._renews_by_percentile:
             self._leaf_of_row = backend.empty(train.n_rows, np.int32)
-            self._leaf_values = backend.empty(self.grower.size("max_leaves"), np.float64)
+            self._leaf_values = backend.empty(task.most("max_leaves"), np.float64)
         self.can_run_ahead = bool(
             backend.runs_ahead and objective and not objective.state().size and train.collective.n_workers == 1
         )
@@ -116,24 +112,17 @@ class TreeLearner:
     def finish(self) -> list[int]:
         """Complete the round's trees in `grower.trees`, unshrunk, and return each one's number of splits."""
         round_number, self._started_round = self._started_round, None
-        growths = self.grower.finish()
-        if any(growths["n_not_finite"].tolist()):
+        states = self.grower.finish()
+        if any(states["n_not_finite"].tolist()):
             self._refuse_gradients(round_number or 0)
-        if not self._has_finished_a_round and growths["n_erased"].max() > ERASED_SHARE * self._total_rows:
-            log.caution(
-                f"The gradients of {growths['n_erased'].max()} rows round to zero beside the largest, which are over a "
-                "billion times as large. Look for extreme labels, weights or init_score values, and cap or transform "
-                "them."
-            )
-        self._has_finished_a_round = True
         if self._renews_by_percentile or self._renews_by_gradients:
             self._renew_leaves()
-        n_splits: list[int] = growths["n_picks"].tolist()
+        n_splits: list[int] = states["n_commits"].tolist()
         return n_splits
 
     def read_linear_trees(self, n_splits: list[int], is_first: bool) -> list[Tree]:
         """Return the finished trees with linear leaves, unshrunk. As in LightGBM, a model's first have no slopes."""
-        self.grower.trees.seal()
+        self.grower.trees.pack_splits()
         nodes, bitsets = self.grower.trees.download()
         trees = [self.reader.read(nodes[k], bitsets[k], n, 1.0) for k, n in enumerate(n_splits)]
         for output, tree in enumerate(trees):
@@ -177,7 +166,7 @@ class TreeLearner:
 
     def _renew_leaves(self) -> None:
         trees, values = self.grower.trees, self._leaf_values
-        trees.seal()
+        trees.pack_splits()
         for output in range(self._n_outputs):
             leaf_of_row = self._find_leaves(output)
             trees.get_leaf_values(output, values)
@@ -185,7 +174,7 @@ class TreeLearner:
                 self._renew_by_percentile(self._objective, output)
             else:
                 self._fitter.fit_constants(self._params, output, leaf_of_row, values)
-            trees.set_leaf_values(output, values)
+            self.grower.set_leaf_values(output, values)
 
     def _renew_by_percentile(self, objective: BoundObjective, output: int) -> None:
         if replay := self._replay_renewals.get(output):

@@ -14,7 +14,7 @@ from emberboost.metrics import BoundMetric, Metric, Result
 from emberboost.model.tree import Tree
 from emberboost.objectives import BoundTargets
 from emberboost.runtime import Backend, Buffer, Collective
-from emberboost.tree.constraints.cegb import CostLedger
+from emberboost.tree.constraints.cegb import CegbState
 from emberboost.tree.transfer import upload_trees
 
 
@@ -37,7 +37,7 @@ class ScoredSet:
         self.targets = BoundTargets.upload(backend, targets)
         self.n_outputs = n_outputs
         self.scores = starting_scores(backend, n_outputs, self.n_rows, init_scores, targets.init_score)  # [output, row]
-        self.ledger = CostLedger()  # Used by the training set only.
+        self.ledger = CegbState()  # Used by the training set only.
         self.values = binned.values
         self._metrics: list[BoundMetric] | None = None
 

@@ -9,7 +9,7 @@ are never negative, i64 must not overflow, and a float cast to an integer must b
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from types import CodeType
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, TypeVar, dataclass_transform, overload
@@ -46,7 +46,8 @@ Fact = TypeVar("Fact")
 class Array(Protocol[Element]):
     """A flat array in a signature: a NumPy array on the CPU, a global pointer on a device.
 
-    `array[start:]` is the same memory from that element on. Only the host can ask for `dtype` and `size`.
+    `array[start:]` is the same memory from that element on. Only the host can ask for `dtype` and `size`, and
+    only code for the CPU can take its length or loop over it.
     """
 
     @property
@@ -58,6 +59,8 @@ class Array(Protocol[Element]):
     @overload
     def __getitem__(self, index: slice, /) -> Array[Element]: ...
     def __setitem__(self, index: int, value: Element, /) -> None: ...
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[Element]: ...
 
 
 class Record:

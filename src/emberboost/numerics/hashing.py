@@ -14,6 +14,7 @@ _UNIT = 2.0**-53
 
 # Purposes: one seed gives unrelated draws to each.
 BIN_SAMPLE, TREE_FEATURES, NODE_FEATURES, EXTRA_THRESHOLD, BAGGING, GOSS, DROPOUT, ROUNDING, RANKING = range(9)
+LEVEL_FEATURES = 16
 
 
 @device_function

@@ -14,6 +14,7 @@ from emberboost.params.values import read_value
 _PER_FEATURE = (
     "monotone_constraints",
     "feature_contri",
+    "feature_weights",
     "max_bin_by_feature",
     "cegb_penalty_feature_lazy",
     "cegb_penalty_feature_coupled",

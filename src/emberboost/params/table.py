@@ -129,6 +129,19 @@ class Params:
         Range(at_least=2, at_most=MAX_LEAVES),
     )
     max_depth: int = tree(-1, "No leaf lies deeper than this; 0 or less sets no limit.")
+    grow_policy: str = tree(
+        "lossguide",
+        "Which leaf is split next: the one that gains most, or with `depthwise` the leftmost of the highest level.",
+        "",
+        Choice.of("lossguide", "depthwise"),
+        saved=False,
+    )
+    xgboost_trees: bool = tree(
+        False,
+        "Grow trees by XGBoost's rules: a tree without a split keeps its value, leaf values are float32, categories "
+        "are ordered with `lambda_l2` in place of `cat_smooth`, and the sizes of feature samples round down.",
+        saved=False,
+    )
     min_data_in_leaf: int = tree(
         20,
         "Every leaf keeps at least this many rows, counted exactly.",
@@ -221,8 +234,18 @@ class Params:
     feature_fraction: float = sampling(
         1.0, "The share of features that a tree may use.", "sub_feature colsample_bytree", SHARE
     )
+    feature_fraction_bylevel: float = sampling(
+        1.0,
+        "The share of its tree's features that the nodes of one depth may use.",
+        "colsample_bylevel",
+        SHARE,
+        saved=False,
+    )
     feature_fraction_bynode: float = sampling(
-        1.0, "The share of its tree's features that a node may use.", "sub_feature_bynode colsample_bynode", SHARE
+        1.0, "The share of its level's features that a node may use.", "sub_feature_bynode colsample_bynode", SHARE
+    )
+    feature_weights: tuple[float, ...] = sampling(
+        (), "For each feature, how likely it is to be sampled. A dict by column name works too.", saved=False
     )
     feature_fraction_seed: int = sampling(2, "Seed for drawing features.")
 

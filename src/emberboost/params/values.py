@@ -17,6 +17,7 @@ _INT32 = range(-(2**31), 2**31)
 _NEUTRAL = {
     "monotone_constraints": 0,
     "feature_contri": 1.0,
+    "feature_weights": 1.0,
     "cegb_penalty_feature_lazy": 0.0,
     "cegb_penalty_feature_coupled": 0.0,
 }

@@ -1,327 +1,219 @@
-"""Grow trees on the CPU, one split at a time.
+"""The stages on the CPU, where a step has one split and a batch one tree, with all its outputs.
 
-The calling thread takes a tree through its phases in one compiled loop, and shares each phase's tasks out to threads.
+On its own, the calling thread runs the whole loop in compiled code, as hand-offs to the other threads take only a
+microsecond there. It comes back to Python between the stages only to meet other workers.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
+from emberboost.base.memory import require_room
+from emberboost.binning.sparse.bundles import row_cells
+from emberboost.binning.sparse.rows import SparseRows
 from emberboost.compiler.jit import jit, rarely_run
-from emberboost.compiler.llvm.intrinsics import job_of
-from emberboost.runtime.thread_pool import ThreadPool, parallel_for
-from emberboost.tree.constraints.feature_choice import choose_features
-from emberboost.tree.cpu_workspace import (
-    BUILD_NUMBER,
-    CONTROL_SIZE,
-    EFFORT,
-    IS_SHARDED,
-    N_NARROW_LANES,
-    N_PARTS,
-    N_SLICES,
-    N_TASKS,
-    N_USED_SLOTS,
-    OUTPUT,
-    PARENT,
-    PHASE,
-    ROUND,
-    ROWS_AHEAD,
-    SEARCHES_AT_ONCE,
-    TILE_WIDTH,
-    TOTAL_ROWS,
-    Work,
-)
-from emberboost.tree.evaluate.cpu import VECTOR_BINS, choose_split
-from emberboost.tree.evaluate.split_search import bin_sums
-from emberboost.tree.fixed_point import CENSUS_SIZE, N_EXPONENTS, scale_gradients, scale_hessians
-from emberboost.tree.grower import Grower, GrowthTask
-from emberboost.tree.histogram.cpu import CELL_WORDS, LANES_PER_SWEEP, MAX_PACKED_ROWS, STAGED_ROWS, unpack
-from emberboost.tree.histogram.cpu_packing import LANE_VALUES, TILE_LANES, aligned_zeros, histogram_order, layout_of
-from emberboost.tree.partition.cpu import (
-    CHUNK_ROWS,
-    build_histograms,
-    label_rows,
-    move_rows,
-    partition,
-    search_features,
-    take_census,
-)
-from emberboost.tree.plan import assign_slots, begin_tree, end_tree, offer, open_children, open_root, pick_splits
-from emberboost.tree.state import NO_SLOT, Candidate, Child
+from emberboost.runtime.cpu import CpuBackend
+from emberboost.runtime.thread_pool import ThreadPool
+from emberboost.tree.buffers import LEAST_SLOTS, GrowthTask, plan_sizes
+from emberboost.tree.cells import MAX_PACKED_ROWS
+from emberboost.tree.cpu_workspace import ROWS_AHEAD, Progress, Workspace
+from emberboost.tree.evaluate.cpu import VECTOR_BINS, adopt_splits, prepare_nodes, search_features
+from emberboost.tree.evaluate.tasks import scratch_per_bin
+from emberboost.tree.fixed_point import EXPONENT_COUNTS, N_EXPONENTS, choose_shifts, exponent_range, set_scales
+from emberboost.tree.grower import Grower, Stretches
+from emberboost.tree.histogram.cpu import THREAD_WORDS, build_dense, dense_rows
+from emberboost.tree.histogram.cpu_cells import builds_hessians_apart
+from emberboost.tree.histogram.cpu_packing import GROUP_VALUES, aligned_zeros, histogram_order, layout_of
+from emberboost.tree.histogram.sparse_cpu import build_sparse, striped_rows
+from emberboost.tree.partition.cpu import count_chunks, label_rows, list_root, partition
+from emberboost.tree.plan import begin_tree, plan_one
+from emberboost.tree.state import Batch, tree_of
 
-if TYPE_CHECKING:
-    from emberboost.runtime.cpu import CpuBackend
+COUNT, START, PARTITION, BUILD, EVALUATE, PLAN, REPEAT = (1 << stage for stage in range(7))
+STEPS = PARTITION | BUILD | EVALUATE | PLAN | REPEAT
 
-BEGIN, CENSUS, PARTITION, MOVE, BUILD, SEARCH, LABEL, DONE = range(8)
-# What building histograms costs a thread, in nanoseconds.
-GATHER_COST = 8  # Of a row, for each task that reads it. Adding it to a lane costs 1.
-FLUSH_COST = 1000  # Of a lane, for each part of the rows.
-SEARCH_COST = 2000  # Of a feature, in both children.
-PHASE_COST = 5000  # Of a hand-off, with the waiting at its end.
-AMPLE_PART_ROWS = 1 << 15  # Parts of this size lose nothing to flushing, and more of them even out slow threads.
-MIN_CELLS_PER_THREAD = 80_000  # Of the table.
-TASKS_PER_THREAD = 4
-ROWS_PER_LABEL_TASK = 1 << 16
-EFFORT_BETWEEN_PAUSES = 300_000_000  # Cells summed or searched by each thread; a pause lets Python see Ctrl-C.
-DEFAULT_POOL_BYTES = 2 << 30  # Only the slots that get used take memory.
+MIN_BYTES_PER_THREAD = 80_000  # Of the bins.
+EFFORT_BETWEEN_PAUSES = 300_000_000  # For each thread; a pause lets Python see Ctrl-C.
+DENSE_POOL_BYTES = 2 << 30  # Only the slots that get used take memory.
+SPARSE_POOL_BYTES = 128 << 20  # Or as much as the bins take.
+MAX_PADDED_FEATURES = 4096  # With more, threads rarely meet on a cache line, and most features have few bins.
 
 
 class CpuGrower(Grower):
     def __init__(self, backend: CpuBackend, task: GrowthTask) -> None:
-        super().__init__(backend, task, node_capacity=2 * int(task.rules["max_leaves"][0]) - 1)
-        rows, n_features, capacity, n_bins = task.rows, len(task.features), self.trees.capacity, task.features["n_bins"]
-        packed, total_rows = layout_of(backend, rows, task.by_columns), task.collective.total_rows(rows.n_rows)
-        # Formulas see one feature's histogram at a time.
-        max_bins = -(-int(n_bins.max()) // VECTOR_BINS) * VECTOR_BINS
-        self.features["first_cell"], self.features["cell_stride"], self.rules["n_cells"] = 0, 1, max_bins
-        sizes = (n_bins.astype(np.int64) + 3) & -4  # Whole cache lines, in the order of their lanes.
-        first_cells, n_cells, order = np.empty_like(sizes), int(sizes.sum()), histogram_order(task.features)
-        first_cells[order] = sizes[order].cumsum() - sizes[order]
-        n_hessians = n_cells if total_rows > MAX_PACKED_ROWS else 0
-        budget = min(task.collective.gather(task.pool_bytes or DEFAULT_POOL_BYTES))
-        self.plan_pool(budget // (8 * (2 * n_cells + n_hessians)), max_expansions=1)
-        n_threads = min(backend.n_threads, 1 + rows.n_rows * n_features // MIN_CELLS_PER_THREAD)
-        control = np.zeros(CONTROL_SIZE, np.int64)
-        control[[TILE_WIDTH, IS_SHARDED]] = packed.tile_width, task.collective.n_workers > 1
-        control[[TOTAL_ROWS, N_NARROW_LANES]] = total_rows, packed.n_narrow_lanes
-        staged = aligned_zeros((n_threads, STAGED_ROWS * TILE_LANES), np.uint8)
-        self._work = Work(
-            control=control,
-            rules=self.rules,
-            features=self.features,
-            groups=task.groups.reshape(-1),
-            planes=rows.planes,
-            in_bag=task.in_bag,
-            tiles=packed.tiles,
-            lane_starts=packed.lane_starts,
-            members=packed.members,
-            growths=self.growths,
-            gradients=task.gradients.reshape(task.n_trees, -1),
-            nodes=self.trees.nodes.reshape(task.n_trees, -1),
-            bitsets=self.trees.bitsets.reshape(task.n_trees, -1),
-            node_of_row=self.node_of_row.reshape(task.n_trees, -1),
-            census=np.zeros(CENSUS_SIZE, np.int64),
-            heap=np.empty(self.size("max_leaves"), np.int32),
-            children=np.zeros(2, Child.dtype),
-            row_list=np.zeros(rows.n_rows + ROWS_AHEAD, np.uint32)[: rows.n_rows],
-            spare_rows=np.empty(rows.n_rows, np.uint32),
-            n_lefts=np.zeros(_count_chunks(rows.n_rows) + 1, np.int64),
-            ranges=np.zeros((capacity, 2), np.int64),
-            first_cells=first_cells,
-            pool=aligned_zeros((self.size("n_slots"), 2 * n_cells), np.int64),
-            hessian_pool=aligned_zeros((self.size("n_slots"), n_hessians), np.int64),
-            flush_states=np.zeros((2, len(packed.lane_starts)), np.int64),
-            candidates=np.zeros((2, n_features), Candidate.dtype),
-            orders=np.zeros((2, 2 * rows.bins.n_categorical * self.size("max_categories")), np.int32),
-            leading_gains=aligned_zeros((1, 2), np.int64)[0],
-            splittable=np.zeros(capacity * n_features, np.uint8),
-            tree_features=np.zeros(n_features, np.uint8),
-            node_features=np.zeros((2, n_features), np.uint8),
-            cells=aligned_zeros((n_threads, max(CELL_WORDS, 2 * max_bins)), np.int64),
-            lanes=aligned_zeros((n_threads, TILE_LANES), np.int64),
-            staged_words=staged.view(np.uint64),
-            staged_bins=staged,
-            staged_gradients=aligned_zeros((n_threads, 2 * STAGED_ROWS), np.float32),
-            staged_sums=aligned_zeros((n_threads, 2 * STAGED_ROWS), np.int64),
-            unpacked=aligned_zeros((n_threads, 4 * max_bins), np.int64),
-            keys=np.empty((n_threads, rows.bins.max_categorical_bins)),
-            sides=aligned_zeros((n_threads, LANE_VALUES), np.uint8),
+        super().__init__(backend, task, node_capacity=2 * task.most("max_leaves") - 1)
+        rows, n_outputs, n_bins = (
+            task.rows,
+            task.constraints.n_outputs,
+            task.rows.bins.features["n_bins"].astype(np.int64),
         )
-        control[PHASE] = DONE
-        with ThreadPool.acquire() as thread_pool:
-            _grow(self._work, thread_pool.job_state)  # Compile now, with no thread standing by.
+        features, order = task.features.reshape(-1, task.n_features).copy(), histogram_order(rows.bins.features)
+        spans = (n_bins + 3) & -4 if task.n_features <= MAX_PADDED_FEATURES else n_bins
+        features["first_cell"][:, order], features["cell_stride"] = spans[order].cumsum() - spans[order], 1
+        n_cells, n_threads = (
+            int(spans.sum()),
+            min(backend.n_threads, 1 + rows.n_bytes * n_outputs // MIN_BYTES_PER_THREAD),
+        )
+        if isinstance(rows, SparseRows):
+            layout = row_cells(rows, backend, features[0], n_cells)
+            own_rows: object = striped_rows(layout, n_threads)
+            self._run_stages, budget = _run_sparse, max(SPARSE_POOL_BYTES, rows.n_bytes)
+            self._n_feature_cells, n_cells = n_cells, layout.n_cells
+        else:
+            own_rows = dense_rows(layout_of(backend, rows, task.by_columns), n_outputs, n_threads)
+            self._run_stages, budget, self._n_feature_cells = _run_dense, DENSE_POOL_BYTES, n_cells
+        n_cells, cell_bytes = max(task.collective.gather(n_cells)), 24 if task.total_rows > MAX_PACKED_ROWS else 16
+        sizes = plan_sizes(task, n_cells, cell_bytes, budget, task.most("max_leaves"), max_expansions=1)
+        require_room(
+            n_outputs * (LEAST_SLOTS * n_cells * cell_bytes + self.trees.capacity * task.n_features),
+            f"Growing {sizes.max_leaves:,} leaves on {task.n_features:,} columns with {n_cells:,} bins",
+            "Lower num_leaves or max_bin.",
+        )
+        row_list, pool_cells = np.zeros(rows.n_rows + ROWS_AHEAD, np.uint32), n_outputs * sizes.n_slots * n_cells
+        pools = {
+            "pool": aligned_zeros((1, 2 * pool_cells), np.int64)[0],
+            "hessian_pool": np.zeros(pool_cells, np.int64),
+        }
+        self._allocate(sizes, n_outputs, features, row_lists=row_list, is_packed=True, **pools)
+        max_bins, floats_per_bin = -(-int(n_bins.max()) // VECTOR_BINS) * VECTOR_BINS, scratch_per_bin(task.constraints)
+        node_of_row = self.node_of_row.reshape(len(self._batches), rows.n_rows)
+        first = Workspace(
+            batch=self._batches[0],
+            n_threads=n_threads,
+            floats_per_bin=floats_per_bin,
+            progress=cast(Progress, Progress.single()),
+            rows=own_rows,
+            feature_order=order,
+            node_of_row=node_of_row[0],
+            row_list=row_list[: rows.n_rows].view(np.int32),
+            spare_rows=np.empty(rows.n_rows, np.int32),
+            n_lefts=np.zeros(count_chunks(rows.n_rows) + 1, np.int64),
+            ranges=np.zeros((self.trees.capacity, 2), np.int64),
+            leading_gains=aligned_zeros((1, sizes.max_tasks), np.int64)[0],
+            cells=aligned_zeros((n_threads, max(THREAD_WORDS, 2 * max_bins)), np.int64),
+            prefix_sums=aligned_zeros((n_threads, 4 * max_bins), np.int64),
+            scratch=aligned_zeros((n_threads, max(n_outputs * floats_per_bin, 1) * max_bins), np.float64),
+            sides=aligned_zeros((n_threads, GROUP_VALUES), np.uint8),
+        )
+        self._workspaces = {
+            batch.first_tree: replace(first, batch=batch, node_of_row=own)
+            for batch, own in zip(self._batches, node_of_row, strict=True)
+        }
+        with ThreadPool.acquire() as threads:
+            self._run_stages(first, threads.job_state, 0)  # Compile now, with no thread standing by.
 
-    def start(self, round_number: int) -> None:
-        self._work.control[ROUND] = round_number
+    def _run(self, batch: Batch, stages: int) -> bool:
+        """Return whether the tree is done."""
+        work = self._workspaces[batch.first_tree]
+        with ThreadPool.acquire() as threads:
+            threads.wake(work.n_threads)
+            return bool(self._run_stages(work, threads.job_state, stages))
 
-    def finish(self) -> np.ndarray:
-        work, control = self._work, self._work.control
-        for output in range(self.task.n_trees):
-            control[OUTPUT], control[PHASE] = output, BEGIN
-            while control[PHASE] != DONE:
-                with ThreadPool.acquire() as thread_pool:
-                    thread_pool.wake(len(work.cells))
-                    _grow(work, thread_pool.job_state)
-                if self.task.collective.n_workers > 1:
-                    self._reduce(work)
-        growths: np.ndarray = self.growths.copy()
-        return growths
+    def _grow(self, batch: Batch) -> np.ndarray:
+        if self._is_distributed or batch.policies.has_lazy_costs:
+            return super()._grow(batch)
+        self.backend.clear(batch.exponents)
+        stages = COUNT | START | STEPS & ~PARTITION
+        while not self._run(batch, stages):
+            stages = STEPS
+        return self.backend.download(batch.tables.states)
 
-    def _reduce(self, work: Work) -> None:
-        all_reduce = self.task.collective.all_reduce
-        if work.control[PHASE] == CENSUS:
-            all_reduce([work.census])
-        elif work.control[PHASE] == BUILD:
-            children = work.children[: work.growths["n_children"][work.control[OUTPUT]]]
-            slots = children["slot"][children["sibling_slot"] == NO_SLOT]
-            all_reduce([pool[slot] for slot in slots.tolist() for pool in (work.pool, work.hessian_pool)])
+    def _count_exponents(self, batch: Batch) -> None:
+        self._run(batch, COUNT)
+
+    def _start_root(self, batch: Batch) -> None:
+        self._run(batch, START)
+
+    def _partition(self, batch: Batch) -> None:
+        self._run(batch, PARTITION)
+
+    def _build_histograms(self, batch: Batch) -> None:
+        self._run(batch, BUILD)
+
+    def _histogram_stretches(self, batch: Batch, first_cells: np.ndarray) -> list[Stretches]:
+        stretches = [(batch.pool, (2 * first_cells).tolist(), 2 * self._n_feature_cells)]
+        if _has_hessians_apart(batch):
+            stretches.append((batch.hessian_pool, first_cells.tolist(), self._n_feature_cells))
+        return stretches
+
+    def _all_reduce(self, stretches: list[Stretches]) -> None:
+        if views := [buffer[start : start + size] for buffer, starts, size in stretches for start in starts]:
+            self.task.collective.all_reduce(views)
+
+    def _evaluate(self, batch: Batch, is_root: bool) -> None:
+        self._run(batch, EVALUATE)
+
+    def _plan(self, batch: Batch, is_root: bool) -> None:
+        self._run(batch, PLAN)
 
 
 @jit
-def _grow(work: Work, job_state: Any) -> None:
-    """Take the tree on from where it paused, until it is done or pauses again."""
-    control, n_threads, job = work.control, len(work.cells), job_of(_run_task, work)
-    control[EFFORT] = 0
-    while control[PHASE] != DONE and (control[IS_SHARDED] or control[EFFORT] < EFFORT_BETWEEN_PAUSES * n_threads):
-        control[N_TASKS] = _open_next_phase(work)
-        parallel_for(job_state, n_threads, control[N_TASKS], job)
-        if control[IS_SHARDED] and (control[PHASE] == CENSUS or control[PHASE] == BUILD):
-            return
-
-
-def _run_task(work: Work, task: int, thread: int) -> None:
-    phase = work.control[PHASE]
-    if phase == CENSUS:
-        take_census(work, task, thread)
-    elif phase == PARTITION:
-        partition(work, task, thread)
-    elif phase == MOVE:
-        move_rows(work, task, work.control[N_TASKS])
-    elif phase == BUILD:
-        build_histograms(work, task, thread)
-    elif phase == SEARCH:
-        search_features(work, task, thread)
-    else:
-        label_rows(work, task)
+def _has_hessians_apart(batch: Batch) -> bool:
+    found = False
+    for place in range(batch.sizes.n_outputs):
+        found |= builds_hessians_apart(tree_of(batch, place))
+    return found
 
 
 @rarely_run
-def _open_next_phase(work: Work) -> int:
-    """Do what lies between two phases, and return the number of tasks of the next: 0 when the tree is done."""
-    control, rules, output = work.control, work.rules[0], work.control[OUTPUT]
-    phase, growth, root, n_tasks = control[PHASE], work.growths[output], work.nodes[output][0], control[N_TASKS]
-    if phase == BEGIN:
-        for i in range(CENSUS_SIZE):
-            work.census[i] = 0
-        control[PHASE] = CENSUS
-        return min(len(work.n_lefts) - 1, TASKS_PER_THREAD * len(work.cells))
-    if phase == CENSUS:
-        _choose_scales(growth, work.census)
-        begin_tree(growth, root, work.children[0], control[ROUND], output)
-        root.count, control[PARENT], control[N_USED_SLOTS] = control[TOTAL_ROWS], 0, 1  # A bound, until it is summed.
-        work.ranges[0][0], work.ranges[0][1], n_tasks = 0, len(work.row_list), len(work.n_lefts) - 1
-    if phase == PARTITION or (phase == CENSUS and rules.has_bag):
-        for chunk in range(n_tasks):
-            work.n_lefts[chunk + 1] += work.n_lefts[chunk]
-        control[PHASE] = MOVE
-        return n_tasks
-    if phase == CENSUS or phase == MOVE:
-        left, start, stop = growth.first_child, work.ranges[control[PARENT]][0], work.ranges[control[PARENT]][1]
-        middle = start + work.n_lefts[n_tasks] if phase == MOVE else stop
-        work.ranges[left][0], work.ranges[left][1] = start, middle
-        work.ranges[left + 1][0], work.ranges[left + 1][1] = middle, stop
-        return _open_build(work, min(middle - start, stop - middle) if left else middle)
-    if phase == BUILD and not control[SEARCHES_AT_ONCE]:
-        if growth.first_child == 0:
-            _sum_root(work, growth, root)
-        control[PHASE] = SEARCH
-        return min(len(work.features), TASKS_PER_THREAD * len(work.cells))
-    if phase == BUILD or phase == SEARCH:
-        return _open_expansion(work)
-    control[PHASE] = DONE
-    return 0
+def _start_root(batch: Batch) -> None:
+    for place in range(batch.sizes.n_outputs):
+        tree, counts = tree_of(batch, place), batch.exponents[place * EXPONENT_COUNTS :]
+        gradients = choose_shifts(counts, *exponent_range(counts), False)
+        hessians = choose_shifts(counts[N_EXPONENTS:], *exponent_range(counts[N_EXPONENTS:]), True)
+        set_scales(tree.state, counts, batch.sizes.total_rows, gradients, hessians)
+        begin_tree(tree)
 
 
-def _count_chunks(n_rows: int) -> int:
-    return max(_divide_up(n_rows, CHUNK_ROWS), 1)
+@rarely_run
+def _plan(batch: Batch) -> None:
+    for place in range(batch.sizes.n_outputs):
+        plan_one(tree_of(batch, place))
 
 
-def _choose_scales(growth: Any, census: Any) -> None:
-    for start in range(0, CENSUS_SIZE, N_EXPONENTS):
-        lowest, highest = N_EXPONENTS, 0
-        for exponent in range(1, N_EXPONENTS - 1):
-            if census[start + exponent]:
-                lowest, highest = min(lowest, exponent), exponent
-        if start == 0:
-            scale_gradients(growth, census, lowest, highest)
-        else:
-            scale_hessians(growth, census, lowest, highest)
+def _count_built_rows(work: Workspace) -> int:
+    tree, n_rows = tree_of(work.batch, 0), 0
+    for task in tree.tasks[: tree.state.n_children]:
+        n_rows += task.is_built * (work.ranges[task.node][1] - work.ranges[task.node][0])
+    return n_rows
 
 
-def _sum_root(work: Work, growth: Any, root: Any) -> None:
-    rules, f, gradient, hessian, count = work.rules[0], 0, 0, 0, 0
-    while rules.limits_features and not work.tree_features[f]:
-        f += 1
-    histogram = unpack(work, 0, root, f)
-    for b in range(work.features[f].n_bins):
-        bin_gradient, bin_hessian, bin_count = bin_sums(rules, work.features[f], histogram, b)
-        gradient, hessian, count = gradient + bin_gradient, hessian + bin_hessian, count + bin_count
-    open_root(rules, growth, root, gradient, hessian, count)
+def _compile_loop(build: Any) -> Any:
+    def run_stages(work: Workspace, job_state: Any, stages: int) -> bool:
+        """Run these stages of `Grower`'s loop. With REPEAT, go on until the tree is done or a pause is due."""
+        state, sizes, effort = tree_of(work.batch, 0).state, work.batch.sizes, 0
+        while stages:
+            if stages & COUNT:
+                list_root(work, job_state)
+            if stages & START:
+                _start_root(work.batch)
+            if stages & PARTITION:
+                partition(work, job_state)
+            is_prepared, is_searched = stages & REPEAT != 0 and state.first_child > 0, False
+            if is_prepared:
+                prepare_nodes(work)
+            if stages & BUILD:
+                n_rows = _count_built_rows(work)
+                is_searched = build(work, job_state, n_rows, is_prepared)
+                effort += sizes.n_outputs * (n_rows * sizes.n_features + 2 * state.n_tasks * sizes.n_cells)
+            if stages & EVALUATE:
+                if not is_prepared:
+                    prepare_nodes(work)
+                if not is_searched:
+                    search_features(work, job_state)
+                adopt_splits(work)
+            if stages & PLAN:
+                _plan(work.batch)
+                if state.is_done:
+                    label_rows(work, job_state)
+                    return True
+            stages = STEPS if stages & REPEAT and effort < EFFORT_BETWEEN_PAUSES * work.n_threads else 0
+        return False
+
+    return jit(run_stages)
 
 
-def _open_build(work: Work, n_rows: int) -> int:
-    control, rules, n_tiles = work.control, work.rules[0], len(work.tiles)
-    growth, nodes = work.growths[control[OUTPUT]], work.nodes[control[OUTPUT]]
-    for side in range(growth.n_children * rules.limits_features):
-        index = growth.first_child + side
-        choose_features(rules, nodes, index, work.groups, work.tree_features, work.node_features[side])
-    n_wide = len(work.lane_starts) - 1 - control[N_NARROW_LANES]
-    n_slices, n_parts = _cut_build(work, n_rows, n_wide)
-    n_pieces = n_tiles * n_slices + n_wide
-    control[PHASE], control[N_SLICES], control[N_PARTS] = BUILD, n_slices, n_parts
-    control[SEARCHES_AT_ONCE] = n_parts == 1 and growth.first_child > 0 and control[IS_SHARDED] == 0
-    control[BUILD_NUMBER] += 1
-    work.leading_gains[0], work.leading_gains[1] = 0, 0
-    control[EFFORT] += n_rows * rules.n_features + 2 * len(work.pool[0])
-    return n_pieces * n_parts
-
-
-def _cut_build(work: Work, n_rows: int, n_wide: int) -> tuple[int, int]:
-    """Return the quickest cut into slices of a tile's lanes and parts of the rows.
-
-    Each slice gathers the rows again, and each part flushes its lanes. With one part, a task searches what it built.
-    """
-    n_threads, width, n_features = len(work.cells), work.control[TILE_WIDTH], len(work.features)
-    n_sweeps, best, least = max(width // LANES_PER_SWEEP, 1), (1, 1), 1 << 62
-    for n_slices in range(1, n_sweeps + 1):
-        n_lanes = LANES_PER_SWEEP * _divide_up(n_sweeps, n_slices)
-        n_pieces = len(work.tiles) * n_slices + n_wide
-        n_ample = min(TASKS_PER_THREAD * n_threads // n_pieces, n_rows // AMPLE_PART_ROWS)
-        for n_parts in (
-            max(n_ample, 1),
-            1,
-            max(n_threads // n_pieces, 1),
-            max(2 * n_threads // n_pieces, 1),
-            n_threads,
-        ):
-            task = n_rows // n_parts * (GATHER_COST + n_lanes) + n_lanes * FLUSH_COST
-            if n_parts == 1:
-                cost = _divide_up(n_pieces, n_threads) * (task + _divide_up(n_features, n_pieces) * SEARCH_COST)
-            else:
-                cost = _divide_up(n_pieces * n_parts, n_threads) * task
-                cost += PHASE_COST + _divide_up(n_features, n_threads) * SEARCH_COST
-            if cost < least - (least >> 5):  # Near ties go to the earlier, which even out better.
-                best, least = (n_slices, n_parts), cost
-    return best
-
-
-def _divide_up(dividend: int, divisor: int) -> int:
-    return (dividend + divisor - 1) // divisor
-
-
-def _open_expansion(work: Work) -> int:
-    """Give the searched nodes their best splits, pick what is certain, and begin on the next node to expand."""
-    control, rules = work.control, work.rules[0]
-    growth, nodes = work.growths[control[OUTPUT]], work.nodes[control[OUTPUT]]
-    for side in range(growth.n_children):
-        choose_split(work, side)
-    if growth.first_child == 0:
-        offer(growth, nodes, work.heap, 0)
-    parent = pick_splits(rules, growth, nodes, work.features, work.heap)
-    if parent < 0:
-        end_tree(rules, growth, nodes[0])
-        control[PHASE] = LABEL
-        return max(len(work.row_list) // ROWS_PER_LABEL_TASK, min(len(work.cells), len(work.n_lefts) - 1))
-    open_children(rules, growth, nodes, work.features, parent, growth.n_nodes)
-    assign_slots(rules, nodes, parent, work.children, 0)
-    growth.first_child, growth.n_children, growth.n_nodes = growth.n_nodes, 2, growth.n_nodes + 2
-    for side in range(2):
-        child, sibling = work.children[side], work.children[1 - side]
-        if child.sibling_slot == NO_SLOT and child.slot < rules.n_kept_slots:
-            # Slots are numbered by node, leaves included. Closing the gaps leaves half the pool's pages untouched.
-            child.slot = sibling.sibling_slot = nodes[growth.first_child + side].slot = control[N_USED_SLOTS]
-            control[N_USED_SLOTS] += 1
-    control[PHASE], control[PARENT] = PARTITION, parent
-    return _count_chunks(work.ranges[parent][1] - work.ranges[parent][0])
+_run_dense, _run_sparse = _compile_loop(build_dense), _compile_loop(build_sparse)

@@ -1,59 +1,44 @@
-"""What the threads that grow a tree share."""
+"""What the threads that grow a tree share, beside its batch."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from emberboost.compiler.llvm.entry import Struct
+from emberboost.formulas.language import Record, Struct, i64
+from emberboost.runtime.thread_pool import parallel_for
+from emberboost.tree.state import Batch
 
-# Places in `control`.
-PHASE, N_TASKS, PARENT, N_SLICES, N_PARTS, BUILD_NUMBER, SEARCHES_AT_ONCE, N_USED_SLOTS = range(8)
-ROUND, OUTPUT, EFFORT, IS_SHARDED, TOTAL_ROWS, N_NARROW_LANES, TILE_WIDTH, CONTROL_SIZE = range(8, 16)
 ROWS_AHEAD = 48
+TASKS_PER_THREAD = 4
 
 
-class Work(Struct):
-    control: Any
-    rules: Any
-    features: Any
-    groups: Any
-    planes: Any
-    in_bag: Any
-    # The fields of PackedRows.
-    tiles: Any
-    lane_starts: Any
-    members: Any
-    # [output, ...]
-    growths: Any
-    gradients: Any
-    nodes: Any
-    bitsets: Any
-    node_of_row: Any
-    # Of the tree that is growing.
-    census: Any
-    heap: Any
-    children: Any
+class Progress(Record):
+    n_builds: i64
+
+
+class Workspace(Struct):
+    batch: Batch
+    n_threads: i64
+    floats_per_bin: i64  # Of `scratch`, for each output.
+    progress: Progress
+    rows: Any  # DenseRows or StripedRows.
+    feature_order: Any  # As their cells lie.
+    node_of_row: Any  # [row], of the batch's first tree.
     row_list: Any  # Each node's rows lie together, in rising order. Prefetching reads ROWS_AHEAD past its end.
     spare_rows: Any  # Where a chunk's rows wait to move: left ones from its start up, right ones from its end down.
     n_lefts: Any  # [chunk + 1]: the rows that go left in each chunk, then in all before it.
     ranges: Any  # [node, 2]: where its rows start and stop in the list.
-    first_cells: Any  # [feature]
-    pool: Any  # [slot, 2 * cell]
-    hessian_pool: Any  # [slot, cell], for nodes with too many rows for the pool alone.
-    flush_states: Any  # [child, lane]
-    candidates: Any  # [child, feature]
-    orders: Any  # [child, ...]
-    leading_gains: Any  # [child]: the bits of the highest gain among its candidates so far.
-    splittable: Any  # [node * feature]
-    tree_features: Any
-    node_features: Any  # [child, feature]
+    leading_gains: Any  # [task]: the bits of the highest gain among its candidates so far.
     # [thread, ...]
-    cells: Any  # Zero between tasks.
-    lanes: Any
-    staged_words: Any
-    staged_bins: Any  # The same memory as bytes.
-    staged_gradients: Any
-    staged_sums: Any
-    unpacked: Any
-    keys: Any
+    cells: Any  # Zero between jobs.
+    prefix_sums: Any
+    scratch: Any
     sides: Any  # [thread, bin]: 1 if it goes right at the node being partitioned.
+
+
+def run(work: Workspace, job_state: Any, n_jobs: int, job: Any) -> None:
+    parallel_for(job_state, work.n_threads, n_jobs, job)
+
+
+def divide_up(dividend: int, divisor: int) -> int:
+    return (dividend + divisor - 1) // divisor

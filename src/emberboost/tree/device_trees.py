@@ -3,118 +3,95 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from emberboost.binning.binned_rows import BinnedRows
+from emberboost.binning.binned_rows import BinnedRows, Columns
 from emberboost.binning.bins import Bins
 from emberboost.binning.sparse.rows import SparseRows
+from emberboost.formulas.language import Array, Code, f32, f64, i32, i64, kernel, u8
 from emberboost.runtime.backend import Backend, Buffer
-from emberboost.tree.constraints.renewal import bound_renewed_values
-from emberboost.tree.partition.routing import (
-    add_leaf_values,
-    exchange_leaf_value,
-    find_leaf,
-    rescale_node,
-    route_to_leaf,
-    seal_node,
-)
-from emberboost.tree.partition.sparse import add_sparse_leaf_values, find_sparse_leaves
-from emberboost.tree.state import Node, TreeState
+from emberboost.runtime.chunks import chunks_for
+from emberboost.tree.partition.routing import descend, leaf_above, pack_split
+from emberboost.tree.partition.sparse import route_block
+from emberboost.tree.state import Node, NodeTables, TreeState
+
+STRETCH_BLOCK_ROWS = 1 << 14  # Of sparse rows, for a thread that reads one stretch.
+INTERLEAVED_BLOCK_ROWS = 32
 
 
 class DeviceTrees:
-    """Tree k's root is node k * capacity, and its nodes refer to each other from there."""
-
-    def __init__(
-        self, backend: Backend, bins: Bins, n_trees: int, capacity: int, features: np.ndarray | None = None
-    ) -> None:
-        """`features` are the bins' own with monotone constraints, which new leaf values must then obey."""
-        features = bins.features if features is None else features
-        self._is_monotone = bool(features["monotone"].any())
+    def __init__(self, backend: Backend, bins: Bins, n_trees: int, capacity: int, n_shared: int = 1) -> None:
+        """Each `n_shared` consecutive trees have the same splits."""
         self.backend = backend
         self.bins = bins
         self.n_trees = n_trees
         self.capacity = capacity
+        self._n_shared = n_shared
         n_nodes = n_trees * capacity
-        self.nodes = backend.zeros(n_nodes, Node.dtype)
-        self.growths = backend.zeros(n_trees, TreeState.dtype)  # Nodes from n_nodes on are left over from older trees.
-        self.bitsets = backend.zeros(n_nodes * bins.n_bitset_words, np.uint32)  # The bins that go left.
-        self.steps = backend.zeros(n_nodes, np.int64)
-        self._values = backend.zeros(n_nodes, np.float64)
-        self._features = backend.upload(features)
+        self.tables = NodeTables(
+            capacity=capacity,
+            n_words=bins.n_bitset_words,
+            states=backend.zeros(n_trees, TreeState.dtype),  # Nodes from n_nodes on are left over from older trees.
+            nodes=backend.zeros(n_nodes, Node.dtype),
+            bitsets=backend.zeros(n_nodes * bins.n_bitset_words, np.uint32),
+            packed_splits=backend.zeros(n_nodes, np.int64),
+            values=backend.zeros(n_nodes, np.float64),
+            features=backend.upload(bins.features),
+        )
         self._biases = backend.zeros(n_trees, np.float64)
-        self._no_rows, self._no_nodes = backend.empty(0, np.int32), backend.empty(0, np.uint16)
+        self._no_nodes, self._no_bag = backend.empty(0, np.uint16), backend.empty(0, np.uint8)
 
-    def shrink(self, factor: float) -> None:
-        self.backend.map(rescale_node, self.nodes.size, self.nodes, factor, 0.0, self._biases, self.capacity)
+    def shrink(self, factor: float, rounds_to_f32: bool = False) -> None:
+        self.backend.map(shrink_node, self.n_trees * self.capacity, self.tables, factor, rounds_to_f32)
 
     def add_biases(self, biases: list[float]) -> None:
         self.backend.write(self._biases, np.array(biases, np.float64))
-        self.backend.map(rescale_node, self.nodes.size, self.nodes, 1.0, 1.0, self._biases, self.capacity)
+        self.backend.map(shift_node, self.n_trees * self.capacity, self.tables, self._biases)
 
     def get_leaf_values(self, tree: int, leaf_values: Buffer) -> None:
-        self._exchange_leaf_values(tree, leaf_values, sets=False)
+        self.backend.map(exchange_leaf_value, self.capacity, self.tables, tree, leaf_values, False)
 
     def set_leaf_values(self, tree: int, leaf_values: Buffer) -> None:
-        self._exchange_leaf_values(tree, leaf_values, sets=True)
-        if self._is_monotone:
-            self.backend.map(
-                bound_renewed_values, 1, self.nodes, self.growths, tree, tree * self.capacity, self._features
-            )
+        self.backend.map(exchange_leaf_value, self.capacity, self.tables, tree, leaf_values, True)
 
-    def _exchange_leaf_values(self, tree: int, leaf_values: Buffer, sets: bool) -> None:
-        arguments = (self.nodes, self.growths, tree, tree * self.capacity, leaf_values, sets)
-        self.backend.map(exchange_leaf_value, self.capacity, *arguments)
-
-    def seal(self) -> None:
+    def pack_splits(self) -> None:
         """Bring the tables that route rows up to date with the nodes."""
-        self.backend.map(
-            seal_node, self.nodes.size, self.nodes, self._features, self.capacity, self.steps, self._values
-        )
+        self.backend.map(pack_node, self.n_trees * self.capacity, self.tables)
 
-    def add_to(self, scores: Buffer, rows: BinnedRows, subset: Buffer = None, node_of_row: Buffer = None) -> None:
-        """Add the sealed trees to scores[tree, row], for all rows or, if they are dense, the i32 ids in `subset`."""
+    def add_to(self, scores: Buffer, rows: BinnedRows, node_of_row: Buffer = None) -> None:
+        """Add the packed trees to scores[tree, row]. Training rows go on from where growth left them."""
+        trees = (self.tables, rows.columns, self.n_trees, self._n_shared)
         if isinstance(rows, SparseRows):
-            assert subset is None
-            sums = (self.n_trees, self._values, scores)
-            rows.route(self.backend, add_sparse_leaf_values, self._sparse_routing, sums, self.n_trees)
+            self._map_blocks(add_sparse_leaf_values, rows, *trees, scores, cost=min(3 * self.n_trees, 100))
             return
-        chosen = (self._no_rows, False) if subset is None else (subset, True)
-        resumed = (self._no_nodes, False) if node_of_row is None else (node_of_row, True)
-        n_rows = rows.n_rows if subset is None else subset.size
-        arguments = (scores, self.n_trees, *chosen, *resumed, self._values, *self._routing(rows))
-        self.backend.map(add_leaf_values, n_rows, *arguments, cost=self.n_trees * (10 if node_of_row is None else 2))
+        cost = self.n_trees * (10 if node_of_row is None else 2)
+        self.backend.map(add_leaf_values, rows.n_rows, *trees, *self._start(node_of_row), scores, cost=cost)
 
     def find_leaves(
-        self, leaf_of_row: Buffer, tree: int, rows: BinnedRows, node_of_row: Buffer, in_bag: Buffer
+        self, leaf_of_row: Buffer, tree: int, rows: BinnedRows, node_of_row: Buffer = None, in_bag: Buffer = None
     ) -> None:
-        """Write each training row's leaf in a sealed tree. `in_bag` is empty when all rows are in it."""
+        """Write each row's leaf in a packed tree, or -1 if it is out of the bag."""
+        bag = (in_bag, True) if in_bag is not None and in_bag.size else (self._no_bag, False)
+        arguments = (self.tables, rows.columns, tree, *bag, leaf_of_row)
         if isinstance(rows, SparseRows):
-            rows.route(
-                self.backend, find_sparse_leaves, self._sparse_routing, (tree, in_bag, in_bag.size > 0, leaf_of_row)
-            )
-            return
-        arguments = (leaf_of_row, tree, node_of_row, in_bag, in_bag.size > 0, *self._routing(rows))
-        self.backend.map(find_leaf, rows.n_rows, *arguments, cost=3)
+            self._map_blocks(find_sparse_leaves, rows, *arguments, cost=3)
+        else:
+            self.backend.map(find_leaf, rows.n_rows, *arguments, self._n_shared, *self._start(node_of_row), cost=5)
 
     def leaves_of(self, rows: BinnedRows) -> Buffer:
-        """Return the leaf of each of any rows in the first sealed tree."""
+        """Return the leaf of each of any rows in the first packed tree."""
         leaf_of_row = self.backend.empty(rows.n_rows, np.int32)
-        if isinstance(rows, SparseRows):
-            self.find_leaves(leaf_of_row, 0, rows, None, self.backend.empty(0, np.uint8))
-        else:
-            self.backend.map(route_to_leaf, rows.n_rows, *self._routing(rows)[1:], leaf_of_row, cost=10)
+        self.find_leaves(leaf_of_row, 0, rows)
         return leaf_of_row
 
-    @property
-    def _sparse_routing(self) -> tuple[Any, ...]:
-        return (self.capacity, self.growths, self.nodes, self._features, self.bitsets, self.bins.n_bitset_words)
+    def _start(self, node_of_row: Buffer) -> tuple[Buffer, bool]:
+        return (self._no_nodes, False) if node_of_row is None else (node_of_row, True)
 
-    def _routing(self, rows: BinnedRows) -> tuple[Any, ...]:
-        tables = (self.steps, self.nodes, self._features, self.bitsets, self.bins.n_bitset_words)
-        return (self.capacity, rows.planes, rows.n_rows, *tables)
+    def _map_blocks(self, route: Callable[..., None], rows: SparseRows, *arguments: object, cost: int) -> None:
+        size = INTERLEAVED_BLOCK_ROWS if chunks_for(self.backend, rows.n_rows).interleaved else STRETCH_BLOCK_ROWS
+        labels = self.backend.empty(rows.n_rows, np.int32) if rows.labels is None else rows.labels
+        self.backend.map(route, -(-rows.n_rows // size), size, labels, *arguments, cost=cost * size)
 
     def download(self) -> tuple[np.ndarray, np.ndarray]:
         """Return nodes[tree, node] and bitsets[tree, node * word]."""
@@ -122,6 +99,113 @@ class DeviceTrees:
 
     def download_later(self) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
         """Queue `download`, so that the next trees can be started before these have arrived."""
-        nodes, bitsets = self.backend.download_later(self.nodes), self.backend.download_later(self.bitsets)
+        nodes, bitsets = map(self.backend.download_later, (self.tables.nodes, self.tables.bitsets))
         n_words = self.capacity * self.bins.n_bitset_words
         return lambda: (nodes().reshape(self.n_trees, self.capacity), bitsets().reshape(self.n_trees, n_words))
+
+
+@kernel
+def shrink_node(i: i64, tables: NodeTables, factor: f64, rounds_to_f32: bool) -> None:
+    value = tables.nodes[i].value * factor + 0.0  # Adding zero turns -0 into 0.
+    tables.nodes[i].value = f64(f32(value)) if rounds_to_f32 else value
+
+
+@kernel
+def shift_node(i: i64, tables: NodeTables, biases: Array[f64]) -> None:
+    tables.nodes[i].value += biases[i // tables.capacity]
+
+
+@kernel
+def exchange_leaf_value(i: i64, tables: NodeTables, tree: i64, leaf_values: Array[f64], sets: bool) -> None:
+    """Copy a leaf's value out, or in."""
+    nodes = tables.nodes[tree * tables.capacity :]
+    node = nodes[i]
+    if 0 < i < tables.states[tree].n_nodes and node.commit == 0 and nodes[node.parent].commit != 0:
+        if sets:
+            node.value = leaf_values[node.leaf]
+        else:
+            leaf_values[node.leaf] = node.value
+
+
+@kernel
+def pack_node(i: i64, tables: NodeTables) -> None:
+    index, node = i % tables.capacity, tables.nodes[i]
+    nodes = tables.nodes[i - index :]
+    tables.packed_splits[i] = pack_split(node, tables.features[node.feature], False) if node.commit != 0 else 0
+    tables.values[i] = nodes[leaf_above(nodes, index)].value
+
+
+@kernel
+def add_leaf_values(
+    row: i64,
+    tables: NodeTables,
+    columns: Columns,
+    n_trees: i64,
+    n_shared: i64,
+    node_of_row: Array[Code],
+    resumes: bool,
+    scores: Array[f64],
+) -> None:
+    at = row
+    for first in range(0, n_trees, n_shared):
+        index = descend(tables, columns, first * tables.capacity, i64(node_of_row[at]) if resumes else 0, row)
+        for tree in range(first, first + n_shared):
+            scores[tree * columns.n_rows + row] += tables.values[tree * tables.capacity + index]
+        at += columns.n_rows
+
+
+@kernel
+def add_sparse_leaf_values(
+    block: i64,
+    size: i64,
+    labels: Array[i32],
+    tables: NodeTables,
+    columns: Columns,
+    n_trees: i64,
+    n_shared: i64,
+    scores: Array[f64],
+) -> None:
+    start, stop = block * size, min((block + 1) * size, columns.n_rows)
+    for tree in range(n_trees):
+        if tree % n_shared == 0:
+            route_block(tables, columns, tree, start, stop, labels)
+        for row in range(start, stop):
+            scores[tree * columns.n_rows + row] += tables.values[tree * tables.capacity + labels[row]]
+
+
+@kernel
+def find_leaf(
+    row: i64,
+    tables: NodeTables,
+    columns: Columns,
+    tree: i64,
+    in_bag: Array[u8],
+    has_bag: bool,
+    leaf_of_row: Array[i32],
+    n_shared: i64,
+    node_of_row: Array[Code],
+    resumes: bool,
+) -> None:
+    root, start = tree * tables.capacity, i64(node_of_row[tree // n_shared * columns.n_rows + row]) if resumes else 0
+    index = leaf_above(tables.nodes[root:], descend(tables, columns, root, start, row))
+    leaf_of_row[row] = -1 if has_bag and in_bag[row] == 0 else tables.nodes[root + index].leaf
+
+
+@kernel
+def find_sparse_leaves(
+    block: i64,
+    size: i64,
+    labels: Array[i32],
+    tables: NodeTables,
+    columns: Columns,
+    tree: i64,
+    in_bag: Array[u8],
+    has_bag: bool,
+    leaf_of_row: Array[i32],
+) -> None:
+    start, stop = block * size, min((block + 1) * size, columns.n_rows)
+    route_block(tables, columns, tree, start, stop, labels)
+    for row in range(start, stop):
+        leaf_of_row[row] = (
+            -1 if has_bag and in_bag[row] == 0 else tables.nodes[tree * tables.capacity + labels[row]].leaf
+        )

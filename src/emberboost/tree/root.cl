@@ -1,38 +1,49 @@
 // What comes before a tree's first search.
 
+FUNCTION GLOBAL Code *rows_nodes_of(const Tree *tree, GLOBAL Code *node_of_row) {
+    const int n_outputs = (int)tree->batch.sizes.n_outputs;
+    return node_of_row + (int)(tree->batch.first_tree + tree->place) / n_outputs * tree->batch.columns.n_rows;
+}
+
 // Count the exponents of the gradients and hessians, put every row in the root and clear the root's histogram.
-// Grid: any size by trees. The census must be zero.
-KERNEL void take_census(GROWTH_PARAMETERS) {
-    VIEW_TREE(GROUP_ID_Y);
-    LOCAL u32 counts[CENSUS_SIZE];
-    for (int i = LOCAL_ID; i < CENSUS_SIZE; i += THREADS) counts[i] = 0;
+// Grid: any size by trees.
+KERNEL void count_exponents(BATCH, GLOBAL Code *all_node_of_row) {
+    VIEW_TREE;
+    LOCAL u32 counts[EXPONENT_COUNTS];
+    GLOBAL const float2 *gradients = (GLOBAL const float2 *)f_gradients_of(tree);
+    GLOBAL Code *node_of_row = rows_nodes_of(&tree, all_node_of_row);
+    GLOBAL i64 *histogram = histogram_of(&tree, 0);
+    const i64 n_rows = batch.columns.n_rows;
+    const bool owns_rows = tree.place == f_first_output(tree);
+    for (int i = LOCAL_ID; i < EXPONENT_COUNTS; i += THREADS) counts[i] = 0;
     BARRIER();
     for (i64 first = GLOBAL_ID; first < n_rows; first += 4 * GLOBAL_SIZE) {
         float2 pairs[4];
-        UNROLL for (int k = 0; k < 4; k++) pairs[k] = tree.gradients[min_i64(first + k * GLOBAL_SIZE, n_rows - 1)];
+        UNROLL for (int k = 0; k < 4; k++) pairs[k] = gradients[min_i64(first + k * GLOBAL_SIZE, n_rows - 1)];
         UNROLL for (int k = 0; k < 4; k++) {
             if (first + k * GLOBAL_SIZE >= n_rows) continue;
             ATOMIC_ADD_32(&counts[f_exponent_of(pairs[k].x)], 1u);
-            ATOMIC_ADD_32(&counts[CENSUS_SIZE / 2 + f_exponent_of(pairs[k].y)], 1u);
-            tree.node_of_row[first + k * GLOBAL_SIZE] = 0;
+            ATOMIC_ADD_32(&counts[EXPONENT_COUNTS / 2 + f_exponent_of(pairs[k].y)], 1u);
+            if (owns_rows) node_of_row[first + k * GLOBAL_SIZE] = 0;
         }
     }
-    for (i64 i = GLOBAL_ID, n_words = SLOT_WORDS; i < n_words; i += GLOBAL_SIZE) tree.pool[i] = 0;
+    for (i64 i = GLOBAL_ID; i < 3 * batch.sizes.n_cells; i += GLOBAL_SIZE) histogram[i] = 0;
     BARRIER();
-    for (int i = LOCAL_ID; i < CENSUS_SIZE; i += THREADS)
-        if (counts[i]) ATOMIC_ADD_I64(&tree.census[i], counts[i]);
+    for (int i = LOCAL_ID; i < EXPONENT_COUNTS; i += THREADS)
+        if (counts[i]) ATOMIC_ADD_I64(&batch.exponents[tree.place * EXPONENT_COUNTS + i], counts[i]);
 }
 
-// Choose the scales, make the root the first wave, and zero the census for the next round.
-// Grid: one group by trees; a thread for each exponent.
-KERNEL void begin_trees(GROWTH_PARAMETERS, GLOBAL i64 *round_number) {
-    VIEW_TREE(GROUP_ID_Y);
+// Choose the scales, and make the root the first step. Grid: one group by trees; a thread for each exponent.
+KERNEL void begin_trees(BATCH) {
+    VIEW_TREE;
     LOCAL i64 scratch[SUM_SCRATCH];
     LOCAL i32 lowest[2], highest[2];
-    const int exponent = LOCAL_ID;
+    LOCAL tuple_i64_i64_i64 shifts[2];
+    GLOBAL i64 *counts = batch.exponents + tree.place * EXPONENT_COUNTS;
+    const int exponent = LOCAL_ID, warp = LOCAL_ID / 64;
     if (exponent < 2) lowest[exponent] = THREADS, highest[exponent] = 0;
     // The low half counts the gradients' exponents that occur, and the high half the hessians'.
-    i64 present = (tree.census[exponent] > 0) + ((i64)(tree.census[THREADS + exponent] > 0) << 32), total;
+    i64 present = (counts[exponent] > 0) + ((i64)(counts[THREADS + exponent] > 0) << 32), total;
     if (exponent == 0 || exponent == THREADS - 1) present = 0;
     const i64 before = sum_before(present, scratch, &total);
     for (int kind = 0; kind < 2; kind++) {
@@ -41,30 +52,28 @@ KERNEL void begin_trees(GROWTH_PARAMETERS, GLOBAL i64 *round_number) {
         if ((i32)((total - before) >> (32 * kind)) == 1) highest[kind] = exponent;
     }
     BARRIER();
-    // Three warps, side by side.
-    if (LOCAL_ID == 0) f_scale_gradients(tree.growth, tree.census, lowest[0], highest[0]);
-    if (LOCAL_ID == 64) f_scale_hessians(tree.growth, tree.census, lowest[1], highest[1]);
-    if (LOCAL_ID == 128) {
-        f_begin_tree(tree.growth, tree.nodes, tree.children, *round_number, in_round);
-        tree.steps[0] = tree.children->list_start = 0;
-        tree.children->n_listed = n_rows;
-        tree.growth->n_listed = tree.children->list_end = n_rows + FLUSH_COST;
-    }
+    if (LOCAL_ID % 64 == 0 && warp < 2)
+        shifts[warp] = f_choose_shifts(counts + warp * THREADS, lowest[warp], highest[warp], warp == 1);
     BARRIER();
-    tree.census[exponent] = tree.census[THREADS + exponent] = 0;
+    if (LOCAL_ID == 0) {
+        f_set_scales(tree.state, counts, batch.sizes.total_rows, shifts[0], shifts[1]);
+        f_begin_tree(tree);
+        packed_splits_of(&tree)[0] = 0;
+        tree.state->n_listed = tree.tasks->list_end = batch.columns.n_rows + FLUSH_COST;
+    }
 }
 
 // Read the root's sums off its histogram. Grid: one group by trees.
-KERNEL void open_roots(GROWTH_PARAMETERS) {
-    VIEW_TREE(GROUP_ID_Y);
+KERNEL void open_roots(BATCH) {
+    VIEW_TREE;
     LOCAL i64 scratch[SUM_SCRATCH];
-    i64 gradient = 0, hessian = 0, count = 0;
-    for (int b = LOCAL_ID; b < features->n_bins; b += THREADS) {
-        const tuple_i64_i64_i64 sums = f_bin_sums(rules, features, tree.pool, b);
-        gradient += sums.item0, hessian += sums.item1, count += sums.item2;
-    }
-    sum_before(gradient, scratch, &gradient);
-    sum_before(hessian, scratch, &hessian);
-    sum_before(count, scratch, &count);
-    if (LOCAL_ID == 0) f_open_root(rules, tree.growth, tree.nodes, gradient, hessian, count);
+    GLOBAL Feature *feature = tree.features + f_first_sampled(tree);
+    const Cells cells = f_planar_cells(tree, 0, feature->first_cell, feature->cell_stride);
+    Sums sums = {0, 0, 0};
+    for (int b = LOCAL_ID; b < feature->n_bins; b += THREADS) sums = f_plus(sums, f_bin_sums(cells, b));
+    i64 gradient, hessian, count;
+    sum_before(sums.gradient, scratch, &gradient);
+    sum_before(sums.hessian, scratch, &hessian);
+    sum_before(sums.count, scratch, &count);
+    if (LOCAL_ID == 0) f_open_root(tree, MAKE_STRUCT(Sums, gradient, hessian, count));
 }

@@ -11,25 +11,26 @@ from emberboost.compiler.jit import jit
 from emberboost.model.tree import CATEGORICAL, DEFAULT_LEFT, LEAF, MISSING_SHIFT, NO_BOUNDARIES, NO_WORDS, SPLIT, Tree
 from emberboost.runtime.backend import Backend
 from emberboost.tree.device_trees import DeviceTrees
-from emberboost.tree.plan import offer, pick_splits
+from emberboost.tree.heap import commit_best, offer
 from emberboost.tree.state import Node, TreeState
 
 
 class TreeReader:
-    """Reads the trees that were grown under one set of rules."""
+    """Reads the trees that were grown under the first of some TreeParams records."""
 
-    def __init__(self, bins: Bins, rules: np.ndarray, needs_numbering: bool) -> None:
+    def __init__(self, bins: Bins, params: np.ndarray, needs_numbering: bool) -> None:
         self._bins = bins
-        self._rules = rules
+        self._params = params
         self._needs_numbering = needs_numbering  # The grower took every split without ranking them.
-        self._growth = np.zeros(1, TreeState.dtype)
-        self._scratch = np.empty(int(rules["max_leaves"][0]) + 1, np.int32)
+        self._state = np.zeros(1, TreeState.dtype)
+        self._scratch = np.empty(int(params["max_leaves"][0]) + 1, np.int32)
 
     def read(self, nodes: np.ndarray, bitsets: np.ndarray, n_splits: int, shrinkage: float) -> Tree:
         bins, node_of_split = self._bins, self._scratch
         splits, leaves = np.empty(n_splits, SPLIT), np.empty(n_splits + 1, LEAF)
-        numbering = (self._needs_numbering, self._rules, self._growth)
-        n_categorical = _fill_tree(nodes, bins.features, bins.edges, *numbering, node_of_split, splits, leaves)
+        if self._needs_numbering:
+            _number_splits(self._params, self._state, nodes, self._scratch)
+        n_categorical = _fill_tree(nodes, bins.features, bins.edges, node_of_split, splits, leaves)
         if not n_categorical:
             return Tree(splits, leaves, NO_BOUNDARIES, NO_WORDS, shrinkage)
         boundaries = np.zeros(n_categorical + 1, np.int32)
@@ -41,30 +42,24 @@ class TreeReader:
 
 
 @jit
-def _fill_tree(
-    nodes: Any,
-    features: Any,
-    edges: Any,
-    needs_numbering: bool,
-    rules: Any,
-    growths: Any,
-    node_of_split: Any,
-    splits: Any,
-    leaves: Any,
-) -> int:
+def _number_splits(params: Any, states: Any, nodes: Any, heap: Any) -> None:
+    states[0].n_commits, states[0].n_waiting = 0, 0
+    offer(states[0], nodes, heap, 0)
+    while states[0].n_waiting:
+        commit_best(params[0], states[0], nodes, heap)
+
+
+@jit
+def _fill_tree(nodes: Any, features: Any, edges: Any, node_of_split: Any, splits: Any, leaves: Any) -> int:
     """Return the number of categorical splits."""
-    if needs_numbering:
-        growths[0].n_picks, growths[0].n_waiting = 0, 0
-        offer(growths[0], nodes, node_of_split, 0)
-        pick_splits(rules[0], growths[0], nodes, features, node_of_split)
     node_of_split[0] = 0
-    leaves[0].value, leaves[0].weight, leaves[0].count = nodes[0].value, nodes[0].weight, nodes[0].count
+    leaves[0].value, leaves[0].weight, leaves[0].count = nodes[0].value, nodes[0].sum_hessian, nodes[0].count
     n_categorical = 0
     for number in range(len(splits)):  # A parent's number is lower than its children's.
         node, split = nodes[node_of_split[number]], splits[number]
         feature = features[node.feature]
-        split.feature, split.gain = feature.column, node.gain + rules[0].min_gain
-        split.value, split.weight, split.count = node.value, node.weight, node.count
+        split.feature, split.gain = feature.column, node.recorded_gain
+        split.value, split.weight, split.count = node.value, node.sum_hessian, node.count
         split.decision_type = (feature.missing_type << MISSING_SHIFT) | (DEFAULT_LEFT * node.default_left)
         if feature.categorical_index >= 0:
             split.decision_type |= CATEGORICAL
@@ -74,12 +69,12 @@ def _fill_tree(
             split.threshold = edges[feature.first_edge + node.threshold] if node.threshold < feature.n_edges else np.inf
         for side in range(2):
             child = nodes[node.left + side]
-            if child.pick:
-                node_of_split[child.pick - 1] = node.left + side
+            if child.commit:
+                node_of_split[child.commit - 1] = node.left + side
             else:
                 leaf = leaves[child.leaf]
-                leaf.value, leaf.weight, leaf.count = child.value, child.weight, child.count
-            split.left, split.right = split.right, child.pick - 1 if child.pick else ~child.leaf
+                leaf.value, leaf.weight, leaf.count = child.value, child.sum_hessian, child.count
+            split.left, split.right = split.right, child.commit - 1 if child.commit else ~child.leaf
     return n_categorical
 
 
@@ -110,19 +105,19 @@ def _fill_categories(
 
 
 def upload_trees(backend: Backend, bins: Bins, trees: list[Tree]) -> DeviceTrees:
-    """Put trees that were grown on these bins back on a back end, sealed."""
+    """Put trees that were grown on these bins back on a back end, ready to route rows."""
     capacity = 2 * max(tree.n_leaves for tree in trees) - 1
     nodes = np.zeros((len(trees), capacity), Node.dtype)
     bitsets = np.zeros((len(trees), capacity, bins.n_bitset_words), np.uint32)
     for tree, tree_nodes, tree_bitsets in zip(trees, nodes, bitsets, strict=True):
         _fill_nodes(bins, tree, tree_nodes, tree_bitsets)
     uploaded = DeviceTrees(backend, bins, len(trees), capacity)
-    backend.write(uploaded.nodes, nodes)
-    backend.write(uploaded.bitsets, bitsets)
-    growths = np.zeros(len(trees), TreeState.dtype)
-    growths["n_nodes"] = [2 * tree.n_leaves - 1 for tree in trees]
-    backend.write(uploaded.growths, growths)
-    uploaded.seal()
+    backend.write(uploaded.tables.nodes, nodes)
+    backend.write(uploaded.tables.bitsets, bitsets)
+    states = np.zeros(len(trees), TreeState.dtype)
+    states["n_nodes"] = [2 * tree.n_leaves - 1 for tree in trees]
+    backend.write(uploaded.tables.states, states)
+    uploaded.pack_splits()
     return uploaded
 
 
@@ -132,12 +127,12 @@ def _fill_nodes(bins: Bins, tree: Tree, nodes: np.ndarray, bitsets: np.ndarray) 
     held = np.concatenate([[0 if len(splits) else ~0], np.column_stack([splits["left"], splits["right"]]).ravel()])
     at_splits, at_leaves = np.flatnonzero(held >= 0), np.flatnonzero(held < 0)
     numbers, leaf_numbers = held[at_splits], ~held[at_leaves]
-    for field in ("value", "weight", "count"):
-        nodes[field][at_splits], nodes[field][at_leaves] = splits[field][numbers], tree.leaves[field][leaf_numbers]
+    for own, field in (("value", "value"), ("sum_hessian", "weight"), ("count", "count")):
+        nodes[own][at_splits], nodes[own][at_leaves] = splits[field][numbers], tree.leaves[field][leaf_numbers]
     nodes["parent"][1 : held.size] = np.repeat(at_splits[np.argsort(numbers)], 2)
     nodes["leaf"][at_leaves] = leaf_numbers
-    nodes["pick"][at_splits], nodes["left"][at_splits] = numbers + 1, 2 * numbers + 1
-    nodes["gain"][at_splits] = splits["gain"][numbers]
+    nodes["commit"][at_splits], nodes["left"][at_splits] = numbers + 1, 2 * numbers + 1
+    nodes["recorded_gain"][at_splits] = splits["gain"][numbers]
     nodes["default_left"][at_splits] = splits["decision_type"][numbers] & DEFAULT_LEFT != 0
     nodes["feature"][at_splits] = np.searchsorted(bins.features["column"], splits["feature"][numbers])
     columns, thresholds = splits["feature"].tolist(), splits["threshold"].tolist()

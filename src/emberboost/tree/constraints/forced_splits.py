@@ -1,85 +1,58 @@
-"""Read the JSON file of splits that every tree starts with."""
+"""The splits that every tree starts with. As in LightGBM, the least size of a leaf does not apply to them."""
 
 from __future__ import annotations
 
-import json
-import sys
-from collections import deque
-from typing import Any, NoReturn
-
-import numpy as np
-
-from emberboost.base import log
-from emberboost.base.errors import InputError
-from emberboost.binning.bins import BinMapper, Bins
-from emberboost.data.schema import Schema
-from emberboost.tree.stepwise.step_records import ForcedSplit
-
-MAX_FILE_BYTES = 64 << 20  # Several times what the largest tree needs.
-_SIDES = ("left", "right")
+from emberboost.formulas.language import Array, device_function, i64
+from emberboost.tree.cells import bin_sums, cells_of
+from emberboost.tree.gain import bounded_split, gain_as_leaf, gain_to_beat, terms_of
+from emberboost.tree.nodes import set_left_sums
+from emberboost.tree.state import SET_VALUES, Sums, Tree, bitset_of, plus
 
 
-def read_forced_splits(path: str, bins: Bins, schema: Schema) -> np.ndarray:
-    """Return ForcedSplit records, breadth first, up to the first split that no row could pass on both sides."""
-    splits: list[tuple[int, int, int]] = []
-    waiting = deque([(_load(path), 0, "root")] if path else [])
-    is_cut_short = False
-    while waiting:
-        entry, node, place = waiting.popleft()
-        if entry is None or entry == {}:
-            continue
-        column, threshold = _read_entry(entry, schema, f"The split at {place} in forcedsplits_filename '{path}'")
-        waiting += [(entry.get(side), 2 * len(splits) + 1 + k, f"{place}.{side}") for k, side in enumerate(_SIDES)]
-        if is_cut_short:  # The rest is only checked.
-            continue
-        b = _bin_of(bins.mappers[column], threshold)
-        if b is None:
-            is_cut_short = True
-            log.warning(
-                f"The forced split at {place} and all after it are ignored: {threshold:g} does not divide the "
-                f"training values of column '{schema.feature_names[column]}'"
-            )
-        else:
-            splits.append((node, int(bins.features["column"].searchsorted(column)), b))
-    return np.array(splits, ForcedSplit.dtype)
+@device_function
+def is_forced(tree: Tree, index: i64) -> bool:
+    """Whether a node's forced split is still to come."""
+    policies = tree.batch.policies
+    return 0 <= tree.state.next_forced <= index < policies.n_forced_nodes and policies.forced_splits[index].feature >= 0
 
 
-def _load(path: str) -> Any:
-    try:
-        with open(path, "rb") as file:
-            text = file.read(MAX_FILE_BYTES + 1)
-    except (OSError, ValueError) as error:
-        raise InputError(f"forcedsplits_filename '{path}' cannot be read: {error}") from error
-    if len(text) > MAX_FILE_BYTES:
-        raise InputError(f"forcedsplits_filename '{path}' is larger than {MAX_FILE_BYTES >> 20} MB. Check the path.")
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"forcedsplits_filename '{path}' is not valid JSON: {error}") from error
+@device_function
+def forced_sums_of(tree: Tree, index: i64) -> Array[i64]:
+    return tree.batch.policies.forced_sums[3 * (tree.place * tree.batch.policies.n_forced_nodes + index) :]
 
 
-def _read_entry(entry: Any, schema: Schema, subject: str) -> tuple[int, float]:
-    def refuse(fault: str) -> NoReturn:
-        raise InputError(f'{subject} {fault}. Write {{"feature": 0, "threshold": 1.5, "left": ..., "right": ...}}.')
-
-    if not (isinstance(entry, dict) and "feature" in entry and "threshold" in entry):
-        refuse("needs a feature and a threshold")
-    names, feature, threshold = list(schema.feature_names), entry["feature"], entry["threshold"]
-    if feature in names:
-        feature = names.index(feature)
-    if type(feature) not in (int, float) or feature not in range(len(names)):
-        raise InputError(  # Callers of LightGBM match the first words.
-            f"Forced splits file includes feature index {feature!r:.50}, but the data has columns 0 to "
-            f"{len(names) - 1} and none of that name. {subject} needs correcting."
-        )
-    if type(threshold) not in (int, float) or not abs(threshold) <= sys.float_info.max:
-        refuse(f"has the threshold {threshold!r:.50}, which is not a finite number")
-    return int(feature), float(threshold)
+@device_function
+def sum_forced_split(tree: Tree, index: i64) -> None:
+    """Keep what a new node's forced split sends left, missing values included. Its histogram may be gone by then."""
+    forced, left, kept = tree.batch.policies.forced_splits[index], Sums(0, 0, 0), forced_sums_of(tree, index)
+    feature = tree.features[forced.feature]
+    cells = cells_of(tree, tree.nodes[index], feature)
+    for b in range(feature.n_bins):
+        if b == forced.bin or b == feature.missing_bin or (b < forced.bin and feature.categorical_index < 0):
+            left = plus(left, bin_sums(cells, b))
+    kept[0], kept[1], kept[2] = left.gradient, left.hessian, left.count
 
 
-def _bin_of(mapper: BinMapper, threshold: float) -> int | None:
-    if mapper.is_categorical:
-        places = np.flatnonzero(mapper.edges == np.trunc(threshold))
-        return int(places[0]) + 1 if places.size else None
-    b = int(mapper.edges.searchsorted(threshold))
-    return b if b < len(mapper.edges) else None
+@device_function
+def force_split(tree: Tree) -> bool:
+    """Give the next forced node its split. One that gains nothing or breaks a constraint ends the forcing instead."""
+    params, state, index = tree.params, tree.state, i64(tree.state.next_forced)
+    forced, node, kept = tree.batch.policies.forced_splits[index], tree.nodes[index], forced_sums_of(tree, index)
+    feature, left, unsplit = tree.features[forced.feature], Sums(kept[0], kept[1], kept[2]), gain_as_leaf(tree, node)
+    gain, left_value, right_value = bounded_split(terms_of(tree, node, feature.monotone, params.l2), left)
+    if not (0 < left.count < node.count and node.depth < params.max_depth and gain > gain_to_beat(unsplit)):
+        state.next_forced, state.stopped_forcing = -1, 1
+        return False
+    node.gain, node.feature = gain - unsplit, forced.feature
+    node.recorded_gain, node.default_left = node.gain + params.min_gain, feature.categorical_index < 0
+    node.threshold = 1 if feature.categorical_index >= 0 else forced.bin
+    node.has_values, node.left_value, node.right_value = SET_VALUES, left_value, right_value
+    set_left_sums(node, left)
+    bitset = bitset_of(tree, index)
+    for word in range(tree.batch.tables.n_words):
+        bitset[word] = 1 << (forced.bin & 31) if word == forced.bin >> 5 else 0
+    following = index + 1
+    while following < tree.batch.policies.n_forced_nodes and not is_forced(tree, following):
+        following += 1
+    state.next_forced = following if following < tree.batch.policies.n_forced_nodes else -1
+    return True

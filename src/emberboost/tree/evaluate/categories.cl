@@ -1,4 +1,4 @@
-// Each child's best split on each categorical feature.
+// Each task's best split on each categorical feature.
 
 #define END_THREADS (THREADS / 2)  // Half of a group orders each end.
 
@@ -8,51 +8,44 @@ FUNCTION bool comes_before(f64 key, int b, f64 other_key, int other_b) {
 
 // Subtract siblings' histograms, order the bins at both ends and scan them.
 // In:   categorical[n_categorical]; for each group of the launch, scratch of max_bins keys and two shortlists.
-// Grid: any size by trees; groups stride over children and features.
+// Grid: any size by trees; groups stride over tasks and features.
 // Why:  only a few bins at each end of the order matter. The n-th best of the threads' own bests bounds them, which
 //       leaves a short list to rank by counting.
-KERNEL void search_categories(GROWTH_PARAMETERS, GLOBAL i32 *categorical, GLOBAL f64 *all_keys,
-                              GLOBAL i32 *all_shortlists, i64 max_bins) {
-    VIEW_TREE(GROUP_ID_Y);
+KERNEL void search_categories(BATCH, GLOBAL i32 *categorical, GLOBAL f64 *all_keys, GLOBAL i32 *all_shortlists,
+                              i64 max_bins) {
+    VIEW_TREE;
     LOCAL i64 scratch[SUM_SCRATCH];
     LOCAL f64 best_keys[THREADS], bound_keys[2];
     LOCAL i32 best_bins[THREADS], bound_bins[2];
     LOCAL u32 n_shortlisted[2];
     // Negated keys and bins order the top end.
     const int end = LOCAL_ID / END_THREADS, member = LOCAL_ID % END_THREADS, sign = 1 - 2 * end;
-    GLOBAL f64 *keys = all_keys + (in_batch * N_GROUPS + GROUP_ID) * max_bins;
-    GLOBAL i32 *shortlist = all_shortlists + (2 * (in_batch * N_GROUPS + GROUP_ID) + end) * max_bins;
+    GLOBAL f64 *keys = all_keys + (tree.place * N_GROUPS + GROUP_ID) * max_bins;
+    GLOBAL i32 *shortlist = all_shortlists + (2 * (tree.place * N_GROUPS + GROUP_ID) + end) * max_bins;
     const f64 infinity = float_from_bits(0x7ff0000000000000UL), unsortable = float_from_bits(0x7ff8000000000000UL);
-    const int n_categorical = (int)rules->n_categorical;
-    const int n_tasks = tree.growth->is_done ? 0 : n_categorical * tree.growth->n_children;
-    const i64 n_cells = rules->n_cells;
-    for (int task = GROUP_ID; task < n_tasks; task += N_GROUPS) {
-        const int c = task / n_categorical, f = categorical[task % n_categorical], index = tree.growth->first_child + c;
-        const int slot = tree.children[c].slot, sibling_slot = tree.children[c].sibling_slot;
-        GLOBAL Node *node = tree.nodes + index;
-        GLOBAL Feature *feature = features + f;
-        GLOBAL i64 *histogram = tree.pool + (slot < 0 ? 0 : slot) * SLOT_WORDS, *own = histogram + feature->first_cell;
-        GLOBAL const i64 *sibling = sibling_cells(rules, own, slot, sibling_slot);
-        GLOBAL i32 *order = tree.orders + 2 * task * rules->max_categories;
-        const bool has_result = is_open(rules, &tree, c);
-        const bool is_searched = has_result && f_is_searched(rules, node, f, tree.tree_features, tree.splittable);
-        const int n_bins = is_searched ? feature->n_bins : 0, cell_stride = feature->cell_stride;
+    const int n_categorical = (int)batch.sizes.n_categorical, n_jobs = n_categorical * (int)f_count_tasks(tree);
+    for (int job = GROUP_ID; job < n_jobs; job += N_GROUPS) {
+        const int task = job / n_categorical, f = categorical[job % n_categorical];
+        GLOBAL Feature *feature = tree.features + f;
+        const TaskCells cells = task_cells(&tree, tree.tasks + task, feature);
+        GLOBAL i32 *order = f_order_of(batch, tree.place, task, feature, end);
+        const int n_bins = f_has_work(tree, task, f) ? feature->n_bins : 0;
 
         i64 n_sortable = 0;
         for (int first = 1 + LOCAL_ID; first < n_bins; first += 4 * THREADS) {  // Bin 0 is never on the left.
             Sums held[4];  // Loaded before any is stored, so that the loads overlap.
             UNROLL for (int k = 0, b = first; k < 4; k++, b += THREADS)
-                held[k] = load_sums(own, sibling, n_cells, (b < n_bins ? b : first) * cell_stride);
+                held[k] = load_sums(cells, b < n_bins ? b : first);
             UNROLL for (int k = 0, b = first; k < 4; k++, b += THREADS) {
                 if (b >= n_bins) continue;
-                if (sibling) store_sums(own, n_cells, b * cell_stride, held[k]);
-                const bool is_sortable = n_bins > rules->max_one_hot && f_is_sortable(rules, held[k].item2);
-                keys[b] = is_sortable ? f_category_key(rules, tree.growth, held[k].item0, held[k].item1) : unsortable;
+                if (cells.sibling) store_sums(cells, b, held[k]);
+                const bool is_sortable = n_bins > tree.params->max_one_hot && f_is_sortable(tree.params, held[k]);
+                keys[b] = is_sortable ? f_category_key(tree, held[k]) : unsortable;
                 n_sortable += is_sortable;
             }
         }
         sum_before(n_sortable, scratch, &n_sortable);
-        const int n_ordered = (int)f_n_ordered_categories(rules, n_sortable);
+        const int n_ordered = (int)f_n_ordered_categories(tree.params, n_sortable);
 
         f64 key = infinity;
         int bin = 0, rank = 0;
@@ -65,7 +58,7 @@ KERNEL void search_categories(GROWTH_PARAMETERS, GLOBAL i32 *categorical, GLOBAL
         for (int rival = end * END_THREADS; rival < end * END_THREADS + n_rivals; rival++)
             rank += comes_before(best_keys[rival], best_bins[rival], key, bin);
         const bool is_ranked = n_bins - 1 <= END_THREADS;  // With a bin to a thread, that was the whole order.
-        if (bin && is_ranked && rank < n_ordered) order[end * rules->max_categories + rank] = sign * bin;
+        if (bin && is_ranked && rank < n_ordered) order[rank] = sign * bin;
         if (bin && rank == n_ordered) bound_keys[end] = key, bound_bins[end] = bin;
         BARRIER();
         for (int b = 1 + member; b < (is_ranked ? 0 : n_bins); b += END_THREADS)
@@ -77,14 +70,10 @@ KERNEL void search_categories(GROWTH_PARAMETERS, GLOBAL i32 *categorical, GLOBAL
             bin = sign * shortlist[i], key = sign * keys[shortlist[i]], rank = 0;
             for (int j = 0; j < n_listed; j++)
                 rank += comes_before(sign * keys[shortlist[j]], sign * shortlist[j], key, bin);
-            if (rank < n_ordered) order[end * rules->max_categories + rank] = shortlist[i];
+            if (rank < n_ordered) order[rank] = shortlist[i];
         }
         BARRIER();
-        if (LOCAL_ID == 0 && has_result) {
-            GLOBAL Candidate *candidate = tree.candidates + c * rules->n_features + f;
-            candidate->gain = 0;
-            tree.splittable[index * rules->n_features + f] = is_searched &&
-                f_scan_categories(rules, tree.growth, node, feature, histogram, order, n_ordered, candidate);
-        }
+        if (LOCAL_ID == 0 && n_bins) f_search_category_sets(tree, task, f, n_ordered);
+        if (LOCAL_ID == 0 && !n_bins) f_record_gain(tree, task, f, false, 0.0);
     }
 }

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 from typing import Any
 
-from emberboost.compiler.jit import never_inline
-from emberboost.compiler.llvm.intrinsics import atomic_read
+from emberboost.compiler.jit import inline, never_inline, rarely_run
+from emberboost.compiler.llvm.intrinsics import atomic_read, job_of
 from emberboost.formulas.language import atomic_max, bits_of, f64, float_from_bits, i64, smaller, u64
-from emberboost.tree.constraints.feature_choice import is_searched
-from emberboost.tree.cpu_workspace import OUTPUT, Work
+from emberboost.tree.cells import COUNT_BITS, bin_sums, cells_of, has_hessians_apart, slot_start
+from emberboost.tree.constraints.feature_choice import first_sampled
+from emberboost.tree.cpu_workspace import TASKS_PER_THREAD, Workspace, run
 from emberboost.tree.evaluate.split_search import (
-    bin_sums,
     category_key,
     is_sortable,
     n_ordered_categories,
-    propose_threshold,
-    scan_categories,
-    scan_thresholds,
+    record_gain,
+    search_category_sets,
+    search_thresholds,
 )
-from emberboost.tree.gain import EPSILON, gain_to_beat, penalised, shrunk
-from emberboost.tree.histogram.cpu import COUNT_BITS, MAX_PACKED_ROWS, Cell, subtract_sibling, unpack
-from emberboost.tree.plan import adopt_split, can_split
-from emberboost.tree.state import NO_SLOT
+from emberboost.tree.evaluate.tasks import adopt_split, finish_node, has_work, prepare_node, search_numeric
+from emberboost.tree.evaluate.vector_leaves import Scratch, choose_shared, sum_outputs
+from emberboost.tree.gain import closed_form_gain, gain_to_beat
+from emberboost.tree.nodes import is_open, open_root
+from emberboost.tree.state import ADVANCED, NO_SLOT, Sums, Tree, candidate_index, order_of, plus, tree_of
 
 VECTOR_BINS = 16  # Thresholds are padded to a multiple of this, so that the vector loop has no remainder.
 # The bits of ROUNDER * unit, plus a small integer n, are those of (ROUNDER + n) * unit. Many processors have no vector
@@ -31,85 +32,130 @@ SIGN_BIT = -(2**63)
 COUNT_MASK = (1 << COUNT_BITS) - 1
 
 
+@rarely_run
+def prepare_nodes(work: Workspace) -> None:
+    for place in range(work.batch.sizes.n_outputs):
+        tree = tree_of(work.batch, place)
+        if tree.state.first_child == 0:
+            feature, total = tree.features[first_sampled(tree)], Sums(0, 0, 0)
+            for b in range(feature.n_bins):
+                total = plus(total, bin_sums(cells_of(tree, tree.nodes[0], feature), b))
+            open_root(tree, total)
+        for task in range(tree.state.n_tasks):
+            prepare_node(tree, task)
+            work.leading_gains[task] = 0
+
+
+def search_features(work: Workspace, job_state: Any) -> None:
+    n_jobs = min(len(work.feature_order), TASKS_PER_THREAD * work.n_threads)
+    run(work, job_state, n_jobs, job_of(_search_range, (work, n_jobs)))
+
+
+def _search_range(data: Any, job: int, thread: int) -> None:
+    work, n_jobs = data
+    n_features = len(work.feature_order)
+    for f in work.feature_order[n_features * job // n_jobs : n_features * (job + 1) // n_jobs]:
+        search_feature(work, thread, f)
+
+
+@rarely_run
+def adopt_splits(work: Workspace) -> None:
+    batch, first = work.batch, tree_of(work.batch, 0)
+    for task in range(first.state.n_tasks):
+        gains, best, best_gain = batch.gains[candidate_index(batch, 0, task, 0) :], -1, 0.0
+        for f in range(batch.sizes.n_features if is_open(first, task) else 0):
+            if gains[f] > best_gain:
+                best, best_gain = f, gains[f]
+        for place in range(batch.sizes.n_outputs):
+            adopt_split(tree_of(batch, place), task, best)
+            finish_node(tree_of(batch, place), task)
+
+
 @never_inline
-def search_feature(work: Work, thread: int, f: int) -> None:
-    """Find both children's candidates on one feature."""
-    rules, growth, nodes = work.rules[0], work.growths[work.control[OUTPUT]], work.nodes[work.control[OUTPUT]]
-    feature = work.features[f]
-    for side in range(growth.n_children):
-        index, child, candidate = growth.first_child + side, work.children[side], work.candidates[side][f]
-        node, found, candidate.gain = nodes[index], False, 0.0
-        if can_split(rules, growth, node) and is_searched(rules, node, f, work.tree_features, work.splittable):
-            if child.sibling_slot != NO_SLOT:
-                subtract_sibling(work, child, node.count, f)
+def search_feature(work: Workspace, thread: int, f: int) -> None:
+    """Find every task's candidate on one feature."""
+    first, n_outputs = tree_of(work.batch, 0), work.batch.sizes.n_outputs
+    floats, is_general = work.scratch[thread], n_outputs > 1 or work.batch.policies.monotone_method == ADVANCED
+    scratch = Scratch(floats, work.floats_per_bin, first.features[f].n_bins * work.floats_per_bin)
+    for task in range(first.state.n_tasks):
+        if not has_work(first, task, f):
+            record_gain(first, task, f, False, 0.0)
+            continue
+        for place in range(n_outputs):
+            tree = tree_of(work.batch, place)
+            node, feature = tree.nodes[tree.tasks[task].node], tree.features[f]
+            if tree.tasks[task].sibling_slot != NO_SLOT:
+                _subtract_sibling(tree, tree.tasks[task], feature)
             if feature.categorical_index >= 0:
-                histogram = unpack(work, thread, node, f)
-                order = work.orders[side][2 * feature.categorical_index * rules.max_categories :]
-                n_ordered = _order_categories(rules, growth, feature, histogram, work.keys[thread], order)
-                found = scan_categories(rules, growth, node, feature, histogram, order, n_ordered, candidate)
-            elif _has_vector_form(rules, node):
-                cells = work.pool[child.slot][2 * work.first_cells[f] :]
-                gain = _best_gain(rules, growth, node, feature, cells, work.unpacked[thread])
-                found = gain > 0
-                candidate.gain = penalised(rules, node, feature, gain - node.unsplit_gain) if found else 0.0
-                if _takes_lead(work, side, f, candidate.gain):
-                    _scan_best(work, thread, node, f, gain, candidate)
+                _search_categories(tree, task, f, floats)
+            elif is_general or not _has_vector_form(tree, node):
+                _search_generally(tree, task, f, scratch)
             else:
-                found = _scan(work, thread, node, f, 0, feature.n_bins, (0, 0), candidate)
-        work.splittable[index * rules.n_features + f] = found
+                _search_in_vectors(work, thread, tree, task, f)
+        if n_outputs > 1:
+            _combine_outputs(first, task, f, scratch)
 
 
-def choose_split(work: Work, side: int) -> None:
-    """Give a searched child the best of its candidates."""
-    rules, output, candidates = work.rules[0], work.control[OUTPUT], work.candidates[side]
-    nodes, index, best, best_gain = work.nodes[output], work.growths[output].first_child + side, -1, 0.0
-    for f in range(rules.n_features):
-        if candidates[f].gain > best_gain and _may_choose(work, side, f):
-            best, best_gain = f, candidates[f].gain
-    if best >= 0:
-        adopt_split(rules, nodes, index, work.features, best, candidates[best], work.orders[side], work.bitsets[output])
-
-
-def _may_choose(work: Work, side: int, f: int) -> bool:
-    return work.rules[0].limits_features == 0 or work.node_features[side][f] != 0
-
-
-def _takes_lead(work: Work, side: int, f: int, gain: float) -> bool:
-    """Whether no feature has been found better so far. That holds for the winner, whenever it is searched."""
-    leads = gain > 0 and _may_choose(work, side, f) and i64(bits_of(gain)) >= atomic_read(work.leading_gains, side)
-    if leads:
-        atomic_max(work.leading_gains, side, i64(bits_of(gain)))
-    return leads
+@inline
+def _subtract_sibling(tree: Tree, task: Any, feature: Any) -> None:
+    own = slot_start(tree, task.slot) + feature.first_cell
+    sibling = slot_start(tree, task.sibling_slot) + feature.first_cell
+    _subtract(tree.batch.pool[2 * own :], tree.batch.pool[2 * sibling :], 2 * feature.n_bins)
+    if has_hessians_apart(tree, tree.nodes[task.node]):
+        _subtract(tree.batch.hessian_pool[own:], tree.batch.hessian_pool[sibling:], feature.n_bins)
 
 
 @never_inline
-def _scan_best(work: Work, thread: int, node: Any, f: int, gain: float, candidate: Any) -> None:
+def _subtract(own: Any, other: Any, n_words: int) -> None:
+    for word in range(n_words):
+        own[word] -= other[word]
+
+
+@never_inline
+def _search_generally(tree: Tree, task: int, f: int, scratch: Scratch) -> None:
+    search_numeric(tree, task, f, scratch)
+
+
+@never_inline
+def _combine_outputs(first: Tree, task: int, f: int, scratch: Scratch) -> None:
+    for place in range(first.batch.sizes.n_outputs):
+        sum_outputs(tree_of(first.batch, place), task, f, scratch)
+    choose_shared(first, task, f, scratch)
+
+
+def _has_vector_form(tree: Tree, node: Any) -> bool:
+    is_plain = tree.params.is_unconstrained != 0 and tree.params.extra_trees == 0
+    return is_plain and node.parent_gain >= 0 and not has_hessians_apart(tree, node)
+
+
+def _search_in_vectors(work: Workspace, thread: int, tree: Tree, task: int, f: int) -> None:
+    """A feature leads if no other has been found better so far. That holds for the winner, whenever it is searched."""
+    node, feature, gain = tree.nodes[tree.tasks[task].node], tree.features[f], 0.0
+    cells, columns = cells_of(tree, node, feature), tree.batch.columns
+    # Zero's bin goes one way whole, and in most sparse features of a small node it leaves too few rows.
+    if not columns.is_sparse or node.count - bin_sums(cells, columns.zero_bins[f]).count >= tree.params.min_rows:
+        gain = _best_gain(tree.params, tree.state, node, feature, cells.gradients, work.prefix_sums[thread])
+    worth = i64(bits_of(record_gain(tree, task, f, gain > 0, gain - node.parent_gain)))
+    if worth > 0 and worth >= atomic_read(work.leading_gains, task):
+        atomic_max(work.leading_gains, task, worth)
+        _scan_best(tree, task, f, gain, work.prefix_sums[thread])
+
+
+@never_inline
+def _scan_best(tree: Tree, task: int, f: int, gain: float, prefix_sums: Any) -> None:
     """Scan only the stretch of thresholds at which `_best_gain` has just met its result.
 
     Without missing values the other gains are an earlier feature's, which can only lengthen the stretch.
     """
-    feature, bits = work.features[f], i64(bits_of(gain))
-    gradients, words, gains, other_gains = _quarters(work.unpacked[thread], feature)
+    feature, bits = tree.features[f], i64(bits_of(gain))
+    gradients, words, gains, other_gains = _quarters(prefix_sums, feature)
     first, last = feature.n_bins, 0
     for b in range(len(gains)):
         is_best = (gains[b] == bits) | (other_gains[b] == bits)
         first, last = min(first, b if is_best else len(gains)), max(last, b if is_best else 0)
-    before = (gradients[first - 1], words[first - 1]) if first else (0, 0)
-    _scan(work, thread, node, f, first, min(last + 2, feature.n_bins), before, candidate)
-
-
-@never_inline
-def _scan(work: Work, thread: int, node: Any, f: int, start: int, stop: int, before: Cell, candidate: Any) -> bool:
-    rules, growth, feature = work.rules[0], work.growths[work.control[OUTPUT]], work.features[f]
-    histogram, sums = unpack(work, thread, node, f), (before[0], before[1] >> COUNT_BITS, before[1] & COUNT_MASK)
-    gain, rank, gradient, hessian, count = scan_thresholds(rules, growth, node, feature, histogram, start, stop, *sums)
-    if rank:
-        propose_threshold(rules, node, feature, candidate, gain, rank, gradient, hessian, count)
-    return rank != 0
-
-
-def _has_vector_form(rules: Any, node: Any) -> bool:
-    return rules.is_plain != 0 and rules.extra_trees == 0 and node.count <= MAX_PACKED_ROWS and node.unsplit_gain >= 0
+    gradient, word = (gradients[first - 1], words[first - 1]) if first else (0, 0)
+    before = Sums(gradient, word >> COUNT_BITS, word & COUNT_MASK)
+    search_thresholds(tree, task, f, first, min(last + 2, feature.n_bins), before)
 
 
 def _quarters(scratch: Any, feature: Any) -> tuple[Any, Any, Any, Any]:
@@ -119,8 +165,8 @@ def _quarters(scratch: Any, feature: Any) -> tuple[Any, Any, Any, Any]:
 
 
 @never_inline
-def _best_gain(rules: Any, growth: Any, node: Any, feature: Any, cells: Any, scratch: Any) -> float:
-    """Return the gain that `scan_thresholds` would, or 0 if nothing beats no split."""
+def _best_gain(params: Any, state: Any, node: Any, feature: Any, cells: Any, scratch: Any) -> float:
+    """Return the gain that `search_thresholds` would, or 0 if nothing beats no split."""
     n_thresholds, missing = feature.n_bins - 1, i64(feature.missing_bin)
     gradients, words, gains, other_gains = _quarters(scratch, feature)
     n_padded = len(gradients)
@@ -134,58 +180,55 @@ def _best_gain(rules: Any, growth: Any, node: Any, feature: Any, cells: Any, scr
     for b in range(n_thresholds, n_padded):
         gradients[b], words[b] = gradient, word
     if missing_word == 0:
-        return float_from_bits(_best_bits(rules, growth, node, gradients, words, (0, 0), gains))
+        return float_from_bits(_best_bits(params, state, node, gradients, words, (0, 0), gains))
     for b in range(missing, n_padded if missing < n_thresholds else 0):
         gradients[b], words[b] = gradients[b] - missing_gradient, words[b] - missing_word
-    missing_left = _best_bits(rules, growth, node, gradients, words, (missing_gradient, missing_word), other_gains)
-    return float_from_bits(max(missing_left, _best_bits(rules, growth, node, gradients, words, (0, 0), gains)))
+    missing_left = _best_bits(params, state, node, gradients, words, (missing_gradient, missing_word), other_gains)
+    return float_from_bits(max(missing_left, _best_bits(params, state, node, gradients, words, (0, 0), gains)))
 
 
 @never_inline
-def _best_bits(rules: Any, growth: Any, node: Any, gradients: Any, words: Any, added: Cell, gains: Any) -> int:
+def _best_bits(params: Any, state: Any, node: Any, gradients: Any, words: Any, added: Any, gains: Any) -> int:
     """Try these left sums, each with a cell added. Positive floats are ordered as their bits are.
 
-    This is `split_gain` for plain rules, rounding for rounding: the sums of so few rows are exact as floats.
+    This is `split_gain` without constraints, rounding for rounding: the sums of so few rows are exact as floats.
     """
     gradient, word = added
-    gradient_rounder, hessian_rounder = ROUNDER * growth.gradient_unit, ROUNDER * growth.hessian_unit
+    gradient_rounder, hessian_rounder = ROUNDER * state.gradient_unit, ROUNDER * state.hessian_unit
     gradient_bits = i64(bits_of(gradient_rounder)) + gradient
     hessian_bits = i64(bits_of(hessian_rounder)) + (SIGN_BIT >> COUNT_BITS)
-    total, total_weight = f64(node.gradient) * growth.gradient_unit, f64(node.hessian) * growth.hessian_unit
-    least, most, l1, l2 = rules.min_rows, node.count - rules.min_rows, rules.l1, EPSILON + rules.l2
-    min_weight, to_beat, best = rules.min_weight, gain_to_beat(node.unsplit_gain), 0
+    total, total_hessian = f64(node.gradient_fixed) * state.gradient_unit, f64(node.hessian_fixed) * state.hessian_unit
+    least, most, l1, l2 = params.min_rows, node.count - params.min_rows, params.l1, params.l2
+    min_hessian, to_beat, best = params.min_sum_hessian, gain_to_beat(node.parent_gain), 0
     for b in range(len(gradients)):
         unsigned = u64((words[b] + word) ^ SIGN_BIT)  # Nor have they one that shifts a signed int64.
         count = i64(unsigned) & COUNT_MASK
-        left_weight = float_from_bits(hessian_bits + i64(unsigned >> u64(COUNT_BITS))) - hessian_rounder
+        left_hessian = float_from_bits(hessian_bits + i64(unsigned >> u64(COUNT_BITS))) - hessian_rounder
         left = float_from_bits(gradient_bits + gradients[b]) - gradient_rounder
-        right, right_weight = total - left, total_weight - left_weight
-        is_allowed = (count >= least) & (count <= most) & (smaller(left_weight, right_weight) >= min_weight)
-        if l1 > 0:
-            left, right = shrunk(left, l1), shrunk(right, l1)
-        left_weight, right_weight = left_weight + l2, right_weight + l2
-        gain = (left * left * right_weight + right * right * left_weight) / (left_weight * right_weight)
+        right, right_hessian = total - left, total_hessian - left_hessian
+        is_allowed = (count >= least) & (count <= most) & (smaller(left_hessian, right_hessian) >= min_hessian)
+        gain = closed_form_gain(l1, l2, left, left_hessian, right, right_hessian)
         bits = gains[b] = i64(bits_of(gain)) & -i64(is_allowed & (gain > to_beat))
         best = max(best, bits)
     return best
 
 
-def _order_categories(rules: Any, growth: Any, feature: Any, histogram: Any, keys: Any, order: Any) -> int:
-    """Fill `order` as `scan_categories` wants it, by insertion: few of thousands of bins enter either end."""
-    if feature.n_bins <= rules.max_one_hot:
-        return 0
-    size, n_sortable = rules.max_categories, 0
-    for b in range(1, feature.n_bins):
-        gradient, hessian, count = bin_sums(rules, feature, histogram, b)
-        if is_sortable(rules, count):
-            key = keys[b] = category_key(rules, growth, gradient, hessian)
-            for first in (0, size):
-                at = min(n_sortable, size)
-                while at > 0 and (key >= keys[order[first + at - 1]] if first else key < keys[order[at - 1]]):
+@never_inline
+def _search_categories(tree: Tree, task: int, f: int, keys: Any) -> None:
+    """Order the bins by insertion: few of thousands enter either end."""
+    feature, size, n_sortable = tree.features[f], tree.params.max_categories, 0
+    cells = cells_of(tree, tree.nodes[tree.tasks[task].node], feature)
+    for b in range(1, feature.n_bins if feature.n_bins > tree.params.max_one_hot else 0):
+        sums = bin_sums(cells, b)
+        if is_sortable(tree.params, sums):
+            key = keys[b] = category_key(tree, sums)
+            for from_top in (0, 1):
+                order, at = order_of(tree.batch, tree.place, task, feature, from_top), min(n_sortable, size)
+                while at > 0 and (key >= keys[order[at - 1]]) == (from_top == 1):
                     if at < size:
-                        order[first + at] = order[first + at - 1]
+                        order[at] = order[at - 1]
                     at -= 1
                 if at < size:
-                    order[first + at] = b
+                    order[at] = b
             n_sortable += 1
-    return n_ordered_categories(rules, n_sortable)
+    search_category_sets(tree, task, f, n_ordered_categories(tree.params, n_sortable))

@@ -3,202 +3,149 @@
 from __future__ import annotations
 
 from emberboost.binning.features import Feature
-from emberboost.formulas.language import Array, device_function, f64, i32, i64
+from emberboost.formulas.language import Struct, device_function, f64, i64, larger
 from emberboost.numerics.hashing import EXTRA_THRESHOLD, draw, uniform
-from emberboost.tree.gain import (
-    NO_GAIN,
-    Terms,
-    gain_at,
-    gain_from_terms,
-    gain_terms,
-    gain_to_beat,
-    penalised,
-    split_gain,
-    split_l2,
+from emberboost.tree.cells import bin_sums, cells_of, missing_sums
+from emberboost.tree.constraints.cegb import net_gain
+from emberboost.tree.gain import NO_GAIN, Terms, gain_as_leaf, gain_to_beat, penalised, split_gain, split_l2, terms_of
+from emberboost.tree.state import (
+    Candidate,
+    Node,
+    Sums,
+    Tree,
+    TreeParams,
+    candidate_index,
+    node_feature_index,
+    order_of,
+    plus,
 )
-from emberboost.tree.state import Candidate, Node, TreeParams, TreeState
 
 ANY = -1
 
 
-@device_function
-def bin_sums(rules: TreeParams, feature: Feature, histogram: Array[i64], b: i64) -> tuple[i64, i64, i64]:
-    cell, n_cells = feature.first_cell + b * feature.cell_stride, rules.n_cells
-    return histogram[cell], histogram[cell + n_cells], histogram[cell + 2 * n_cells]
+class Best(Struct):
+    """Among equal gains the lowest rank wins: missing values left, from the highest threshold, then missing values
+    right, from the lowest. Rank 0 means that nothing beats no split."""
+
+    gain: f64
+    rank: i64
+    left: Sums
 
 
 @device_function
-def only_choice(rules: TreeParams, node: Node, feature: Feature, n_choices: i64) -> i64:
+def record_gain(tree: Tree, task: i64, f: i64, is_found: bool, gain: f64) -> f64:
+    """Note what a feature's best split gains over no split, and return what it is worth after all penalties."""
+    batch, index = tree.batch, i64(tree.tasks[task].node)
+    at, worth = candidate_index(batch, tree.place, task, f), 0.0
+    if is_found and (tree.params.limits_nodes == 0 or batch.node_features[at] != 0):
+        worth = penalised(tree.params, tree.nodes[index], tree.features[f], gain)
+        worth = larger(0.0, net_gain(tree, index, f, worth)) if worth > 0 else 0.0
+    batch.splittable[node_feature_index(tree, index, f)], batch.gains[at] = is_found, worth
+    return worth
+
+
+@device_function
+def set_candidate(candidate: Candidate, threshold: i64, default_left: i64, left: Sums) -> None:
+    candidate.threshold, candidate.default_left = threshold, default_left
+    candidate.left_gradient, candidate.left_hessian, candidate.left_count = left.gradient, left.hessian, left.count
+
+
+@device_function
+def only_choice(params: TreeParams, node: Node, feature: Feature, n_choices: i64) -> i64:
     """Return the one choice that extremely randomised trees may try, or ANY."""
-    if rules.extra_trees == 0:
+    if params.extra_trees == 0:
         return ANY
-    return i64(uniform(node.key ^ draw(rules.extra_seed, EXTRA_THRESHOLD, 0), feature.column) * f64(max(n_choices, 1)))
-
-
-Sums = tuple[i64, i64, i64]  # Gradient, hessian and count.
+    return i64(uniform(node.key ^ draw(params.extra_seed, EXTRA_THRESHOLD, 0), feature.column) * f64(max(n_choices, 1)))
 
 
 @device_function
-def try_bin(
-    terms: Terms,
-    is_plain: bool,
-    rules: TreeParams,
-    node: Node,
-    monotone: i64,
-    n_bins: i64,
-    only: i64,
-    b: i64,
-    own: Sums,
-    before: Sums,
-    missing: Sums,
-    best: tuple[f64, i64, i64, i64, i64],
-) -> tuple[f64, i64, i64, i64, i64]:
+def try_bin(terms: Terms, n_bins: i64, only: i64, b: i64, own: Sums, before: Sums, missing: Sums, best: Best) -> Best:
     """Try the threshold below bin b with missing values left, and the one above it with missing values right.
 
-    `best`, and the result, hold a gain, its rank and its left sums; rank 0 means that nothing beats no split. Among
-    equal gains the lowest rank wins: missing values left, from the highest threshold, then missing values right, from
-    the lowest. An empty bin is skipped, because a neighbour makes the same split with a lower rank.
+    An empty bin is skipped, because a neighbour makes the same split with a lower rank.
     """
-    best_gain, best_rank, best_gradient, best_hessian, best_count = best
-    own_gradient, own_hessian, own_count = own
-    gradient_before, hessian_before, count_before = before
-    gradient, hessian, count = missing
-    rank, threshold = n_bins - b, b - 1
-    for _ in range(1 + i64(count > 0)):
-        if 0 <= threshold < n_bins - 1 and (own_count > 0 if only == ANY else threshold == only):
-            gradient, hessian, count = gradient + gradient_before, hessian + hessian_before, count + count_before
-            gain = gain_from_terms(terms, is_plain, rules, node, monotone, rules.l2, gradient, hessian, count)
-            if gain >= best_gain and (gain > best_gain or rank < best_rank):
-                best_gain, best_rank, best_gradient, best_hessian, best_count = gain, rank, gradient, hessian, count
-        rank, threshold, gradient, hessian, count = n_bins + b, b, own_gradient, own_hessian, own_count
-    return best_gain, best_rank, best_gradient, best_hessian, best_count
+    rank, threshold, added = n_bins - b, b - 1, missing
+    for _ in range(1 + i64(missing.count > 0)):
+        if 0 <= threshold < n_bins - 1 and (own.count > 0 if only == ANY else threshold == only):
+            left = plus(before, added)
+            gain = split_gain(terms, left)
+            if gain >= best.gain and (gain > best.gain or rank < best.rank):
+                best = Best(gain, rank, left)
+        rank, threshold, added = n_bins + b, b, own
+    return best
 
 
 @device_function
-def scan_thresholds(
-    rules: TreeParams,
-    growth: TreeState,
-    node: Node,
-    feature: Feature,
-    histogram: Array[i64],
-    start: i64,
-    stop: i64,
-    gradient: i64,
-    hessian: i64,
-    count: i64,
-) -> tuple[f64, i64, i64, i64, i64]:
-    """Return the best of `try_bin` from start to stop, given the sums of the earlier bins without the missing one."""
-    missing_gradient, missing_hessian, missing_count = 0, 0, 0
-    if feature.missing_bin >= 0:
-        missing_gradient, missing_hessian, missing_count = bin_sums(rules, feature, histogram, feature.missing_bin)
-    only = only_choice(rules, node, feature, feature.n_bins - 2)
-    terms, is_plain = gain_terms(rules, growth, node, rules.l2), rules.is_plain != 0
-    gain, rank, left_gradient, left_hessian, left_count = gain_to_beat(node.unsplit_gain), 0, 0, 0, 0
+def propose_threshold(tree: Tree, task: i64, f: i64, best: Best) -> None:
+    n_bins, node = i64(tree.features[f].n_bins), tree.nodes[tree.tasks[task].node]
+    if record_gain(tree, task, f, best.rank > 0, best.gain - node.parent_gain) > 0:
+        threshold = n_bins - best.rank - 1 if best.rank < n_bins else best.rank - n_bins
+        candidate = tree.batch.candidates[candidate_index(tree.batch, tree.place, task, f)]
+        set_candidate(candidate, threshold, i64(best.rank < n_bins), best.left)
+
+
+@device_function
+def search_thresholds(tree: Tree, task: i64, f: i64, start: i64, stop: i64, before: Sums) -> None:
+    """Propose the best of `try_bin` from start to stop, given the sums of the earlier bins without the missing one."""
+    node, feature = tree.nodes[tree.tasks[task].node], tree.features[f]
+    cells, terms = cells_of(tree, node, feature), terms_of(tree, node, feature.monotone, tree.params.l2)
+    missing, only = missing_sums(cells, feature), only_choice(tree.params, node, feature, feature.n_bins - 2)
+    best, n_bins, missing_bin = Best(gain_to_beat(node.parent_gain), 0, before), feature.n_bins, feature.missing_bin
     for b in range(start, stop):
-        if b != feature.missing_bin:
-            own_gradient, own_hessian, own_count = bin_sums(rules, feature, histogram, b)
-            gain, rank, left_gradient, left_hessian, left_count = try_bin(
-                terms,
-                is_plain,
-                rules,
-                node,
-                feature.monotone,
-                feature.n_bins,
-                only,
-                b,
-                (own_gradient, own_hessian, own_count),
-                (gradient, hessian, count),
-                (missing_gradient, missing_hessian, missing_count),
-                (gain, rank, left_gradient, left_hessian, left_count),
-            )
-            gradient, hessian, count = gradient + own_gradient, hessian + own_hessian, count + own_count
-    return gain, rank, left_gradient, left_hessian, left_count
+        if b != missing_bin:
+            own = bin_sums(cells, b)
+            best, before = try_bin(terms, n_bins, only, b, own, before, missing, best), plus(before, own)
+    propose_threshold(tree, task, f, best)
 
 
 @device_function
-def propose_threshold(
-    rules: TreeParams,
-    node: Node,
-    feature: Feature,
-    candidate: Candidate,
-    gain: f64,
-    rank: i64,
-    gradient: i64,
-    hessian: i64,
-    count: i64,
-) -> None:
-    """Record what `scan_thresholds` found."""
-    candidate.gain = penalised(rules, node, feature, gain - node.unsplit_gain)
-    candidate.default_left = rank < feature.n_bins
-    candidate.threshold = feature.n_bins - rank - 1 if rank < feature.n_bins else rank - feature.n_bins
-    candidate.left_gradient, candidate.left_hessian, candidate.left_count = gradient, hessian, count
-
-
-@device_function
-def is_sortable(rules: TreeParams, count: i64) -> bool:
+def is_sortable(params: TreeParams, sums: Sums) -> bool:
     """Rarer categories always go right."""
-    return f64(count) >= rules.cat_smooth
+    return f64(sums.count) >= params.min_category_rows
 
 
 @device_function
-def category_key(rules: TreeParams, growth: TreeState, gradient: i64, hessian: i64) -> f64:
+def category_key(tree: Tree, sums: Sums) -> f64:
     """Categories are ordered by this, then by bin."""
-    weight = f64(hessian) * growth.hessian_unit + rules.cat_smooth
-    return f64(gradient) * growth.gradient_unit / weight if weight != 0 else 0.0
+    hessian = f64(sums.hessian) * tree.state.hessian_unit + tree.params.cat_smooth
+    return f64(sums.gradient) * tree.state.gradient_unit / hessian if hessian != 0 else 0.0
 
 
 @device_function
-def n_ordered_categories(rules: TreeParams, n_sortable: i64) -> i64:
-    return min(rules.max_categories, (n_sortable + 1) >> 1)
+def n_ordered_categories(params: TreeParams, n_sortable: i64) -> i64:
+    return min(params.max_categories, n_sortable if params.is_xgboost != 0 else (n_sortable + 1) >> 1)
 
 
 @device_function
-def scan_categories(
-    rules: TreeParams,
-    growth: TreeState,
-    node: Node,
-    feature: Feature,
-    histogram: Array[i64],
-    order: Array[i32],
-    n_ordered: i64,
-    candidate: Candidate,
-) -> bool:
-    """Propose the best set of categories, if any beats no split. Bin 0, of missing and rare ones, always goes right.
+def search_category_sets(tree: Tree, task: i64, f: i64, n_ordered: i64) -> None:
+    """Propose the best set of categories. Bin 0, of missing and rare ones, always goes right.
 
-    `order` holds the n_ordered lowest bins by `category_key`, and from max_categories on the highest. A one-hot
-    feature needs none, and gets its winner written there.
+    `order_of` holds the n_ordered lowest and highest bins by `category_key`. A one-hot feature needs none, and gets its
+    winner written there.
     """
-    unsplit = node.unsplit_gain
-    if rules.smoothing > 0:
-        total = f64(node.gradient) * growth.gradient_unit
-        unsplit = gain_at(rules, total, node.weight, rules.l2, node.value) + rules.min_gain
-    best, l2 = gain_to_beat(unsplit), split_l2(rules, feature)
-    is_one_hot = feature.n_bins <= rules.max_one_hot
+    batch, params, node, feature = tree.batch, tree.params, tree.nodes[tree.tasks[task].node], tree.features[f]
+    cells, terms = cells_of(tree, node, feature), terms_of(tree, node, 0, split_l2(params, feature))
+    unsplit = gain_as_leaf(tree, node) if params.smoothing > 0 else node.parent_gain
+    best, is_found, is_one_hot = gain_to_beat(unsplit), False, feature.n_bins <= params.max_one_hot
     n_steps = feature.n_bins - 1 if is_one_hot else n_ordered
-    only = only_choice(rules, node, feature, n_steps if is_one_hot else n_steps - 1)
-    found = False
+    only = only_choice(params, node, feature, n_steps if is_one_hot else n_steps - 1)
+    candidate = batch.candidates[candidate_index(batch, tree.place, task, f)]
     for from_top in range(1 if is_one_hot else 2):
-        gradient, hessian, count, group_start = 0, 0, 0, 0
+        order, left, group_start = order_of(batch, tree.place, task, feature, from_top), Sums(0, 0, 0), 0
         for step in range(n_steps):
-            b = step + 1 if is_one_hot else i64(order[from_top * rules.max_categories + step])
             if is_one_hot:
-                gradient, hessian, count = 0, 0, 0
-            bin_gradient, bin_hessian, bin_count = bin_sums(rules, feature, histogram, b)
-            gradient, hessian, count = gradient + bin_gradient, hessian + bin_hessian, count + bin_count
-            if not is_one_hot:
-                if count < rules.min_rows or f64(hessian) * growth.hessian_unit < rules.min_weight:
+                left = bin_sums(cells, step + 1)
+            else:
+                left = plus(left, bin_sums(cells, order[step]))
+                if left.count < params.min_rows or f64(left.hessian) * terms.hessian_unit < params.min_sum_hessian:
                     continue
-                if min(count - group_start, node.count - count) < rules.min_group_rows:
+                if min(left.count - group_start, node.count - left.count) < params.min_group_rows:
                     continue
-                group_start = count
-            gain = NO_GAIN
-            if only == ANY or step == only:
-                gain = split_gain(rules, growth, node, 0, l2, gradient, hessian, count)
+                group_start = left.count
+            gain = split_gain(terms, left) if only == ANY or step == only else NO_GAIN
             if gain > best:
-                best, found = gain, True
-                candidate.threshold, candidate.default_left = 1 if is_one_hot else step + 1, from_top
-                candidate.left_gradient, candidate.left_hessian, candidate.left_count = gradient, hessian, count
+                best, is_found = gain, True
+                set_candidate(candidate, 1 if is_one_hot else step + 1, from_top, left)
                 if is_one_hot:
-                    order[0] = b
-    candidate.gain = penalised(rules, node, feature, best - unsplit) if found else 0.0
-    return found
+                    order[0] = step + 1
+    record_gain(tree, task, f, is_found, best - unsplit)

@@ -1,186 +1,275 @@
-"""Sum rows' gradients into histograms on the CPU.
-
-A cell has two words, which one vector instruction adds to: the gradient sum, and the hessian sum shifted above the
-count. The second is exact up to MAX_PACKED_ROWS rows and wraps around beyond. So larger nodes keep their hessian sums
-apart as well, from which the counts follow.
-"""
+"""Sum dense rows into histograms on the CPU. A job takes a slice of a tile's feature groups and a part of the rows."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
+from emberboost.binning.binned_rows import dense_bin
 from emberboost.compiler.jit import inline, never_inline, rarely_run
-from emberboost.compiler.llvm.intrinsics import add_pair, atomic_read, atomic_replace, copy_items, prefetch, read_pair
-from emberboost.formulas.language import i64
+from emberboost.compiler.llvm.intrinsics import (
+    add_pair,
+    atomic_read,
+    atomic_replace,
+    copy_items,
+    job_of,
+    prefetch,
+    read_pair,
+)
+from emberboost.formulas.language import Struct
 from emberboost.runtime.thread_pool import spin
+from emberboost.tree.cells import COUNT_BITS, MAX_PACKED_ROWS
 from emberboost.tree.constraints.feature_choice import is_searched
-from emberboost.tree.cpu_workspace import BUILD_NUMBER, N_NARROW_LANES, OUTPUT, ROWS_AHEAD, TILE_WIDTH, Work
+from emberboost.tree.constraints.forced_splits import is_forced
+from emberboost.tree.cpu_workspace import ROWS_AHEAD, TASKS_PER_THREAD, Workspace, divide_up, run
+from emberboost.tree.evaluate.cpu import search_feature
 from emberboost.tree.fixed_point import fixed_gradient, fixed_hessian
-from emberboost.tree.histogram.cpu_packing import LANE_VALUES, TILE_LANES, lane_term
-from emberboost.tree.partition.routing import bin_of
+from emberboost.tree.histogram.cpu_cells import Cell, flush_into, row_cell, sum_cells
+from emberboost.tree.histogram.cpu_packing import GROUP_VALUES, TILE_GROUPS, PackedRows, aligned_zeros, group_term
+from emberboost.tree.state import Tree, gradients_of, tree_of
 
-COUNT_BITS = 17
-MAX_PACKED_ROWS = 1 << (COUNT_BITS - 1)
-LANE_WORDS = 2 * (LANE_VALUES + 4)  # The padding keeps equal bins of different lanes out of one cache set.
-FOLD_START = TILE_LANES * LANE_WORDS  # A thread's cells end with room for one digit, and for one of its features.
-CELL_WORDS = FOLD_START + 2 * LANE_WORDS
-LANES_PER_SWEEP = 4  # Their cells fill half of a first-level cache.
+GROUP_WORDS = 2 * (GROUP_VALUES + 4)  # The padding keeps equal bins of different groups out of one cache set.
+FOLD_START = TILE_GROUPS * GROUP_WORDS  # A thread's cells end with room for one digit, and for one of its features.
+THREAD_WORDS = FOLD_START + 2 * GROUP_WORDS
+GROUPS_PER_SWEEP = 4  # Their cells fill half of a first-level cache.
 STAGED_ROWS = 2048
-LOCKED = -1  # A lane's flush state is otherwise the number of the last build that filled it.
+LOCKED = -1  # A group's flush state is otherwise the number of the last build that filled it.
 
-Cell = tuple[int, int]
+# What building histograms costs a thread, in nanoseconds.
+GATHER_COST = 8  # Of a row, for each job that reads it. Adding it to a group costs 1.
+FLUSH_COST = 1000  # Of a group, for each part of the rows.
+SEARCH_COST = 2000  # Of a feature, in both children.
+HAND_OFF_COST = 5000  # With the waiting at its end.
+AMPLE_PART_ROWS = 1 << 15  # Parts of this size lose nothing to flushing, and more of them even out slow threads.
 
 
-def sum_lanes(work: Work, thread: int, side: int, rows: Any, first_lane: int, last_lane: int, turn: int) -> None:
-    """Add rows to a child's histogram, for one wide lane or for lanes of one tile. Flushing begins at lane `turn`."""
-    nodes, growth = work.nodes[work.control[OUTPUT]], work.growths[work.control[OUTPUT]]
-    lanes, n_lanes, cells = work.lanes[thread], 0, work.cells[thread]
-    for lane in range(first_lane, last_lane):
-        is_used = False
-        for member in range(work.lane_starts[lane], work.lane_starts[lane + 1]):
-            f = work.members[member].feature
-            is_used |= is_searched(work.rules[0], nodes[growth.first_child], f, work.tree_features, work.splittable)
-        lanes[n_lanes] = lane
-        n_lanes += is_used
-    if n_lanes == 0:
-        return
-    for start in range(0, max(len(rows), 1), MAX_PACKED_ROWS):
-        piece = rows[start : start + MAX_PACKED_ROWS]
-        if first_lane < work.control[N_NARROW_LANES]:
-            _sum_narrow(work, thread, piece, lanes[:n_lanes])
+class DenseRows(Struct):
+    """The fields of PackedRows, then scratch memory."""
+
+    tiles: Any
+    group_starts: Any
+    members: Any
+    n_narrow_groups: Any
+    tile_width: Any
+    flush_states: Any  # [output * child, group]
+    # [thread, ...]
+    groups: Any
+    staged_bins: Any
+    staged_words: Any  # The same memory as 64-bit words.
+    staged_gradients: Any
+    staged_cells: Any
+
+
+def dense_rows(packed: PackedRows, n_outputs: int, n_threads: int) -> DenseRows:
+    staged = aligned_zeros((n_threads, STAGED_ROWS * TILE_GROUPS), np.uint8)
+    return DenseRows(
+        *packed,
+        flush_states=np.zeros((2 * n_outputs, len(packed.group_starts)), np.int64),
+        groups=aligned_zeros((n_threads, TILE_GROUPS), np.int64),
+        staged_bins=staged,
+        staged_words=staged.view(np.uint64),
+        staged_gradients=aligned_zeros((n_threads, 2 * STAGED_ROWS), np.float32),
+        staged_cells=aligned_zeros((n_threads, 2 * STAGED_ROWS), np.int64),
+    )
+
+
+def build_dense(work: Workspace, job_state: Any, n_rows: int, may_search: bool) -> bool:
+    """Return whether the jobs have also searched what they built, while it was in their cache."""
+    n_wide = len(work.rows.group_starts) - 1 - work.rows.n_narrow_groups
+    n_slices, n_parts = _cut_build(work, n_rows, n_wide)
+    searches, n_jobs = may_search and n_parts == 1, (len(work.rows.tiles) * n_slices + n_wide) * n_parts
+    work.progress.n_builds += 1
+    run(work, job_state, n_jobs, job_of(_build_piece, (work, n_slices, n_parts, searches)))
+    return searches
+
+
+@rarely_run
+def _cut_build(work: Workspace, n_rows: int, n_wide: int) -> tuple[int, int]:
+    """Return the quickest cut into slices and parts. Each slice gathers the rows again, and each part flushes."""
+    n_threads, n_features = work.n_threads, work.batch.sizes.n_features
+    n_sweeps, best, least = max(work.rows.tile_width // GROUPS_PER_SWEEP, 1), (1, 1), 1 << 62
+    for n_slices in range(1, n_sweeps + 1):
+        n_groups, n_pieces = GROUPS_PER_SWEEP * divide_up(n_sweeps, n_slices), len(work.rows.tiles) * n_slices + n_wide
+        n_ample = max(min(TASKS_PER_THREAD * n_threads // n_pieces, n_rows // AMPLE_PART_ROWS), 1)
+        for n_parts in (n_ample, 1, max(n_threads // n_pieces, 1), max(2 * n_threads // n_pieces, 1), n_threads):
+            job = n_rows // n_parts * (GATHER_COST + n_groups) + n_groups * FLUSH_COST
+            if n_parts == 1:
+                cost = divide_up(n_pieces, n_threads) * (job + divide_up(n_features, n_pieces) * SEARCH_COST)
+            else:
+                cost = divide_up(n_pieces * n_parts, n_threads) * job
+                cost += HAND_OFF_COST + divide_up(n_features, n_threads) * SEARCH_COST
+            if cost < least - (least >> 5):  # Near ties go to the earlier, which even out better.
+                best, least = (n_slices, n_parts), cost
+    return best
+
+
+@never_inline
+def _build_piece(data: Any, job: int, thread: int) -> None:
+    """Sum one part of the rows of each built child, for a slice of a tile or for one wide feature."""
+    work, n_slices, n_parts, searches = data
+    dense, piece, part = work.rows, job // n_parts, job % n_parts
+    first = dense.n_narrow_groups + piece - len(dense.tiles) * n_slices
+    last = first + 1
+    if piece < len(dense.tiles) * n_slices:
+        n_sweeps = dense.tile_width // GROUPS_PER_SWEEP
+        last = min((piece + 1) * n_sweeps // n_slices * GROUPS_PER_SWEEP, dense.n_narrow_groups)
+        first = min(piece * n_sweeps // n_slices * GROUPS_PER_SWEEP, last)
+    groups = _needed_groups(work, first, last, dense.groups[thread])
+    for place in range(work.batch.sizes.n_outputs if len(groups) else 0):
+        tree = tree_of(work.batch, place)
+        for task in range(tree.state.n_children):
+            if tree.tasks[task].is_built:
+                start, stop = work.ranges[tree.tasks[task].node][0], work.ranges[tree.tasks[task].node][1]
+                start, stop = start + (stop - start) * part // n_parts, start + (stop - start) * (part + 1) // n_parts
+                turn = part * len(groups) // n_parts  # Parts start flushing apart, so that they rarely wait.
+                _sum_groups(work, thread, tree, task, start, stop, groups, turn)
+    for member in range(dense.group_starts[first], dense.group_starts[last] if searches else 0):
+        search_feature(work, thread, dense.members[member].feature)
+
+
+def _needed_groups(work: Workspace, first: int, last: int, groups: Any) -> Any:
+    tree, dense, n_groups = tree_of(work.batch, 0), work.rows, 0
+    index = tree.state.first_child
+    for group in range(first, last):
+        is_needed = is_forced(tree, index) or is_forced(tree, index + 1)
+        for member in range(dense.group_starts[group], dense.group_starts[group + 1]):
+            is_needed |= is_searched(tree, index, dense.members[member].feature)
+        groups[n_groups] = group
+        n_groups += is_needed
+    return groups[:n_groups]
+
+
+def _sum_groups(
+    work: Workspace, thread: int, tree: Tree, task: int, start: int, stop: int, groups: Any, turn: int
+) -> None:
+    dense, cells = work.rows, work.cells[thread]
+    for first in range(start, max(stop, start + 1), MAX_PACKED_ROWS):
+        last = min(first + MAX_PACKED_ROWS, stop)
+        for limb in range(1 + tree.state.is_wide):
+            if groups[0] < dense.n_narrow_groups:
+                _sum_narrow(work, thread, tree, first, last, groups, limb)
+            else:
+                feature, gradients = (
+                    tree.features[dense.members[dense.group_starts[groups[0]]].feature],
+                    gradients_of(tree),
+                )
+                for row in work.row_list[first:last]:
+                    b = dense_bin(work.batch.columns, feature, row)
+                    add_pair(cells, 2 * b, row_cell(tree.state, gradients, row, limb))
+            for step in range(len(groups)):
+                place = (step + turn) % len(groups)
+                _flush_group(work, tree, task, groups[place], cells[place * GROUP_WORDS :], cells[FOLD_START:], limb)
+
+
+@never_inline
+def _sum_narrow(work: Workspace, thread: int, tree: Tree, start: int, stop: int, groups: Any, limb: int) -> None:
+    """Gather a block of rows, then sweep it for a few groups at a time."""
+    dense, state, cells = work.rows, tree.state, work.cells[thread]
+    tile, first_group = dense.tiles[groups[0] // dense.tile_width], groups[0] // dense.tile_width * dense.tile_width
+    bins, gathered, sums = dense.staged_bins[thread], dense.staged_gradients[thread], dense.staged_cells[thread]
+    n_words = dense.tile_width >> 3 if len(tile) else 0  # Without a tile, `_stage` copies the spare line after it.
+    for first in range(start, stop, STAGED_ROWS):
+        rows, n_rows = work.batch.row_lists[first:], min(STAGED_ROWS, stop - first)
+        _stage(rows, n_rows, tile, n_words, gradients_of(tree), dense.staged_words[thread], gathered)
+        if state.is_wide:
+            _round_limb(n_rows, gathered, state, limb, sums)
         else:
-            _sum_wide(work, piece, work.features[work.members[work.lane_starts[first_lane]].feature], cells)
-        for step in range(n_lanes):
-            place = (step + turn) % n_lanes
-            _flush_lane(work, side, lanes[place], cells[place * LANE_WORDS :], cells[FOLD_START:])
-
-
-@inline
-def _row_words(gradients: Any, row: int, gradient_scale: float, hessian_scale: float) -> Cell:
-    hessian = fixed_hessian(gradients[2 * row + 1], hessian_scale)
-    return fixed_gradient(gradients[2 * row], gradient_scale), (hessian << COUNT_BITS) + 1
+            _round(n_rows, gathered, state.gradient_scale, state.hessian_scale, sums)
+        for group in groups[: 0 if n_words else len(groups)]:
+            _stage_column(work, rows, n_rows, group, bins[group - first_group :])
+        for place in range(0, len(groups), GROUPS_PER_SWEEP):
+            _sweep(n_rows, bins, sums, groups[place:], first_group, cells[place * GROUP_WORDS :])
 
 
 @never_inline
-def _sum_narrow(work: Work, thread: int, rows: Any, lanes: Any) -> None:
-    """Gather a block of rows, then sweep it for a few lanes at a time."""
-    width, growth, cells = work.control[TILE_WIDTH], work.growths[work.control[OUTPUT]], work.cells[thread]
-    tile, first_lane = work.tiles[lanes[0] // width], lanes[0] // width * width
-    gradients, gathered = work.gradients[work.control[OUTPUT]], work.staged_gradients[thread]
-    bins, sums = work.staged_bins[thread], work.staged_sums[thread]
-    n_words = width >> 3 if len(tile) else 0  # Without a tile, `_stage` copies the spare line after it.
-    for start in range(0, len(rows), STAGED_ROWS):
-        block = rows[start : start + STAGED_ROWS]
-        _stage(block, tile, n_words, gradients, work.staged_words[thread], gathered)
-        _round(len(block), gathered, growth.gradient_scale, growth.hessian_scale, sums)
-        for place in range(0 if n_words else len(lanes)):
-            _stage_column(work, block, lanes[place], bins[lanes[place] - first_lane :])
-        for place in range(0, len(lanes), LANES_PER_SWEEP):
-            _sweep(len(block), bins, sums, lanes[place:], first_lane, cells[place * LANE_WORDS :])
-
-
-@never_inline
-def _stage(rows: Any, tile: Any, n_words: int, gradients: Any, words: Any, gathered: Any) -> None:
-    for i in range(len(rows)):
+def _stage(rows: Any, n_rows: int, tile: Any, n_words: int, gradients: Any, words: Any, gathered: Any) -> None:
+    for i in range(n_rows):
         row, later = rows[i], rows[i + ROWS_AHEAD]
         prefetch(tile, later * n_words)
         prefetch(gradients, 2 * later)
-        copy_items(tile, row * n_words, words, i * (TILE_LANES // 8), TILE_LANES // 8)
+        copy_items(tile, row * n_words, words, i * (TILE_GROUPS // 8), TILE_GROUPS // 8)
         copy_items(gradients, 2 * row, gathered, 2 * i, 2)
 
 
 @never_inline
 def _round(n_rows: int, gradients: Any, gradient_scale: float, hessian_scale: float, sums: Any) -> None:
     for i in range(n_rows):
-        sums[2 * i], sums[2 * i + 1] = _row_words(gradients, i, gradient_scale, hessian_scale)
+        sums[2 * i] = fixed_gradient(gradients[2 * i], gradient_scale)
+        sums[2 * i + 1] = (fixed_hessian(gradients[2 * i + 1], hessian_scale) << COUNT_BITS) + 1
 
 
 @rarely_run
-def _stage_column(work: Work, rows: Any, lane: int, bins: Any) -> None:
+def _round_limb(n_rows: int, gradients: Any, state: Any, limb: int, sums: Any) -> None:
+    for i in range(n_rows):
+        sums[2 * i], sums[2 * i + 1] = row_cell(state, gradients, i, limb)
+
+
+@rarely_run
+def _stage_column(work: Workspace, rows: Any, n_rows: int, group: int, bins: Any) -> None:
     kept = 0
-    for member in work.members[work.lane_starts[lane] : work.lane_starts[lane + 1]]:
-        plane, radix, offset = work.planes[member.first_plane * len(work.row_list) :], member.radix, member.offset
-        for i in range(len(rows)):
+    for member in work.rows.members[work.rows.group_starts[group] : work.rows.group_starts[group + 1]]:
+        plane, radix, offset = (
+            work.batch.columns.bins[member.first_plane * len(work.row_list) :],
+            member.radix,
+            member.offset,
+        )
+        for i in range(n_rows):
             prefetch(plane, rows[i + ROWS_AHEAD])
-            bins[i * TILE_LANES] = (bins[i * TILE_LANES] & kept) + lane_term(plane[rows[i]], radix, offset)
+            bins[i * TILE_GROUPS] = (bins[i * TILE_GROUPS] & kept) + group_term(plane[rows[i]], radix, offset)
         kept = -1
 
 
 @never_inline
-def _sweep(n_rows: int, bins: Any, sums: Any, lanes: Any, first_lane: int, cells: Any) -> None:
-    """Add rows to the first four lanes, or to as many as there are. Each count gets a loop of its own."""
-    if len(lanes) == 1:
-        _sweep_lanes(1, n_rows, bins, sums, lanes, first_lane, cells)
-    elif len(lanes) == 2:
-        _sweep_lanes(2, n_rows, bins, sums, lanes, first_lane, cells)
-    elif len(lanes) == 3:
-        _sweep_lanes(3, n_rows, bins, sums, lanes, first_lane, cells)
+def _sweep(n_rows: int, bins: Any, sums: Any, groups: Any, first_group: int, cells: Any) -> None:
+    """Add rows to the first four groups, or to as many as there are. Each count gets a loop of its own."""
+    if len(groups) == 1:
+        _sweep_some(1, n_rows, bins, sums, groups, first_group, cells)
+    elif len(groups) == 2:
+        _sweep_some(2, n_rows, bins, sums, groups, first_group, cells)
+    elif len(groups) == 3:
+        _sweep_some(3, n_rows, bins, sums, groups, first_group, cells)
     else:
-        _sweep_lanes(4, n_rows, bins, sums, lanes, first_lane, cells)
+        _sweep_some(4, n_rows, bins, sums, groups, first_group, cells)
 
 
 @inline
-def _sweep_lanes(n_lanes: int, n_rows: int, bins: Any, sums: Any, lanes: Any, first_lane: int, cells: Any) -> None:
-    a, b = bins[lanes[0] - first_lane :], bins[lanes[1 % n_lanes] - first_lane :]
-    c, d = bins[lanes[2 % n_lanes] - first_lane :], bins[lanes[3 % n_lanes] - first_lane :]
+def _sweep_some(n_groups: int, n_rows: int, bins: Any, sums: Any, groups: Any, first_group: int, cells: Any) -> None:
+    a, b = bins[groups[0] - first_group :], bins[groups[1 % n_groups] - first_group :]
+    c, d = bins[groups[2 % n_groups] - first_group :], bins[groups[3 % n_groups] - first_group :]
     for i in range(n_rows):
-        pair, at = read_pair(sums, 2 * i), i * TILE_LANES
+        pair, at = read_pair(sums, 2 * i), i * TILE_GROUPS
         own = a[at], b[at], c[at], d[at]  # Read first: a later read would have to wait for the additions.
-        for lane in range(n_lanes):
-            add_pair(cells, 2 * own[lane] + lane * LANE_WORDS, pair)
-
-
-def _sum_wide(work: Work, rows: Any, feature: Any, cells: Any) -> None:
-    gradients, growth = work.gradients[work.control[OUTPUT]], work.growths[work.control[OUTPUT]]
-    for i in range(len(rows)):
-        row = i64(rows[i])
-        b = bin_of(work.planes, len(work.row_list), feature.first_plane, feature.n_planes, row)
-        add_pair(cells, 2 * b, _row_words(gradients, row, growth.gradient_scale, growth.hessian_scale))
+        for group in range(n_groups):
+            add_pair(cells, 2 * own[group] + group * GROUP_WORDS, pair)
 
 
 @never_inline
-def _flush_lane(work: Work, side: int, lane: int, cells: Any, spare: Any) -> None:
-    """Move a lane's cells into a histogram that other threads may be adding to, and leave them zero."""
-    nodes, growth = work.nodes[work.control[OUTPUT]], work.growths[work.control[OUTPUT]]
-    has_large_parent = nodes[nodes[growth.first_child].parent].count > MAX_PACKED_ROWS
-    states, slot, number = work.flush_states[side], work.children[side].slot, work.control[BUILD_NUMBER]
-    state, n_spins = atomic_read(states, lane), 0
-    while state == LOCKED or not atomic_replace(states, lane, state, LOCKED):
+def _flush_group(work: Workspace, tree: Tree, task: int, group: int, cells: Any, spare: Any, limb: int) -> None:
+    """Move a group's cells into a histogram that other threads may be adding to, and leave them zero."""
+    dense, number = work.rows, work.progress.n_builds
+    states = dense.flush_states[2 * tree.place + task]
+    state, n_spins = atomic_read(states, group), 0
+    while state == LOCKED or not atomic_replace(states, group, state, LOCKED):
         n_spins = spin(n_spins)
-        state = atomic_read(states, lane)
-    kept, digit, total, is_new_digit = -i64(state == number), cells, (0, 0), True
-    for member in work.members[work.lane_starts[lane] : work.lane_starts[lane + 1]]:
-        n_bins, first = work.features[member.feature].n_bins, work.first_cells[member.feature]
+        state = atomic_read(states, group)
+    digit, total, is_new_digit = cells, (0, 0), True
+    for member in dense.members[dense.group_starts[group] : dense.group_starts[group + 1]]:
+        feature = tree.features[member.feature]
         if is_new_digit:
             digit = spare if member.radix > 1 else cells
             if member.radix > 1:
                 _fold_digit(cells, member.n_values, member.radix, digit)
-            total = _sum_cells(digit, member.n_values if member.offset else 0)
-        source, is_new_digit = spare[LANE_WORDS:] if member.offset else digit, member.offset == 0
+            total = sum_cells(digit, member.n_values) if member.offset else (0, 0)
+        source, is_new_digit = spare[GROUP_WORDS:] if member.offset else digit, member.offset == 0
         if member.offset:
-            _take_feature(digit, total, member.offset, n_bins, source)
-        if has_large_parent:
-            hessians = work.hessian_pool[slot][first:]
-            for b in range(n_bins):
-                hessians[b] = (hessians[b] & kept) + (source[2 * b + 1] >> COUNT_BITS)
-        _move(source, work.pool[slot][2 * first :], 2 * n_bins, state == number)
-    atomic_replace(states, lane, LOCKED, number)
-
-
-@never_inline
-def _move(source: Any, target: Any, n_words: int, adds: bool) -> None:
-    if adds:
-        for word in range(n_words):
-            target[word] += source[word]
-    else:
-        for word in range(n_words):
-            target[word] = source[word]
-    for word in range(n_words):
-        source[word] = 0
+            _take_feature(digit, total, member.offset, feature.n_bins, source)
+        flush_into(tree, task, feature.first_cell, source[: 2 * feature.n_bins], state == number, limb)
+    atomic_replace(states, group, LOCKED, number)
 
 
 def _fold_digit(cells: Any, n_values: int, radix: int, digit_cells: Any) -> None:
-    """Sum a shared lane's cells by their highest digit, and leave them summed by the other digits."""
+    """Sum a shared group's cells by their highest digit, and leave them summed by the other digits."""
     for b in range(n_values):
         gradient, hessian_and_count = 0, 0
         for rest in range(radix):
@@ -193,43 +282,10 @@ def _fold_digit(cells: Any, n_values: int, radix: int, digit_cells: Any) -> None
 
 
 @rarely_run
-def _sum_cells(cells: Any, n_cells: int) -> Cell:
-    gradient, hessian_and_count = 0, 0
-    for b in range(n_cells):
-        gradient, hessian_and_count = gradient + cells[2 * b], hessian_and_count + cells[2 * b + 1]
-    return gradient, hessian_and_count
-
-
-@rarely_run
 def _take_feature(digit: Any, total: Cell, offset: int, n_bins: int, own: Any) -> None:
     """Take one feature's cells out of a shared digit. Its rows are in the first bin of all the others."""
     for word in range(2, 2 * n_bins):
         own[word], digit[2 * offset + word] = digit[2 * offset + word], 0
-    taken = _sum_cells(own[2:], n_bins - 1)
+    taken = sum_cells(own[2:], n_bins - 1)
     add_pair(digit, 0, taken)
     own[0], own[1] = total[0] - taken[0], total[1] - taken[1]
-
-
-def subtract_sibling(work: Work, child: Any, count: int, f: int) -> None:
-    first, n_bins = work.first_cells[f], work.features[f].n_bins
-    _subtract(work.pool[child.slot][2 * first :], work.pool[child.sibling_slot][2 * first :], 2 * n_bins)
-    if count > MAX_PACKED_ROWS:
-        _subtract(work.hessian_pool[child.slot][first:], work.hessian_pool[child.sibling_slot][first:], n_bins)
-
-
-@never_inline
-def _subtract(own: Any, other: Any, n_words: int) -> None:
-    for word in range(n_words):
-        own[word] -= other[word]
-
-
-@never_inline
-def unpack(work: Work, thread: int, node: Any, f: int) -> Any:
-    """Return one feature's histogram in the three planes that formulas read."""
-    first, n_cells, histogram = work.first_cells[f], work.rules[0].n_cells, work.unpacked[thread]
-    cells, hessians = work.pool[node.slot][2 * first :], work.hessian_pool[node.slot][first:]
-    for b in range(work.features[f].n_bins):
-        hessian = hessians[b] if node.count > MAX_PACKED_ROWS else cells[2 * b + 1] >> COUNT_BITS
-        histogram[b], histogram[n_cells + b] = cells[2 * b], hessian
-        histogram[2 * n_cells + b] = cells[2 * b + 1] - (hessian << COUNT_BITS)
-    return histogram

@@ -1,10 +1,10 @@
 """Lay a table's bins out by rows, as histograms on the CPU read them.
 
-A *lane* is one byte of every row. Features with few bins share one, as the *digits* of a number, so that one addition
-serves up to eight of them. Features that are never past their first bin in the same row, such as one-hot columns, share
-a digit. A *tile* holds up to 32 lanes side by side. A feature with more than 256 bins counts as a lane after all those,
-but is read from its planes. Tiles double the bins' memory, so they may be left empty: all lanes are then gathered from
-the planes, which is slower.
+A feature *group* is one byte of every row. Features with few bins share one, as the *digits* of a number, so that one
+addition serves up to eight of them. Features that are never past their first bin in the same row, such as one-hot
+columns, share a digit. A *tile* holds up to 32 groups side by side. A feature with more than 256 bins counts as a group
+after all those, but is read from its planes. Tiles double the bins' memory, so they may be left empty: all groups are
+then gathered from the planes, which is slower.
 """
 
 from __future__ import annotations
@@ -21,8 +21,8 @@ from emberboost.formulas.language import Array, Record, device_function, i64, ke
 if TYPE_CHECKING:
     from emberboost.runtime.cpu import CpuBackend
 
-LANE_VALUES = 256
-TILE_LANES = 32
+GROUP_VALUES = 256
+TILE_GROUPS = 32
 BLOCK_ROWS = 512
 CACHE_LINE = 64
 GLANCE_ROWS = 4096  # Most features that clash do so within the first rows.
@@ -30,7 +30,7 @@ MAX_STREAMED_COPY = 256 << 20  # Bytes. Whoever builds a larger Dataset in passe
 
 
 class Member(Record):
-    """How a feature lies in its lane."""
+    """How a feature lies in its group."""
 
     feature: i64
     first_plane: i64
@@ -41,9 +41,9 @@ class Member(Record):
 
 class PackedRows(NamedTuple):
     tiles: np.ndarray  # u64[tile, row * word]
-    lane_starts: np.ndarray  # Of each lane's features in `members`.
-    members: np.ndarray  # Of Member. A lane's highest digit comes first, and a digit's highest offset.
-    n_narrow_lanes: int
+    group_starts: np.ndarray  # Of each group's features in `members`.
+    members: np.ndarray  # Of Member. A group's highest digit comes first, and a digit's highest offset.
+    n_narrow_groups: int
     tile_width: int
 
 
@@ -59,14 +59,14 @@ def layout_of(backend: CpuBackend, rows: BinnedRows, by_columns: bool | None) ->
     """Return the layout that is kept with the rows, making it if it is absent or of the other kind."""
     if by_columns is None:
         by_columns = rows.planes.size > (MAX_STREAMED_COPY if rows.is_streamed else host_bytes() // 3)
-    kept: PackedRows | None = rows.cpu_layout
-    if kept is None or (kept.n_narrow_lanes and by_columns != (kept.tiles.size == 0)):
-        kept = rows.cpu_layout = _pack_rows(backend, rows, by_columns)
+    kept: PackedRows | None = rows.row_layouts.get("cpu")
+    if kept is None or (kept.n_narrow_groups and by_columns != (kept.tiles.size == 0)):
+        kept = rows.row_layouts["cpu"] = _pack_rows(backend, rows, by_columns)
     return kept
 
 
 def histogram_order(features: np.ndarray) -> np.ndarray:
-    """Features that share a lane are neighbours in this order, which is the same on every shard."""
+    """Features that share a group are neighbours in this order, which is the same on every worker."""
     return np.argsort(features["n_bins"], kind="stable")
 
 
@@ -78,7 +78,7 @@ def _digits(rows: BinnedRows) -> Iterator[tuple[list[tuple[int, int, int]], int]
     for f, (plane, n_bins) in zip(order.tolist(), features[["first_plane", "n_bins"]][order].tolist(), strict=True):
         if not digit:
             taken = planes[plane]
-        elif n_values + n_bins - 1 > LANE_VALUES or _clash(taken, planes[plane]):
+        elif n_values + n_bins - 1 > GROUP_VALUES or _clash(taken, planes[plane]):
             yield digit, n_values
             digit, taken = [], planes[plane]
         else:
@@ -94,30 +94,30 @@ def _clash(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 def _pack_rows(backend: CpuBackend, rows: BinnedRows, by_columns: bool) -> PackedRows:
-    features, radix = rows.bins.features, LANE_VALUES
-    lanes: list[list[tuple[int, ...]]] = []
+    features, radix = rows.bins.features, GROUP_VALUES
+    groups: list[list[tuple[int, ...]]] = []
     for digit, n_values in _digits(rows):
-        if radix * n_values > LANE_VALUES:
-            lanes.append([])
+        if radix * n_values > GROUP_VALUES:
+            groups.append([])
             radix = 1
-        lanes[-1][:0] = [(f, plane, radix, n_values, offset) for f, plane, offset in reversed(digit)]
+        groups[-1][:0] = [(f, plane, radix, n_values, offset) for f, plane, offset in reversed(digit)]
         radix *= n_values
-    n_narrow = len(lanes) - int((features["n_planes"] > 1).sum())
-    n_tiles = -(-n_narrow // TILE_LANES)
+    n_narrow = len(groups) - int((features["n_planes"] > 1).sum())
+    n_tiles = -(-n_narrow // TILE_GROUPS)
     n_words = -(-n_narrow // (8 * max(n_tiles, 1)))
-    lane_starts = np.cumsum([0, *map(len, lanes)])
-    members = np.array([member for lane in lanes for member in lane], Member.dtype)
+    group_starts = np.cumsum([0, *map(len, groups)])
+    members = np.array([member for group in groups for member in group], Member.dtype)
     tiles = aligned_zeros((n_tiles, 0 if by_columns else rows.n_rows * n_words), np.uint64)
-    source = (rows.planes, rows.n_rows, lane_starts, members)
+    source = (rows.planes, rows.n_rows, group_starts, members)
     target = (n_narrow, 8 * n_words, tiles.reshape(-1).view(np.uint8))
     if not by_columns:
         n_blocks = n_tiles * -(-rows.n_rows // BLOCK_ROWS)
         backend.map(pack_block, n_blocks, *source, *target, cost=BLOCK_ROWS * 2 * n_words)
-    return PackedRows(tiles, lane_starts, members, n_narrow, 8 * n_words)
+    return PackedRows(tiles, group_starts, members, n_narrow, 8 * n_words)
 
 
 @device_function
-def lane_term(b: i64, radix: i64, offset: i64) -> i64:
+def group_term(b: i64, radix: i64, offset: i64) -> i64:
     return (b + offset if b > 0 else 0) * radix
 
 
@@ -126,17 +126,17 @@ def pack_block(
     i: i64,
     planes: Array[u8],
     n_rows: i64,
-    lane_starts: Array[i64],
+    group_starts: Array[i64],
     members: Array[Member],
-    n_lanes: i64,
+    n_groups: i64,
     width: i64,
     tiles: Array[u8],
 ) -> None:
     n_blocks = (n_rows + BLOCK_ROWS - 1) // BLOCK_ROWS
     tile, start = i // n_blocks, i % n_blocks * BLOCK_ROWS
-    for lane in range(tile * width, min((tile + 1) * width, n_lanes)):
-        for member in range(lane_starts[lane], lane_starts[lane + 1]):
+    for group in range(tile * width, min((tile + 1) * width, n_groups)):
+        for member in range(group_starts[group], group_starts[group + 1]):
             source, radix, offset = members[member].first_plane * n_rows, members[member].radix, members[member].offset
-            target = tile * (n_rows - 1) * width + lane
+            target = tile * (n_rows - 1) * width + group
             for row in range(start, min(start + BLOCK_ROWS, n_rows)):
-                tiles[target + row * width] += lane_term(i64(planes[source + row]), radix, offset)
+                tiles[target + row * width] += group_term(i64(planes[source + row]), radix, offset)

@@ -21,9 +21,20 @@ typedef struct {
     GLOBAL const u8 *in_bag;  // Null unless the root has to skip rows.
     GLOBAL const float2 *gradients;
     GLOBAL i64 *gradient_sums, *hessian_sums;  // Where the tile's carries go.
+    GLOBAL TreeState *state;
     f32 gradient_scale, hessian_scale;
     u32 start, stop;
+    int limb;
 } Piece;
+
+// WIDE is a build of its own, which takes trees of either width and is launched for each limb.
+FUNCTION Sums integers_of(const Piece *piece, float2 pair) {
+    if (WIDE) return f_row_limb(piece->state, pair.x, pair.y, piece->limb);
+    return MAKE_STRUCT(Sums, f_fixed_gradient(pair.x, piece->gradient_scale),
+                       f_fixed_hessian(pair.y, piece->hessian_scale), 1);
+}
+
+FUNCTION i64 in_limb(const Piece *piece, i64 sum) { return WIDE ? (i64)((u64)sum << (LIMB_BITS * piece->limb)) : sum; }
 
 FUNCTION u32 row_at(const Piece *piece, u32 place) {
     if (place >= piece->stop) return NO_ROW;
@@ -31,10 +42,10 @@ FUNCTION u32 row_at(const Piece *piece, u32 place) {
     return piece->in_bag && !piece->in_bag[place] ? NO_ROW : place;
 }
 
-FUNCTION void carry(LOCAL_POINTER u32 *sums, GLOBAL i64 *sum, u32 before, i32 added) {
+FUNCTION void carry(LOCAL_POINTER u32 *sums, const Piece *piece, GLOBAL i64 *sum, u32 before, i32 added) {
     const u32 after = before + (u32)added;
     if (added > 0 ? after >= before : after <= before) return;
-    ATOMIC_ADD_I64(sum, added > 0 ? (i64)1 << 32 : -((i64)1 << 32));
+    ATOMIC_ADD_I64(sum, in_limb(piece, added > 0 ? (i64)1 << 32 : -((i64)1 << 32)));
     ATOMIC_ADD_32(&sums[N_WRAPS], 1u);
 }
 
@@ -59,8 +70,8 @@ FUNCTION void add_to_four(LOCAL_POINTER u32 *sums, const Piece *piece, const boo
         wrapped |= ((gradients[k] ^ sign) > gradient_room) | (has_hessian && hessians[k] > ~(u32)hessian);
     if (!wrapped) return;
     UNROLL for (int k = 0; k < 4; k++) {
-        carry(sums, piece->gradient_sums + (cells[k] - sums), gradients[k], gradient);
-        if (has_hessian) carry(sums, piece->hessian_sums + (cells[k] - sums), hessians[k], hessian);
+        carry(sums, piece, piece->gradient_sums + (cells[k] - sums), gradients[k], gradient);
+        if (has_hessian) carry(sums, piece, piece->hessian_sums + (cells[k] - sums), hessians[k], hessian);
     }
 }
 
@@ -78,8 +89,8 @@ FUNCTION void sum_packed(LOCAL_POINTER u32 *sums, const Piece *piece, const bool
         const ThreadBins next_bins = packed[(i64)(next_row == NO_ROW ? 0 : next_row) * ROW_THREADS + part];
         const float2 next_pair = piece->gradients[next_row == NO_ROW ? 0 : next_row];
         if (row != NO_ROW) {
-            const i32 gradient = (i32)f_fixed_gradient(pair.x, piece->gradient_scale);
-            const i32 hessian = (i32)f_fixed_hessian(pair.y, piece->hessian_scale);
+            const Sums own = integers_of(piece, pair);
+            const i32 gradient = (i32)own.gradient, hessian = (i32)own.hessian;
             // words[w] is word w ^ (turn / 4). Selects keep them in registers, where a computed index would not.
             const u32 x = turn & 4 ? bins.y : bins.x, y = turn & 4 ? bins.x : bins.y;
 #if THREAD_WORDS == 4
@@ -96,19 +107,18 @@ FUNCTION void sum_packed(LOCAL_POINTER u32 *sums, const Piece *piece, const bool
     }
 }
 
-FUNCTION void sum_wide(LOCAL_POINTER u32 *sums, const Piece *piece, const bool has_hessian, GLOBAL u8 *planes,
-                       i64 n_rows, GLOBAL Feature *feature, u32 first_bin) {
-    const int first_plane = feature->first_plane, n_planes = feature->n_planes;
+// A feature of more than 256 bins.
+FUNCTION void sum_column(LOCAL_POINTER u32 *sums, const Piece *piece, const bool has_hessian, const Columns columns,
+                         GLOBAL Feature *feature, u32 first_bin) {
     for (u32 place = piece->start + LOCAL_ID; place < piece->stop; place += LOCAL_SIZE) {
         const u32 row = row_at(piece, place);
         if (row == NO_ROW) continue;
-        const float2 pair = piece->gradients[row];
-        const u32 cell = (u32)f_bin_of(planes, n_rows, first_plane, n_planes, row) - first_bin;
+        const Sums own = integers_of(piece, piece->gradients[row]);
+        const u32 cell = (u32)f_dense_bin(columns, feature, row) - first_bin;
         if (cell >= TILE_CELLS) continue;
-        const i32 gradient = (i32)f_fixed_gradient(pair.x, piece->gradient_scale);
-        const i32 hessian = has_hessian ? (i32)f_fixed_hessian(pair.y, piece->hessian_scale) : 0;
-        carry(sums, piece->gradient_sums + cell, ATOMIC_ADD_32(&sums[cell], (u32)gradient), gradient);
-        carry(sums, piece->hessian_sums + cell, ATOMIC_ADD_32(&sums[TILE_CELLS + cell], (u32)hessian), hessian);
+        const i32 gradient = (i32)own.gradient, hessian = has_hessian ? (i32)own.hessian : 0;
+        carry(sums, piece, piece->gradient_sums + cell, ATOMIC_ADD_32(&sums[cell], (u32)gradient), gradient);
+        carry(sums, piece, piece->hessian_sums + cell, ATOMIC_ADD_32(&sums[TILE_CELLS + cell], (u32)hessian), hessian);
         ATOMIC_ADD_32(&sums[2 * TILE_CELLS + cell], 1u);
     }
 }
@@ -120,7 +130,9 @@ FUNCTION i64 take(GLOBAL i64 *word) {
     return value;
 }
 
-FUNCTION i64 listed_by(GLOBAL TreeState *growth) { return growth->is_done ? 0 : growth->n_listed; }
+FUNCTION i64 listed_by(GLOBAL TreeState *state, int limb) {
+    return state->is_done || limb > state->is_wide ? 0 : state->n_listed;
+}
 
 // A group's way along the line of work: it has `left` places to go from place `at` of tree t.
 typedef struct {
@@ -129,17 +141,17 @@ typedef struct {
     u32 start, stop, is_owned;
 } Walk;
 
-FUNCTION void find_next_piece(LOCAL_POINTER Walk *walk, GLOBAL TreeState *growths, GLOBAL Child *all_children,
-                              i64 max_children, i64 n_tiles, i64 max_owned_rows) {
+FUNCTION void find_next_piece(LOCAL_POINTER Walk *walk, const Batch *batch, i64 n_tiles, i64 max_owned_rows, int limb) {
+    GLOBAL TreeState *states = batch->tables.states + batch->first_tree;
     i64 at = walk->at, left = walk->left;
     int t = walk->t, c = walk->c;
     walk->c = -1;
     while (left > 0 && walk->c < 0) {
-        for (; at >= n_tiles * listed_by(growths + t); t++, c = -1) at -= n_tiles * listed_by(growths + t);
-        GLOBAL Child *children = all_children + t * max_children;
+        for (; at >= n_tiles * listed_by(states + t, limb); t++, c = -1) at -= n_tiles * listed_by(states + t, limb);
+        GLOBAL Task *children = batch->tasks + t * batch->sizes.max_tasks;
         if (c < 0) {
             c = 0;
-            for (int size = growths[t].n_children; size > 1; size -= size / 2)
+            for (int size = states[t].n_children; size > 1; size -= size / 2)
                 if (n_tiles * children[c + size / 2].list_start <= at) c += size / 2;
         }
         while (n_tiles * children[c].list_end <= at) c++;
@@ -157,51 +169,56 @@ FUNCTION void find_next_piece(LOCAL_POINTER Walk *walk, GLOBAL TreeState *growth
 }
 
 // Add the listed rows of every tree's children to their histograms, which must be clear unless they are owned.
-// In:   packed[tile, row, lane]; tiles[n_tiles], the packed ones first; all_carries[group, 2, cell], zero and left so.
+// In:   packed[tile, row, lane], with tiles_per_tree tiles for each tree, or 0 if all share them; tiles[n_tiles], the
+//       packed ones first; all_carries[group, 2, cell], zero and left so.
 // Grid: as many groups as can run at once. The work is one line, by tree, child, tile and row, on which each tile of a
 //       child first takes FLUSH_COST places. Groups take equal stretches of it.
-KERNEL void GROUP_OF(1024, 1) build_histograms(GROWTH_PARAMETERS, i64 n_trees, GLOBAL Tile *tiles, i64 n_tiles,
-                                               GLOBAL const ThreadBins *packed, GLOBAL i64 *all_carries) {
+KERNEL void GROUP_OF(1024, 1) build_histograms(BATCH, i64 n_trees, GLOBAL Tile *tiles, i64 n_tiles,
+                                               GLOBAL const ThreadBins *packed, i64 tiles_per_tree,
+                                               GLOBAL i64 *all_carries, i64 max_owned_rows, i64 any_limb) {
+    UNPACK_Batch(batch);
     LARGE_LOCAL(u32, sums, N_WRAPS + 1);
     LOCAL Walk walk;
-    GLOBAL TreeState *growths = all_growths + first_tree;
+    const int limb = WIDE ? (int)any_limb : 0;
     if (LOCAL_ID == 0) {
         i64 length = 0;
-        for (int t = 0; t < n_trees; t++) length += n_tiles * listed_by(growths + t);
+        for (int t = 0; t < n_trees; t++) length += n_tiles * listed_by(batch.tables.states + batch.first_tree + t, limb);
         const i64 share = max_i64((length + N_GROUPS - 1) / N_GROUPS, MIN_SHARE);
         sums[N_WRAPS] = 0;
         walk.at = GROUP_ID * share, walk.left = min_i64(share, length - GROUP_ID * share), walk.t = 0, walk.c = -1;
-        find_next_piece(&walk, growths, all_children, MAX_CHILDREN, n_tiles, rules->max_owned_rows);
+        find_next_piece(&walk, &batch, n_tiles, max_owned_rows, limb);
     }
     for (int cell = LOCAL_ID; cell < TILE_CELLS; cell += LOCAL_SIZE)
         sums[cell] = GRADIENT_BIAS, sums[TILE_CELLS + cell] = 0, sums[2 * TILE_CELLS + cell] = 0;
     BARRIER();
     u32 n_wraps = 0;
     while (walk.c >= 0) {
-        VIEW_TREE(walk.t);
-        GLOBAL Child *child = tree.children + walk.c;
+        const Tree tree = f_tree_of(batch, walk.t);
+        GLOBAL Task *task = tree.tasks + walk.c;
         GLOBAL Tile *tile = tiles + walk.tile_index;
-        GLOBAL const ThreadBins *bins = packed + walk.tile_index * n_rows * ROW_THREADS;
-        GLOBAL i64 *histogram = tree.pool + child->slot * SLOT_WORDS + tile->first_cell;
+        const i64 n_cells = batch.sizes.n_cells, tile_number = walk.t * tiles_per_tree + walk.tile_index;
+        GLOBAL const ThreadBins *bins = packed + tile_number * batch.columns.n_rows * ROW_THREADS;
+        GLOBAL i64 *histogram = histogram_of(&tree, task->slot) + tile->first_cell;
         GLOBAL i64 *carries = all_carries + GROUP_ID * 2 * TILE_CELLS;
-        const bool has_hessian = !rules->is_constant_hessian, is_owned = walk.is_owned;
-        const i64 n_cells = rules->n_cells;
-        const Piece piece = {tree.growth->first_child == 0 ? (GLOBAL u32 *)0 : tree.list + child->list_start,
-                             rules->has_bag ? in_bag : (GLOBAL u8 *)0,
-                             tree.gradients,
+        const bool has_hessian = WIDE || !tree.params->is_constant_hessian, is_owned = walk.is_owned;
+        const Piece piece = {task->node == 0 ? (GLOBAL u32 *)0 : f_row_list_of(tree) + task->list_start,
+                             tree.params->has_bag ? batch.in_bag + tree.params->bag_start : (GLOBAL u8 *)0,
+                             (GLOBAL const float2 *)f_gradients_of(tree),
                              is_owned ? carries : histogram,
                              is_owned ? carries + TILE_CELLS : histogram + n_cells,
-                             tree.growth->gradient_scale,
-                             tree.growth->hessian_scale,
+                             tree.state,
+                             tree.state->gradient_scale,
+                             tree.state->hessian_scale,
                              walk.start,
-                             walk.stop};
-        if (!tile->n_lanes)
-            sum_wide(sums, &piece, has_hessian, planes, n_rows, features + tile->feature, tile->first_bin);
+                             walk.stop,
+                             limb};
+        if (tile->feature >= 0)
+            sum_column(sums, &piece, has_hessian, batch.columns, tree.features + tile->feature, tile->first_bin);
         else if (has_hessian) sum_packed(sums, &piece, true, bins);
         else sum_packed(sums, &piece, false, bins);
-        const i64 each_hessian = has_hessian ? 0 : f_fixed_hessian(tree.gradients[0].y, piece.hessian_scale);
+        const i64 each_hessian = has_hessian ? 0 : f_fixed_hessian(piece.gradients[0].y, piece.hessian_scale);
         BARRIER();
-        if (LOCAL_ID == 0) find_next_piece(&walk, growths, all_children, MAX_CHILDREN, n_tiles, rules->max_owned_rows);
+        if (LOCAL_ID == 0) find_next_piece(&walk, &batch, n_tiles, max_owned_rows, limb);
         const bool holds_carries = is_owned && sums[N_WRAPS] != n_wraps;
         n_wraps = sums[N_WRAPS];
         for (int cell = LOCAL_ID, n_used = tile->n_cells; cell < n_used; cell += LOCAL_SIZE) {
@@ -211,9 +228,9 @@ KERNEL void GROUP_OF(1024, 1) build_histograms(GROWTH_PARAMETERS, i64 n_trees, G
             if (is_owned) {
                 histogram[cell] = gradient, histogram[n_cells + cell] = hessian, histogram[2 * n_cells + cell] = count;
             } else if (count) {
-                ATOMIC_ADD_I64(histogram + cell, gradient);
-                ATOMIC_ADD_I64(histogram + n_cells + cell, hessian);
-                ATOMIC_ADD_I64(histogram + 2 * n_cells + cell, count);
+                ATOMIC_ADD_I64(histogram + cell, in_limb(&piece, gradient));
+                ATOMIC_ADD_I64(histogram + n_cells + cell, in_limb(&piece, hessian));
+                if (limb == 0) ATOMIC_ADD_I64(histogram + 2 * n_cells + cell, count);
             }
             sums[cell] = GRADIENT_BIAS, sums[TILE_CELLS + cell] = 0, sums[2 * TILE_CELLS + cell] = 0;
         }

@@ -1,7 +1,7 @@
-"""Sum sparse entries on the CPU, where a histogram may be far larger than the caches.
+"""Sum sparse rows on the CPU, where a histogram may be far larger than the caches.
 
-A child's entries are first dealt into *stripes* of cells. Each stripe is then cleared and summed by one thread, within
-its cache, so no thread needs a copy of the histogram or a lock.
+A block of rows has its non-zeros dealt into *stripes* of cells. Each stripe is then summed by one thread, within its
+cache, so no thread needs a copy of the histogram or a lock. Only the few cells of bundles have a copy for each part.
 """
 
 from __future__ import annotations
@@ -10,186 +10,178 @@ from typing import Any
 
 import numpy as np
 
-from emberboost.binning.sparse.bundles import first_cells
-from emberboost.binning.sparse.nonzeros import cut_evenly, first_places
-from emberboost.binning.sparse.rows import SparseRows
-from emberboost.compiler.jit import inline
-from emberboost.compiler.llvm.intrinsics import prefetch
-from emberboost.formulas.language import Array, Code, i32, i64, u8, u32
-from emberboost.runtime.cpu import CpuBackend
-from emberboost.tree.histogram.sparse import CELL_WORDS, N_CODES
+from emberboost.binning.sparse.bundles import N_CODES, RowCells
+from emberboost.compiler.jit import inline, never_inline
+from emberboost.compiler.llvm.intrinsics import add_pair, job_of, prefetch, read_pair
+from emberboost.formulas.language import Struct, i64
+from emberboost.tree.cells import MAX_PACKED_ROWS, slot_start
+from emberboost.tree.cpu_workspace import TASKS_PER_THREAD, Workspace, run
+from emberboost.tree.evaluate.cpu import search_feature
+from emberboost.tree.histogram.cpu_cells import builds_hessians_apart, flush_into, row_cell
+from emberboost.tree.histogram.cpu_packing import aligned_zeros
+from emberboost.tree.state import Tree, gradients_of, tree_of
 
-N_ROOT_RUNS = 1024
-MAX_STRIPE_BITS = 14  # Its cells take 384 KB. The other bits of a dealt word number the row.
+MAX_STRIPE_BITS = 13  # Its cells take 128 KB. The other bits of a dealt word number the row.
 STRIPES_PER_THREAD = 8
-BATCH_ROWS = 1 << (32 - MAX_STRIPE_BITS)
-BATCH_ENTRIES = 1 << 23
+BLOCK_NONZEROS = 1 << 23
 MIN_PART_ROWS = 256
-ENTRIES_AHEAD = 48
 ROWS_AHEAD = 8
 LINE_CELLS = 16
 
 
-class HostSums:
-    """Overwrites a histogram with the sums of some rows. Those of bundles go to copies[part, bundle, code] instead."""
+class StripedRows(Struct):
+    layout: RowCells
+    shift: i64  # From a cell to its stripe.
+    stripe_starts: Any  # [stripe + 1], in `dealt`.
+    dealt: Any
+    row_cells: Any  # [row of the block, 2]
+    places: Any  # [part, stripe]: its number of non-zeros, then where the next one is dealt to.
+    bundle_cells: Any  # [part, word], zero between blocks.
 
-    def __init__(self, host: CpuBackend, rows: SparseRows, pairs: np.ndarray) -> None:
-        self._host, self._rows, self._pairs, self._by_rows = host, rows, pairs, rows.by_rows(host)
-        self._firsts = first_cells(rows.bins)
-        self._root_runs = np.unique(cut_evenly(np.diff(rows.entries.starts), N_ROOT_RUNS))
-        self._n_cells = n_cells = int(self._firsts[-1])
-        self._shift = min((n_cells // (STRIPES_PER_THREAD * host.n_threads)).bit_length(), MAX_STRIPE_BITS)
-        self._n_stripes = ((n_cells - 1) >> self._shift) + 1
-        self._row_entries = len(self._by_rows.cells) // max(rows.n_rows, 1) + 1
-        self._batch_rows = max(min(BATCH_ENTRIES // self._row_entries, BATCH_ROWS), 1)
-        self._batch_pairs = np.empty(2 * min(self._batch_rows, rows.n_rows), np.int32)
-        self._dealt = np.empty(0, np.uint32)
 
-    def sum_root(self, is_wanted: np.ndarray, histogram: np.ndarray) -> None:
-        """All rows are summed feature by feature, bundled or not."""
-        n_runs, entries = len(self._root_runs) - 1, self._rows.entries
-        arguments = (self._root_runs, *entries[1:], self._firsts, is_wanted, self._pairs, histogram)
-        self._host.map(_sum_features, n_runs, *arguments, cost=(entries.rows.size + self._n_cells) // n_runs)
+def striped_rows(layout: RowCells, n_threads: int) -> StripedRows:
+    shift = min((layout.n_cells // (STRIPES_PER_THREAD * n_threads)).bit_length(), MAX_STRIPE_BITS)
+    n_stripes, lengths = ((layout.n_cells - 1) >> shift) + 1, np.diff(np.asarray(layout.starts))
+    return StripedRows(
+        layout,
+        shift,
+        stripe_starts=np.zeros(n_stripes + 1, np.int64),
+        dealt=np.empty(max(min(BLOCK_NONZEROS, lengths.sum()), lengths.max(initial=0)), np.uint32),
+        row_cells=np.empty(2 * min(len(lengths), MAX_PACKED_ROWS), np.int64),
+        places=aligned_zeros((n_threads, n_stripes + LINE_CELLS), np.int64),  # Padded, so that parts share no line.
+        bundle_cells=aligned_zeros((n_threads, 2 * (layout.n_cells - layout.bundle_start)), np.int64),
+    )
 
-    def sum_rows(self, rows: np.ndarray, histogram: np.ndarray, copies: np.ndarray, n_copies: int) -> None:
-        launch, by_rows = self._host.map, self._by_rows
-        for first in range(0, max(len(rows), 1), self._batch_rows):
-            batch = rows[first : first + self._batch_rows]
-            n_parts = min(len(batch) // MIN_PART_ROWS + 1, n_copies)
-            places = np.zeros((n_parts, self._n_stripes + LINE_CELLS), np.int64)  # Padded, so that parts share no line.
-            parts = (
-                n_parts,
-                batch,
-                len(batch),
-                by_rows.starts,
-                by_rows.cells,
-                self._shift,
-                places.reshape(-1),
-                places.shape[1],
-            )
-            bundles = (by_rows.n_bundles, by_rows.codes, copies)
-            cost = len(batch) * (4 + self._row_entries + by_rows.n_bundles) // n_parts
-            launch(_count_entries, n_parts, *parts, self._pairs, self._batch_pairs, *bundles, cost=cost)
-            starts = first_places(places)
-            if starts[-1] > len(self._dealt):
-                self._dealt = np.empty(starts[-1] + starts[-1] // 4, np.uint32)
-            launch(_deal_entries, n_parts, *parts, self._dealt, cost=cost)
-            stripes = (self._shift, self._n_cells, starts, self._dealt, self._batch_pairs, first == 0, histogram)
-            launch(_sum_stripe, self._n_stripes, *stripes, cost=int(starts[-1] + self._n_cells) // self._n_stripes)
+
+def build_sparse(work: Workspace, job_state: Any, n_rows: int, may_search: bool) -> bool:
+    """Return whether the features have also been searched, while they were in the cache."""
+    for task in range(tree_of(work.batch, 0).state.n_children):
+        own = tree_of(work.batch, 0).tasks[task]
+        start, stop, adds = work.ranges[own.node][0], work.ranges[own.node][1], False
+        while own.is_built and (start < stop or not adds):
+            rows = _next_block(work.rows, work.row_list[start:stop])
+            _sum_block(work, job_state, task, rows, adds)
+            start, adds = start + len(rows), True
+    n_jobs = min(len(work.feature_order), STRIPES_PER_THREAD * TASKS_PER_THREAD * work.n_threads)
+    run(work, job_state, n_jobs, job_of(_complete_range, (work, n_jobs, may_search)))
+    return may_search
+
+
+def _next_block(striped: StripedRows, rows: Any) -> Any:
+    starts, room = striped.layout.starts, len(striped.dealt)
+    for i in range(min(len(rows), MAX_PACKED_ROWS) if len(striped.layout.cells) > room else 0):
+        room -= starts[rows[i] + 1] - starts[rows[i]]
+        if room < 0:
+            return rows[:i]
+    return rows[: min(len(rows), MAX_PACKED_ROWS)]
+
+
+def _sum_block(work: Workspace, job_state: Any, task: int, rows: Any, adds: bool) -> None:
+    striped, n_parts = work.rows, min(len(rows) // MIN_PART_ROWS + 1, work.n_threads)
+    n_stripes, n_dealt = len(striped.stripe_starts) - 1, 0
+    run(work, job_state, n_parts, job_of(_count_nonzeros, (striped, rows, n_parts)))
+    for stripe in range(n_stripes):
+        for part in range(n_parts):
+            striped.places[part][stripe], n_dealt = n_dealt, n_dealt + striped.places[part][stripe]
+        striped.stripe_starts[stripe + 1] = n_dealt
+    run(work, job_state, n_parts, job_of(_deal_nonzeros, (striped, rows, n_parts)))
+    for place in range(work.batch.sizes.n_outputs):
+        for limb in range(1 + tree_of(work.batch, place).state.is_wide):
+            run(work, job_state, n_parts, job_of(_sum_bundles, (work, rows, n_parts, place, limb)))
+            run(work, job_state, n_stripes, job_of(_sum_stripe, (work, task, n_parts, place, limb, adds or limb > 0)))
 
 
 @inline
-def _add(cells: Any, cell: int, gradient: int, hessian_and_count: int) -> None:
-    cells[CELL_WORDS * cell] += gradient
-    cells[CELL_WORDS * cell + 1] += hessian_and_count >> 1
-    cells[CELL_WORDS * cell + 2] += hessian_and_count & 1
+def _fetch_ahead(rows: Any, at: int, starts: Any, cells: Any) -> None:
+    sooner = rows[min(at + ROWS_AHEAD, len(rows) - 1)]
+    prefetch(starts, rows[min(at + 2 * ROWS_AHEAD, len(rows) - 1)])
+    for nonzero in range(starts[sooner], starts[sooner + 1] + LINE_CELLS - 1, LINE_CELLS):
+        prefetch(cells, nonzero)
 
 
-@inline
-def _clear(words: Any, n_cells: int) -> None:
-    for word in range(CELL_WORDS * n_cells):
-        words[word] = 0
+@never_inline
+def _count_nonzeros(data: Any, part: int, thread: int) -> None:
+    striped, rows, n_parts = data
+    starts, cells, shift, counts = striped.layout.starts, striped.layout.cells, striped.shift, striped.places[part]
+    for stripe in range(len(counts)):
+        counts[stripe] = 0
+    for at in range(len(rows) * part // n_parts, len(rows) * (part + 1) // n_parts):
+        _fetch_ahead(rows, at, starts, cells)
+        for cell in cells[starts[rows[at]] : starts[rows[at] + 1]]:
+            counts[cell >> shift] += 1
 
 
-@inline
-def _fetch_ahead(rows: Any, place: int, stop: int, starts: Any, cells: Any) -> int:
-    """Start reading the cells of a row to come, and return a still later row."""
-    later, sooner = i64(rows[min(place + 2 * ROWS_AHEAD, stop - 1)]), rows[min(place + ROWS_AHEAD, stop - 1)]
-    prefetch(starts, later)
-    for at in range(starts[sooner], starts[sooner + 1] + LINE_CELLS - 1, LINE_CELLS):
-        prefetch(cells, at)
-    return later
+@never_inline
+def _deal_nonzeros(data: Any, part: int, thread: int) -> None:
+    striped, rows, n_parts = data
+    starts, cells, shift, places = striped.layout.starts, striped.layout.cells, striped.shift, striped.places[part]
+    dealt, mask = striped.dealt, (1 << shift) - 1
+    for at in range(len(rows) * part // n_parts, len(rows) * (part + 1) // n_parts):
+        _fetch_ahead(rows, at, starts, cells)
+        for cell in cells[starts[rows[at]] : starts[rows[at] + 1]]:
+            target = places[cell >> shift]
+            dealt[target], places[cell >> shift] = (at << MAX_STRIPE_BITS) | (cell & mask), target + 1
 
 
-def _sum_features(
-    run: i64,
-    cuts: Array[i32],
-    starts: Array[i64],
-    rows: Array[i32],
-    bins: Array[Code],
-    firsts: Array[i32],
-    is_wanted: Array[u8],
-    pairs: Array[i32],
-    words: Array[i64],
-) -> None:
-    last = starts[cuts[run + 1]] - 1
-    for f in range(cuts[run], cuts[run + 1]):
-        cells = words[CELL_WORDS * i64(firsts[f]) :]
-        _clear(cells, firsts[f + 1] - firsts[f])
-        for at in range(starts[f], starts[f + 1] if is_wanted[f] else 0):
-            prefetch(pairs, 2 * i64(rows[min(at + ENTRIES_AHEAD, last)]))
-            row = i64(rows[at])
-            _add(cells, i64(bins[at]), i64(pairs[2 * row]), i64(pairs[2 * row + 1]))
-
-
-def _count_entries(
-    part: i64,
-    n_parts: i64,
-    rows: Array[i32],
-    n_rows: i64,
-    starts: Array[i64],
-    cells: Array[i32],
-    shift: i64,
-    all_counts: Array[i64],
-    part_size: i64,
-    pairs: Array[i32],
-    batch_pairs: Array[i32],
-    n_bundles: i64,
-    codes: Array[u8],
-    copies: Array[i64],
-) -> None:
-    """Count a part's entries in each stripe, gather its rows' pairs and sum their bundles."""
-    counts = all_counts[part * part_size :]
-    sums, stop = copies[part * n_bundles * N_CODES * CELL_WORDS :], n_rows * (part + 1) // n_parts
-    for place in range(n_rows * part // n_parts, stop):
-        later, row = _fetch_ahead(rows, place, stop, starts, cells), i64(rows[place])
-        prefetch(pairs, 2 * later)
+@never_inline
+def _sum_bundles(data: Any, part: int, thread: int) -> None:
+    """Round a part's gradients, and add them to its copy of the bundles."""
+    work, rows, n_parts, place, limb = data
+    tree, codes, n_bundles = tree_of(work.batch, place), work.rows.layout.codes, work.rows.layout.n_bundles
+    gradients, cells, row_cells = gradients_of(tree), work.rows.bundle_cells[part], work.rows.row_cells
+    for at in range(len(rows) * part // n_parts, len(rows) * (part + 1) // n_parts):
+        later, own = rows[min(at + 2 * ROWS_AHEAD, len(rows) - 1)], codes[rows[at] * n_bundles :]
+        prefetch(gradients, 2 * later)
         prefetch(codes, later * n_bundles)
         prefetch(codes, (later + 1) * n_bundles)
-        gradient, hessian_and_count, own = i64(pairs[2 * row]), i64(pairs[2 * row + 1]), codes[row * n_bundles :]
-        batch_pairs[2 * place], batch_pairs[2 * place + 1] = gradient, hessian_and_count
+        pair = row_cell(tree.state, gradients, rows[at], limb)
+        row_cells[2 * at], row_cells[2 * at + 1] = pair
         for bundle in range(n_bundles):
-            _add(sums, bundle * N_CODES + i64(own[bundle]), gradient, hessian_and_count)
-        for at in range(starts[row], starts[row + 1]):
-            counts[cells[at] >> shift] += 1
+            add_pair(cells, 2 * (bundle * N_CODES + own[bundle]), pair)
 
 
-def _deal_entries(
-    part: i64,
-    n_parts: i64,
-    rows: Array[i32],
-    n_rows: i64,
-    starts: Array[i64],
-    cells: Array[i32],
-    shift: i64,
-    all_places: Array[i64],
-    part_size: i64,
-    dealt: Array[u32],
-) -> None:
-    places = all_places[part * part_size :]
-    stop, mask = n_rows * (part + 1) // n_parts, (1 << shift) - 1
-    for place in range(n_rows * part // n_parts, stop):
-        _fetch_ahead(rows, place, stop, starts, cells)
-        row = rows[place]
-        for at in range(starts[row], starts[row + 1]):
-            cell = i64(cells[at])
-            target = places[cell >> shift]
-            dealt[target], places[cell >> shift] = (place << MAX_STRIPE_BITS) | (cell & mask), target + 1
+@never_inline
+def _sum_stripe(data: Any, stripe: int, thread: int) -> None:
+    work, task, n_parts, place, limb, adds = data
+    striped, first, bundle_start = work.rows, stripe << work.rows.shift, work.rows.layout.bundle_start
+    last, row_cells = min(first + (1 << striped.shift), striped.layout.n_cells), striped.row_cells
+    cells = work.cells[thread][: 2 * (last - first)]
+    for word in striped.dealt[striped.stripe_starts[stripe] : striped.stripe_starts[stripe + 1]]:
+        add_pair(cells, 2 * (word & ((1 << MAX_STRIPE_BITS) - 1)), read_pair(row_cells, 2 * (word >> MAX_STRIPE_BITS)))
+    for part in range(n_parts):
+        copy = striped.bundle_cells[part]
+        for at in range(2 * max(first, bundle_start), 2 * last):
+            cells[at - 2 * first] += copy[at - 2 * bundle_start]
+            copy[at - 2 * bundle_start] = 0
+    flush_into(tree_of(work.batch, place), task, first, cells, adds, limb)
 
 
-def _sum_stripe(
-    stripe: i64,
-    shift: i64,
-    n_cells: i64,
-    starts: Array[i64],
-    dealt: Array[u32],
-    pairs: Array[i32],
-    clears: bool,
-    words: Array[i64],
-) -> None:
-    cells = words[CELL_WORDS * (stripe << shift) :]
-    if clears:
-        _clear(cells, min(1 << shift, n_cells - (stripe << shift)))
-    for at in range(starts[stripe], starts[stripe + 1]):
-        place, cell = i64(dealt[at]) >> MAX_STRIPE_BITS, i64(dealt[at]) & ((1 << MAX_STRIPE_BITS) - 1)
-        _add(cells, cell, i64(pairs[2 * place]), i64(pairs[2 * place + 1]))
+@never_inline
+def _complete_range(data: Any, job: int, thread: int) -> None:
+    work, n_jobs, searches = data
+    batch, layout, n_features = work.batch, work.rows.layout, len(work.feature_order)
+    for f in work.feature_order[n_features * job // n_jobs : n_features * (job + 1) // n_jobs]:
+        for place in range(batch.sizes.n_outputs):
+            tree = tree_of(batch, place)
+            for task in tree.tasks[: tree.state.n_children]:
+                if task.is_built:
+                    _complete(tree, layout, f, batch.pool[2 * slot_start(tree, task.slot) :], 2)
+                    if builds_hessians_apart(tree):
+                        _complete(tree, layout, f, batch.hessian_pool[slot_start(tree, task.slot) :], 1)
+        if searches:
+            search_feature(work, thread, f)
+
+
+@inline
+def _complete(tree: Tree, layout: RowCells, f: int, words: Any, width: int) -> None:
+    """Fetch a feature's bins from its bundle, and give zero's bin what they leave of the total."""
+    n_bins, zero_bin, first_code = tree.features[f].n_bins, tree.batch.columns.zero_bins[f], layout.first_code_cells[f]
+    own = words[width * tree.features[f].first_cell :]
+    for code in range(n_bins - 1 if first_code >= 0 else 0):
+        for word in range(width):
+            own[width * (code + (code >= zero_bin)) + word] = words[width * (first_code + code) + word]
+    first, last = 0, 0
+    for b in range(n_bins):
+        first, last = first + own[width * b], last + own[width * b + width - 1]
+    own[width * zero_bin] = words[width * layout.total_cell] - first
+    own[width * zero_bin + width - 1] = words[width * layout.total_cell + width - 1] - last

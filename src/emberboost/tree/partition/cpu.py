@@ -1,98 +1,135 @@
-"""The pieces that growing a tree on the CPU is cut into. Tasks of one phase may run on any threads at once."""
+"""Keep each node's rows together on the CPU: threads sort chunks of the parent's rows, then move them into place."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from emberboost.binning.binned_rows import dense_bin, first_at_least, nonzero_bin
 from emberboost.compiler.jit import inline, never_inline
-from emberboost.compiler.llvm.intrinsics import prefetch
+from emberboost.compiler.llvm.intrinsics import job_of, prefetch
 from emberboost.formulas.language import atomic_add
-from emberboost.tree.cpu_workspace import (
-    N_NARROW_LANES,
-    N_PARTS,
-    N_SLICES,
-    N_TASKS,
-    OUTPUT,
-    PARENT,
-    ROWS_AHEAD,
-    SEARCHES_AT_ONCE,
-    TILE_WIDTH,
-    Work,
-)
-from emberboost.tree.evaluate.cpu import search_feature
-from emberboost.tree.fixed_point import CENSUS_SIZE, N_EXPONENTS, exponent_of
-from emberboost.tree.histogram.cpu import LANES_PER_SWEEP, sum_lanes
-from emberboost.tree.partition.routing import IN_FULL, bin_goes_right, bin_of, left_child_of, pack_step, packed_side
-from emberboost.tree.state import NO_SLOT
+from emberboost.tree.cpu_workspace import ROWS_AHEAD, TASKS_PER_THREAD, Workspace, divide_up, run
+from emberboost.tree.fixed_point import EXPONENT_COUNTS, N_EXPONENTS, exponent_of
+from emberboost.tree.partition.routing import IN_FULL, bin_goes_right, left_child_of, pack_split, packed_side
+from emberboost.tree.state import NO_SLOT, bitset_of, gradients_of, tree_of
 
 CHUNK_ROWS = 4096
+ROWS_PER_LABEL_JOB = 1 << 16
 
 
-def _chunk(work: Work, task: int) -> tuple[int, int]:
-    """Return where a task's share of the parent's rows starts and stops."""
-    limits = work.ranges[work.control[PARENT]]
-    start = limits[0] + task * CHUNK_ROWS
-    return start, min(start + CHUNK_ROWS, limits[1])
+def count_chunks(n_rows: int) -> int:
+    return max(divide_up(n_rows, CHUNK_ROWS), 1)
+
+
+def list_root(work: Workspace, job_state: Any) -> None:
+    """Count the exponents of each output's gradients, and list the rows of the bag."""
+    n_chunks, n_rows = len(work.n_lefts) - 1, len(work.row_list)
+    n_jobs = min(n_chunks, TASKS_PER_THREAD * work.n_threads)
+    run(work, job_state, n_jobs, job_of(_count_exponents, (work, n_jobs)))
+    work.ranges[0][0], work.ranges[0][1] = 0, n_rows
+    if tree_of(work.batch, 0).params.has_bag:
+        work.ranges[0][1] = _move_rows(work, job_state, 0, n_chunks)
+
+
+def partition(work: Workspace, job_state: Any) -> None:
+    tree = tree_of(work.batch, 0)
+    if tree.tasks[0].slot != NO_SLOT:
+        left, parent = tree.state.first_child, tree.nodes[tree.state.first_child].parent
+        start, stop = work.ranges[parent][0], work.ranges[parent][1]
+        run(work, job_state, count_chunks(stop - start), job_of(_sort_chunk, (work, parent)))
+        middle = start + _move_rows(work, job_state, parent, count_chunks(stop - start))
+        for side in range(2):
+            limits, task = work.ranges[left + side], tree.tasks[side]
+            limits[0], limits[1] = (middle, stop) if side else (start, middle)
+            task.list_start, task.n_listed = limits[0], limits[1] - limits[0]
+
+
+def _chunk(work: Workspace, index: int, chunk: int) -> tuple[int, int]:
+    start = work.ranges[index][0] + chunk * CHUNK_ROWS
+    return start, min(start + CHUNK_ROWS, work.ranges[index][1])
 
 
 @never_inline
-def take_census(work: Work, task: int, thread: int) -> None:
-    """Count the exponents of some chunks, and send their rows left if they are in the bag."""
-    counts, output, n_rows = work.cells[thread], work.control[OUTPUT], len(work.row_list)
-    gradients, node_of_row, has_bag = work.gradients[output], work.node_of_row[output], work.rules[0].has_bag != 0
-    n_chunks, n_tasks = len(work.n_lefts) - 1, work.control[N_TASKS]
-    for chunk in range(n_chunks * task // n_tasks, n_chunks * (task + 1) // n_tasks):
-        start, stop = chunk * CHUNK_ROWS, min((chunk + 1) * CHUNK_ROWS, n_rows)
-        for row in range(start, stop):
-            own = counts[(row & 1) * (CENSUS_SIZE + 8) :]  # Equal exponents in a row would wait for each other.
+def _count_exponents(data: Any, job: int, thread: int) -> None:
+    work, n_jobs = data
+    counts, n_chunks, n_rows = work.cells[thread], len(work.n_lefts) - 1, len(work.row_list)
+    first, last = n_chunks * job // n_jobs, n_chunks * (job + 1) // n_jobs
+    for place in range(work.batch.sizes.n_outputs):
+        gradients = gradients_of(tree_of(work.batch, place))
+        for row in range(first * CHUNK_ROWS, min(last * CHUNK_ROWS, n_rows)):
+            own = counts[(row & 1) * (EXPONENT_COUNTS + 8) :]  # Equal exponents in a row would wait for each other.
             own[exponent_of(gradients[2 * row])] += 1
             own[N_EXPONENTS + exponent_of(gradients[2 * row + 1])] += 1
-        if has_bag:
-            left = start
+        for exponent in range(EXPONENT_COUNTS):
+            twin = exponent + EXPONENT_COUNTS + 8
+            if counts[exponent] + counts[twin]:
+                atomic_add(work.batch.exponents, place * EXPONENT_COUNTS + exponent, counts[exponent] + counts[twin])
+                counts[exponent], counts[twin] = 0, 0
+    params, node_of_row, spare, row_list = (
+        tree_of(work.batch, 0).params,
+        work.node_of_row,
+        work.spare_rows,
+        work.row_list,
+    )
+    for chunk in range(first, last):
+        start, stop = chunk * CHUNK_ROWS, min((chunk + 1) * CHUNK_ROWS, n_rows)
+        if params.has_bag:
+            left, in_bag = start, work.batch.in_bag[params.bag_start :]
             for row in range(start, stop):
-                node_of_row[row], work.spare_rows[left] = 0, row
-                left += work.in_bag[row] != 0
+                node_of_row[row], spare[left] = 0, row
+                left += in_bag[row] != 0
             work.n_lefts[chunk + 1] = left - start
         else:
             for row in range(start, stop):
-                work.row_list[row] = row
-    for exponent in range(CENSUS_SIZE):
-        twin = exponent + CENSUS_SIZE + 8
-        if counts[exponent] + counts[twin]:
-            atomic_add(work.census, exponent, counts[exponent] + counts[twin])
-            counts[exponent], counts[twin] = 0, 0
+                row_list[row] = row
 
 
 @never_inline
-def partition(work: Work, task: int, thread: int) -> None:
-    """Sort a chunk of the parent's rows to the two ends of its spare room."""
-    index, output, n_rows = work.control[PARENT], work.control[OUTPUT], len(work.row_list)
-    node, (start, stop) = work.nodes[output][index], _chunk(work, task)
-    feature, rows, spare = work.features[node.feature], work.row_list[start:stop], work.spare_rows[start:stop]
-    plane, n_right = work.planes[feature.first_plane * n_rows :], 0
-    bitset = work.bitsets[output][index * work.rules[0].n_bitset_words :]
-    if feature.n_planes > 1:
+def _sort_chunk(data: Any, chunk: int, thread: int) -> None:
+    """Sort a chunk of a node's rows to the two ends of its spare room."""
+    work, index = data
+    tree, columns, (start, stop) = tree_of(work.batch, 0), work.batch.columns, _chunk(work, index, chunk)
+    node, bitset, rows, spare = (
+        tree.nodes[index],
+        bitset_of(tree, index),
+        work.row_list[start:stop],
+        work.spare_rows[start:stop],
+    )
+    feature, n_right = tree.features[node.feature], 0
+    if columns.is_sparse:
+        zero_side = bin_goes_right(node, feature, bitset, columns.zero_bins[node.feature])
+        nonzeros, end = columns.rows, columns.starts[node.feature + 1]
+        at = first_at_least(nonzeros, columns.starts[node.feature], end, rows[0] if len(rows) else 0)
         for i in range(len(rows)):
-            b = bin_of(plane, n_rows, 0, feature.n_planes, rows[i])
-            n_right = _deal(rows, i, bin_goes_right(node, feature, bitset, 0, b), spare, n_right)
+            while at < end and nonzeros[at] < rows[i]:
+                at += 1
+            side = zero_side
+            if at < end and nonzeros[at] == rows[i]:
+                side = bin_goes_right(node, feature, bitset, nonzero_bin(columns, at))
+            n_right = _deal(rows, i, side, spare, n_right)
+    elif feature.n_planes > 1:
+        for i in range(len(rows)):
+            side = bin_goes_right(node, feature, bitset, dense_bin(columns, feature, rows[i]))
+            n_right = _deal(rows, i, side, spare, n_right)
     else:
+        plane, ahead = columns.bins[feature.first_plane * columns.n_rows :], work.batch.row_lists[start + ROWS_AHEAD :]
         sides = _list_sides(node, feature, bitset, work.sides[thread])
         for i in range(len(rows)):
-            prefetch(plane, rows[i + ROWS_AHEAD])
+            prefetch(plane, ahead[i])
             n_right = _deal(rows, i, sides[plane[rows[i]]], spare, n_right)
-    work.n_lefts[task + 1] = len(rows) - n_right
+    work.n_lefts[chunk + 1] = len(rows) - n_right
 
 
 @never_inline
 def _list_sides(node: Any, feature: Any, bitset: Any, sides: Any) -> Any:
     """Say for each bin whether it goes right."""
-    step = pack_step(node, feature)
-    if step & IN_FULL:
+    split = pack_split(node, feature, False)
+    if split & IN_FULL:
         for b in range(feature.n_bins):
-            sides[b] = bin_goes_right(node, feature, bitset, 0, b)
+            sides[b] = bin_goes_right(node, feature, bitset, b)
     else:
         for b in range(feature.n_bins):
-            sides[b] = packed_side(step, b)
+            sides[b] = packed_side(split, b)
     return sides
 
 
@@ -103,73 +140,49 @@ def _deal(rows: Any, i: int, side: int, spare: Any, n_right: int) -> int:
     return n_right + side
 
 
+def _move_rows(work: Workspace, job_state: Any, index: int, n_chunks: int) -> int:
+    """Bring a node's sorted chunks back into the list, and return how many rows went left."""
+    for chunk in range(n_chunks):
+        work.n_lefts[chunk + 1] += work.n_lefts[chunk]
+    run(work, job_state, n_chunks, job_of(_move_chunk, (work, index, work.n_lefts[n_chunks])))
+    return work.n_lefts[n_chunks]
+
+
 @never_inline
-def move_rows(work: Work, task: int, n_tasks: int) -> None:
-    """Bring a sorted chunk back into the list, after the same sides of the chunks before it."""
-    (start, stop), first = _chunk(work, task), work.ranges[work.control[PARENT]][0]
-    n_before, n_left = work.n_lefts[task], work.n_lefts[task + 1] - work.n_lefts[task]
-    spare, lefts = work.spare_rows[start:stop], work.row_list[first + n_before :]
-    rights = work.row_list[start + work.n_lefts[n_tasks] - n_before :]
+def _move_chunk(data: Any, chunk: int, thread: int) -> None:
+    work, index, all_left = data
+    (start, stop), n_before = _chunk(work, index, chunk), work.n_lefts[chunk]
+    spare, n_left = work.spare_rows[start:stop], work.n_lefts[chunk + 1] - n_before
+    lefts, rights = work.row_list[work.ranges[index][0] + n_before :], work.row_list[start + all_left - n_before :]
     for i in range(n_left):
         lefts[i] = spare[i]
     for i in range(len(spare) - n_left):
         rights[i] = spare[len(spare) - 1 - i]
 
 
-@never_inline
-def build_histograms(work: Work, task: int, thread: int) -> None:
-    """Sum one part of the rows of each child that is built from rows, for a slice of a tile or for one wide lane."""
-    control, growth = work.control, work.growths[work.control[OUTPUT]]
-    n_parts, n_slices = control[N_PARTS], control[N_SLICES]
-    piece, part = task // n_parts, task % n_parts
-    first_lane = control[N_NARROW_LANES] + piece - len(work.tiles) * n_slices
-    last_lane = first_lane + 1
-    if piece < len(work.tiles) * n_slices:
-        n_sweeps = control[TILE_WIDTH] // LANES_PER_SWEEP
-        last_lane = min((piece + 1) * n_sweeps // n_slices * LANES_PER_SWEEP, control[N_NARROW_LANES])
-        first_lane = min(piece * n_sweeps // n_slices * LANES_PER_SWEEP, last_lane)
-    for side in range(growth.n_children):
-        if work.children[side].sibling_slot == NO_SLOT:
-            limits = work.ranges[growth.first_child + side]
-            rows = work.row_list[limits[0] : limits[1]]
-            rows = rows[len(rows) * part // n_parts : len(rows) * (part + 1) // n_parts]
-            turn = part * (last_lane - first_lane) // n_parts  # Parts start flushing apart, so that they rarely wait.
-            sum_lanes(work, thread, side, rows, first_lane, last_lane, turn)
-    if control[SEARCHES_AT_ONCE]:
-        for member in range(work.lane_starts[first_lane], work.lane_starts[last_lane]):
-            search_feature(work, thread, work.members[member].feature)
-
-
-def search_features(work: Work, task: int, thread: int) -> None:
-    n_features, n_tasks = len(work.features), work.control[N_TASKS]
-    for member in range(n_features * task // n_tasks, n_features * (task + 1) // n_tasks):
-        search_feature(work, thread, work.members[member].feature)
+def label_rows(work: Workspace, job_state: Any) -> None:
+    """Tell dense rows in which node of the finished tree they are."""
+    n_jobs = max(len(work.row_list) // ROWS_PER_LABEL_JOB, min(work.n_threads, len(work.n_lefts) - 1))
+    run(work, job_state, 0 if work.batch.columns.is_sparse else n_jobs, job_of(_label_range, (work, n_jobs)))
 
 
 @never_inline
-def label_rows(work: Work, task: int) -> None:
-    """Tell a range of rows in which node they end. Threads that took a node each would share lines."""
-    output, n_rows, n_tasks = work.control[OUTPUT], len(work.row_list), work.control[N_TASKS]
-    nodes, node_of_row = work.nodes[output], work.node_of_row[output]
-    start, stop = n_rows * task // n_tasks, n_rows * (task + 1) // n_tasks
-    for index in range(work.growths[output].n_nodes):
-        node = nodes[index]
-        if node.slot != NO_SLOT and (node.left == 0 or nodes[node.left].slot == NO_SLOT):
-            rows = work.row_list[work.ranges[index][0] : work.ranges[index][1]]
-            rows = rows[_count_below(rows, start) : _count_below(rows, stop)]
-            step = pack_step(node, work.features[node.feature]) if node.pick else IN_FULL
-            if step & IN_FULL:
+def _label_range(data: Any, job: int, thread: int) -> None:
+    """Threads that took a node each would share cache lines."""
+    work, n_jobs = data
+    tree, n_rows, node_of_row = tree_of(work.batch, 0), len(work.row_list), work.node_of_row
+    start, stop = n_rows * job // n_jobs, n_rows * (job + 1) // n_jobs
+    for index in range(tree.state.n_nodes):
+        node = tree.nodes[index]
+        if node.slot != NO_SLOT and (node.left == 0 or tree.nodes[node.left].slot == NO_SLOT):
+            first, last = work.ranges[index][0], work.ranges[index][1]
+            first = first_at_least(work.row_list, first, last, start)
+            rows = work.row_list[first : first_at_least(work.row_list, first, last, stop)]
+            split = pack_split(node, tree.features[node.feature], False) if node.commit else IN_FULL
+            if split & IN_FULL:
                 for row in rows:
                     node_of_row[row] = index
             else:  # Its split needed no partition. Taking it here needs no branch, as it would in the score update.
-                plane = work.planes[work.features[node.feature].first_plane * n_rows :]
+                plane = work.batch.columns.bins[tree.features[node.feature].first_plane * n_rows :]
                 for row in rows:
-                    node_of_row[row] = left_child_of(step) + packed_side(step, plane[row])
-
-
-def _count_below(rows: Any, limit: int) -> int:
-    low, high = 0, len(rows)
-    while low < high:
-        middle = (low + high) >> 1
-        low, high = (middle + 1, high) if rows[middle] < limit else (low, middle)
-    return low
+                    node_of_row[row] = left_child_of(split) + packed_side(split, plane[row])

@@ -1,0 +1,77 @@
+"""Where a node's histogram lies in the pool, and how its cells are read.
+
+On a GPU a slot holds all gradient sums, then all hessian sums, then all counts. On the CPU a cell is *packed* into two
+words, which one vector instruction adds to: the gradient sum, and the hessian sum shifted above the count. The second
+is exact up to MAX_PACKED_ROWS rows and wraps around beyond. So larger nodes, and all nodes of a wide tree, keep their
+hessian sums apart as well, from which the counts follow.
+"""
+
+from __future__ import annotations
+
+from emberboost.binning.features import Feature
+from emberboost.formulas.language import Array, Struct, device_function, i64
+from emberboost.tree.state import Node, Sums, Tree
+
+COUNT_BITS = 17
+MAX_PACKED_ROWS = 1 << (COUNT_BITS - 1)
+PLANAR_WORDS = 3
+
+
+class Cells(Struct):
+    """One feature's bins in one histogram."""
+
+    gradients: Array[i64]
+    hessians: Array[i64]
+    counts: Array[i64]
+    stride: i64
+    hessian_stride: i64
+    hessian_shift: i64
+    is_packed: bool
+
+
+@device_function
+def slot_start(tree: Tree, slot: i64) -> i64:
+    """In cells."""
+    return (tree.place * tree.batch.sizes.n_slots + slot) * tree.batch.sizes.n_cells
+
+
+@device_function
+def has_hessians_apart(tree: Tree, node: Node) -> bool:
+    return node.count > MAX_PACKED_ROWS or tree.state.is_wide != 0
+
+
+@device_function
+def planar_cells(tree: Tree, slot: i64, first_cell: i64, stride: i64) -> Cells:
+    words, n_cells = tree.batch.pool[PLANAR_WORDS * slot_start(tree, slot) + first_cell :], tree.batch.sizes.n_cells
+    return Cells(words, words[n_cells:], words[2 * n_cells :], stride, stride, 0, False)
+
+
+@device_function
+def cells_of(tree: Tree, node: Node, feature: Feature) -> Cells:
+    if not tree.batch.is_packed:
+        return planar_cells(tree, node.slot, feature.first_cell, feature.cell_stride)
+    first = slot_start(tree, node.slot) + feature.first_cell
+    words = tree.batch.pool[2 * first :]
+    if has_hessians_apart(tree, node):
+        return Cells(words, tree.batch.hessian_pool[first:], words[1:], 2, 1, 0, True)
+    return Cells(words, words[1:], words[1:], 2, 2, COUNT_BITS, True)
+
+
+@device_function
+def bin_sums(cells: Cells, b: i64) -> Sums:
+    hessian = cells.hessians[b * cells.hessian_stride] >> cells.hessian_shift
+    count = cells.counts[b * cells.stride] - ((hessian if cells.is_packed else 0) << COUNT_BITS)
+    return Sums(cells.gradients[b * cells.stride], hessian, count)
+
+
+@device_function
+def missing_sums(cells: Cells, feature: Feature) -> Sums:
+    if feature.missing_bin < 0:
+        return Sums(0, 0, 0)
+    return bin_sums(cells, feature.missing_bin)
+
+
+@device_function
+def store_planar(cells: Cells, b: i64, sums: Sums) -> None:
+    at = b * cells.stride
+    cells.gradients[at], cells.hessians[at], cells.counts[at] = sums.gradient, sums.hessian, sums.count
