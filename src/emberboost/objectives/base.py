@@ -8,7 +8,7 @@ import numpy as np
 
 from emberboost.base.errors import InputError
 from emberboost.data.targets import Targets
-from emberboost.objectives.constants import search_constants
+from emberboost.objectives.constants import Totals, derivative_totals, search_constants
 from emberboost.objectives.entry import Entry
 from emberboost.objectives.links import MULTI_OUTPUT, link_from_text
 from emberboost.objectives.targets import BoundTargets
@@ -70,11 +70,17 @@ class BoundObjective(ABC):
         """The best constant for each output."""
         return [0.0] * self.objective.n_outputs
 
-    def best_constants(self, offsets: Buffer, guess: list[float] | None = None) -> list[float]:
+    def best_constants(self, offsets: Buffer | None, guess: list[float] | None = None) -> list[float]:
         """The constants that, added to these scores, give the least loss."""
         guess = guess or [0.0] * self.objective.n_outputs
         movable = [self.has_level and self.fits_constant(output) for output in range(len(guess))]
-        return search_constants(self.backend, self.collective, self.compute_gradients, offsets, guess, movable)
+        return search_constants(self.totals(offsets), guess, movable) if any(movable) else guess
+
+    def totals(self, offsets: Buffer | None = None) -> Totals:
+        """The sums of the derivatives, as a function of constants that are added to these scores, or to zeros."""
+        n_outputs = self.objective.n_outputs
+        offsets = self.backend.zeros(n_outputs * self.targets.n_rows, np.float64) if offsets is None else offsets
+        return derivative_totals(self.backend, self.collective, self.compute_gradients, offsets, n_outputs)
 
     def fits_constant(self, output: int) -> bool:
         return self.needs_tree(output)

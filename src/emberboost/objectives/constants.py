@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,13 +13,12 @@ from emberboost.numerics.accumulator import add_term, chunk_range, close_sum, su
 from emberboost.numerics.exact_sums import ExactSums
 from emberboost.runtime import Backend, Buffer, Collective
 
-if TYPE_CHECKING:
-    from emberboost.objectives.base import BoundObjective
-
 MAX_STEPS = 200
 LEAST_CURVATURE = 1e-6
 TOLERANCE = 1e-5  # Of the longest step so far.
 SLOW = 0.3  # A Newton step that is not below this share of the one before shows an overstated curvature.
+
+Totals = Callable[[list[float]], list[float]]  # From constants to each output's sums of gradients and of hessians.
 
 
 @kernel
@@ -68,14 +66,14 @@ class _Search:
         return length <= TOLERANCE * min(self.longest, 1.0) or length <= 1e-9 * max(abs(self.value), 1e-3)
 
 
-def _derivative_totals(
+def derivative_totals(
     backend: Backend,
     collective: Collective,
     compute_gradients: Callable[[Buffer, Buffer], None],
     offsets: Buffer,
     n: int,
-) -> Callable[[list[float]], list[float]]:
-    """Return a function from `n` constants to the sum of each output's gradients and of its hessians, in turn."""
+) -> Totals:
+    """`offsets` is f64[n, row], and the constants are added to it."""
     n_rows = offsets.size // n
     scores, gradients = backend.empty(offsets.size, np.float64), backend.empty(2 * offsets.size, np.float32)
     sums = ExactSums(backend, collective, n_rows, 2 * n, 2 * n)
@@ -89,25 +87,14 @@ def _derivative_totals(
     return totals_at
 
 
-def newton_step(bound: BoundObjective, start: list[float]) -> list[float]:
+def newton_step(totals_at: Totals, start: list[float]) -> list[float]:
     """The constants after one full step from these."""
-    zeros = bound.backend.zeros(len(start) * bound.targets.n_rows, np.float64)
-    totals = _derivative_totals(bound.backend, bound.collective, bound.compute_gradients, zeros, len(start))(start)
+    totals = totals_at(start)
     return [value - totals[2 * k] / max(totals[2 * k + 1], LEAST_CURVATURE) for k, value in enumerate(start)]
 
 
-def search_constants(
-    backend: Backend,
-    collective: Collective,
-    compute_gradients: Callable[[Buffer, Buffer], None],
-    offsets: Buffer,
-    guess: list[float],
-    movable: list[bool],
-) -> list[float]:
-    """`offsets` is f64[output, row]. Outputs that are not movable keep their guess."""
-    if not any(movable):
-        return guess
-    totals_at = _derivative_totals(backend, collective, compute_gradients, offsets, len(guess))
+def search_constants(totals_at: Totals, guess: list[float], movable: list[bool]) -> list[float]:
+    """Outputs that are not movable keep their guess."""
     searches = [_Search(value) for value in guess]
     for _ in range(MAX_STEPS):
         totals = totals_at([search.value for search in searches])

@@ -9,8 +9,6 @@ from __future__ import annotations
 from dataclasses import replace
 from math import pi
 
-import numpy as np
-
 from emberboost.formulas.language import device_function, f64, larger
 from emberboost.formulas.maths import exp, log, log1p
 from emberboost.objectives.labels import NOT_NEGATIVE, POSITIVE
@@ -104,9 +102,9 @@ class Student(LocationScale):
 
     def prepare(self) -> None:
         super().prepare()
-        (rows,), zeros = self.copies, self.backend.zeros(3 * self.targets.n_rows, np.float64)
+        (rows,) = self.copies
         guess = [rows.mean, 0.5 * log(self.settings[0][0]), log(START_FREEDOM)]
-        self._start = self.best_constants(zeros, guess)
+        self._start = self.best_constants(None, guess)
         self.settings = [[exp(2.0 * self._start[1])]]
 
     def start_scores(self) -> list[float]:

@@ -83,7 +83,7 @@ class Pointwise(BoundObjective):
         entry = self.objective.entry
         starts = [float(start) for rows in self.copies for start in entry.start(rows)]
         if entry.refines_start:
-            return self.best_constants(self.backend.zeros(len(starts) * self.targets.n_rows, np.float64), starts)
+            return self.best_constants(None, starts)
         return starts
 
     def compute_gradients(self, scores: Buffer, gradients: Buffer) -> None:

@@ -55,7 +55,9 @@ class Quantiles(Pointwise):
             starts.append(float(np.float32(self.backend.download(value)[0])))  # A label's precision, as in LightGBM.
         return starts
 
-    def best_constants(self, offsets: Buffer, guess: list[float] | None = None) -> list[float]:
+    def best_constants(self, offsets: Buffer | None, guess: list[float] | None = None) -> list[float]:
+        if offsets is None:
+            return self.start_scores()
         value, one_leaf = self.backend.zeros(1, np.float64), self.backend.zeros(self.targets.n_rows, np.int32)
         constants = []
         for output in range(self.objective.n_outputs):

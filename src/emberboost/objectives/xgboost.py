@@ -37,7 +37,7 @@ class OneStepStart(Pointwise):
     """Starts one Newton step from the entry's `start`."""
 
     def start_scores(self) -> list[float]:
-        return newton_step(self, super().start_scores())
+        return newton_step(self.totals(), super().start_scores())
 
 
 def _like(name: str) -> dict[str, Any]:
@@ -51,7 +51,7 @@ FROM_ZERO = {"bound": OneStepStart, "start": lambda rows: [0.0]}
 class SoftLogistic(Pointwise):
     def start_scores(self) -> list[float]:
         if self.params.scale_pos_weight != 1:
-            return newton_step(self, [0.0] * self.objective.n_outputs)
+            return newton_step(self.totals(), [0.0] * self.objective.n_outputs)
         # binary:logitraw has no link, so XGBoost takes the mean label for a raw score.
         return [mean if self.objective.name == "binary:logitraw" else log_odds(mean) for mean in self.sums.means]
 
@@ -189,7 +189,7 @@ class RisingExpectiles(Pointwise):
 
     def start_scores(self) -> list[float]:
         apart = Pointwise(self.objective, self.backend, self.targets, self.collective)
-        expectiles = np.maximum.accumulate(newton_step(apart, apart.start_scores()))
+        expectiles = np.maximum.accumulate(newton_step(apart.totals(), apart.start_scores()))
         return OBJECTIVES["reg:expectileerror"].margins(expectiles.astype(np.float32))
 
     def compute_gradients(self, scores: Buffer, gradients: Buffer) -> None:
@@ -243,7 +243,7 @@ class SignedCox(Cox):
     read_labels = staticmethod(signed_times)
 
     def start_scores(self) -> list[float]:
-        return newton_step(self, [0.0])
+        return newton_step(self.totals(), [0.0])
 
 
 ENTRIES["survival:cox"] = Entry(bound=SignedCox, takes_columns=False, **_like("survival:cox"))
