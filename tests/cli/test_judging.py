@@ -85,6 +85,9 @@ def test_files_without_a_header_or_with_gaps_in_the_target(run, sales):
         ("predict model.txt sales.csv --interval 0.9", "has no intervals"),
         ("train sales.csv --target price objective=cox", "needs --event"),
         ("train sales.csv --target price --distribution normal --checkpoint c", "does not go with --checkpoint"),
+        ("train sales.csv --target price --auto num_leaves=3", "does not go with num_leaves="),
+        ("train sales.csv --target price --effort fast", "Add --auto"),
+        ("predict model.txt sales.csv --times 30", "--event"),
         ("export model.txt model.txt", "destroy"),
         ("report model.txt sales.csv --reference bare.csv -o bare.csv", "destroy"),
         (f"{SOLD} --time city", "needs dates or numbers"),
@@ -167,3 +170,31 @@ def test_a_distribution_gives_its_mean_and_intervals(run, sales):
     metrics = json.loads(run("evaluate model.txt t.csv --json").out)["metrics"]
     assert_allclose(metrics["coverage@0.9"]["value"], price.between(got["low"], got["high"]).mean())
     assert_allclose(metrics["rmse"]["value"], sk.root_mean_squared_error(price, got["prediction"]))
+
+
+def test_survival_risks_and_curves(run, sales):
+    rows = sales[["size", "city"]].assign(days=np.exp(-sales["price"] / 3).round(3), died=sales["member"])
+    rows.to_csv("t.csv", index=False)
+    run("train t.csv --target days --event died objective=aft num_trees=10")
+    got = pd.read_csv(io.StringIO(run("predict model.txt t.csv --times 0.5,2").out))
+    model = lgb.SurvivalRegressor.load_model("model.txt")
+    assert list(got) == ["prediction", "survival_0.5", "survival_2"]
+    assert_allclose(got, np.column_stack([model.predict(rows), model.predict_survival_function(rows, [0.5, 2])]))
+
+
+def test_auto_is_the_estimators_fit(run, sales):
+    out = run("train sales.csv --target price --ignore sold,band --auto --effort fast").out
+    features = sales[["size", "city", "day", "member"]]
+    model = lgb.AutoRegressor("fast").fit(features, sales["price"])
+    got = pd.read_csv(io.StringIO(run("predict model.txt sales.csv --interval 0.8").out))
+    assert_allclose(got, np.column_stack([model.predict(features), model.predict_interval(features, 0.8)]))
+    out_of_fold, _by_date = figures(out, "rmse")
+    assert model.summary() in out and out_of_fold[0] == pytest.approx(model.oof_score_, rel=1e-5)
+
+
+@pytest.mark.parametrize("options", ["num_trees=2", "--auto --effort fast"])
+def test_ids_and_leaks_are_named(run, sales, options):
+    sales.drop(columns=["day", "band"]).assign(order_id=range(5000, 5600)).to_csv("t.csv", index=False)
+    outcome = run(f"train t.csv --target sold {options}")
+    assert "'price' alone gives the target away" in outcome.err and "'size' alone" not in outcome.err
+    assert re.search("'order_id' looks like an id|as ids: order_id", outcome.err + outcome.out)

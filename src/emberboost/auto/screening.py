@@ -20,8 +20,11 @@ _ID_NAME = re.compile(r"(^|[\W_])(?i:id|uid|uuid|guid|key|index|idx|row|rownames
 _ID_PREFIX = re.compile(r"(?i:id)[\W_]|id[A-Z]|Unnamed: \d|$")
 
 
-def id_columns(matrix: NDArray[Any], schema: Schema) -> list[int]:
-    """Labels that hardly repeat and are no sentences, and whole numbers that count the rows or are named as ids."""
+def id_columns(matrix: NDArray[Any], schema: Schema, n_rows: int = 0) -> list[int]:
+    """Labels that hardly repeat and are no sentences, and whole numbers that count the rows or are named as ids.
+
+    `n_rows` is the size of the table, if the matrix is a sample of it.
+    """
     found = []
     for column, (name, kind) in enumerate(zip(schema.feature_names, schema.kinds, strict=True)):
         values = matrix[:, column]
@@ -37,6 +40,8 @@ def id_columns(matrix: NDArray[Any], schema: Schema) -> list[int]:
             is_id = 2 * sum(" " in str(label).strip() for label in labels) <= len(labels)
         else:
             counts_rows = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(matrix) - 1 == len(distinct) - 1
+            if n_rows > len(matrix):
+                counts_rows = len(distinct) == len(matrix) and 0 <= distinct[0] and distinct[-1] <= n_rows
             is_id = bool(_ID_NAME.search(name) or _ID_PREFIX.match(name) or (counts_rows and schema.n_features > 1))
         if is_id:
             found.append(column)

@@ -94,6 +94,9 @@ def _command_parser(command: str) -> _Parser:
     if command in ("train", "cv"):
         add("--ignore", metavar="COLUMNS", action="append", default=[], help="columns to leave out, like a,b")
         add("--categorical", metavar="COLUMNS", action="append", default=[], help="columns whose values are labels")
+        add("--auto", action="store_true", help="derive features, search settings and blend, with no tuning")
+        add("--effort", choices=["fast", "good", "best"], help="of --auto (default: good)")
+        add("--time-limit", metavar="SECONDS", type=float, help="end the search of --auto with the best model so far")
         add("--distribution", choices=_FAMILIES, help="predict a distribution of this family, with intervals")
         add("--time", metavar="COLUMN", help="measure on the latest rows, by this column of dates or numbers")
         add("--keep-together", metavar="COLUMN", help="measure on whole groups, such as customers, by this column")
@@ -120,6 +123,7 @@ def _command_parser(command: str) -> _Parser:
         add("--keep", metavar="COLUMNS", action="append", default=[], help="columns to copy to the output, like an id")
     if command == "predict":
         add("--interval", metavar="LEVEL", type=_share, help="also write intervals that hold this share, such as 0.9")
+        add("--times", metavar="TIMES", type=_times, help="for survival: also write the chance to outlast, say, 30,365")
     if command == "explain":
         add("--row", metavar="N", type=int, help="explain this row's prediction; the first row is 1")
     add("--decimal", choices=["point", "comma"], help="the decimal mark, if the file leaves it in doubt")
@@ -138,6 +142,13 @@ def _share(text: str) -> float:
     if not 0 < _fraction(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a share between 0 and 1, such as 0.2")
     return _fraction(text)
+
+
+def _times(text: str) -> list[float]:
+    times = list(dict.fromkeys(map(_fraction, text.split(","))))
+    if "%" in text or not all(time >= 0 for time in times):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of times from 0 up, such as 30,365")
+    return times
 
 
 def _probability(text: str) -> float:

@@ -18,6 +18,7 @@ from emberboost.cli.inputs import setting
 from emberboost.cli.judging import predict_rows, print_scores
 from emberboost.cli.problem import Problem, check_params, query_of_each_row, read_problem, select_rows
 from emberboost.cli.recipes import fit_by_recipe, recipe_of
+from emberboost.cli.suspects import warn_of_suspects
 from emberboost.cli.terminal import print_table
 from emberboost.cli.validation import Validation
 from emberboost.evaluation.outcomes import Outcomes
@@ -25,8 +26,10 @@ from emberboost.evaluation.outcomes import Outcomes
 
 def run(arguments: Namespace) -> None:
     recipe, problem = recipe_of(arguments), read_problem(arguments)
-    check_params(problem)
     validation = Validation.of(problem, arguments)
+    if not arguments.auto:  # It reads its own settings, and names suspect columns itself.
+        check_params(problem)
+        warn_of_suspects(problem)
 
     def score(validation: Validation) -> Booster:
         folds = validation.folds(arguments.folds, setting(problem.params, "seed") or 0)

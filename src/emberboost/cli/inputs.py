@@ -19,7 +19,7 @@ from emberboost.data.frame import Frame
 from emberboost.data.matching import conform, find_columns
 from emberboost.data.offsets import split_offsets
 from emberboost.evaluation.record import features_in
-from emberboost.params import SPECS, by_main_name, lookup
+from emberboost.params import SPECS, by_main_name, lookup, table
 from emberboost.params.values import read_value
 
 
@@ -32,6 +32,10 @@ def setting(settings: Mapping[str, Any], name: str) -> Any:
 def prediction_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Under main names, as aliases like raw_score would collide with the arguments of `Booster.predict`."""
     return {name: value for name, value in by_main_name(settings).items() if name in PREDICTION_PARAMS}
+
+
+def device_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name in table.names_in(table.device) if (value := lookup(settings, name)) is not None}
 
 
 def open_data(

@@ -10,16 +10,12 @@ from numpy.typing import NDArray
 
 from emberboost import Booster
 from emberboost.base.text import printable
+from emberboost.cli.inputs import device_settings
 from emberboost.cli.problem import query_of_each_row
 from emberboost.data.files.roles import DataFile
 from emberboost.evaluation import Evaluation
 from emberboost.evaluation.labelled import Labelled, read_features
-from emberboost.evaluation.outcomes import Outcomes, observe
-from emberboost.params import lookup, table
-
-
-def device_settings(params: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name in table.names_in(table.device) if (value := lookup(params, name)) is not None}
+from emberboost.evaluation.outcomes import Outcomes, Task, observe, outcomes_of
 
 
 def predict_rows(booster: Booster, rows: DataFile, units: NDArray[Any] | None, params: Mapping[str, Any]) -> Labelled:
@@ -29,6 +25,15 @@ def predict_rows(booster: Booster, rows: DataFile, units: NDArray[Any] | None, p
     clusters = units if queries is None else queries
     outcomes = observe(booster, features, rows.label, rows.weight, clusters, init_score=offsets, **device)
     return Labelled(booster, features, np.arange(features.n_rows), outcomes)
+
+
+def out_of_fold_rows(
+    booster: Booster, rows: DataFile, predicted: NDArray[Any], units: NDArray[Any] | None, params: Mapping[str, Any]
+) -> Labelled:
+    """The rows for which a search kept a prediction by trees that did not see them. The others' are NaN."""
+    known = np.flatnonzero(~np.isnan(predicted.reshape(len(predicted), -1)[:, 0]))
+    outcomes = outcomes_of(Task.of(booster), predicted, rows.label, rows.weight, units).take(known)
+    return Labelled(booster, read_features(booster, rows.data, None, device_settings(params))[0], known, outcomes)
 
 
 def print_scores(outcomes: Outcomes, rows: str) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from emberboost import Booster
-from emberboost.api.distributions import family_of, mean
+from emberboost.api.distributions import mean
+from emberboost.api.survival import risk, survival_function
 from emberboost.base.errors import InputError
 from emberboost.cli.inputs import load_model_and_rows, offsets_in, prediction_settings, setting
 from emberboost.cli.outputs import check_outputs
@@ -26,6 +27,7 @@ from emberboost.cli.writing import Columns, write_table
 from emberboost.evaluation.intervals import predict_interval
 from emberboost.evaluation.labelled import OTHER_RESULTS
 from emberboost.evaluation.outcomes import Task
+from emberboost.params import without
 
 
 def run(arguments: Namespace) -> None:
@@ -47,31 +49,51 @@ def outputs_per_row(booster: Booster, settings: Mapping[str, Any]) -> int:
 
 
 def _check_options(arguments: Namespace, booster: Booster) -> None:
-    given = [f"--{option}" for option in ("threshold", "interval") if getattr(arguments, option) is not None]
+    given = [f"--{option}" for option in ("threshold", "interval", "times") if getattr(arguments, option) is not None]
     for name in sorted(OTHER_RESULTS):
         if given and setting(arguments.settings, name):
             raise InputError(f"{given[0]} applies to predictions, not to what {name} gives. Leave one of them out.")
+    for other in given[1:]:
+        raise InputError(f"No model takes both {given[0]} and {other}. Leave one of them out.")
     if arguments.threshold is None:
         return
     if len(booster._forest.classes or ()) != 2 or Task.of(booster).objective == "multi:softmax":
         raise InputError("--threshold applies to a model that predicts the probabilities of two classes. Leave it out.")
 
 
+def _as_its_estimator(booster: Booster, rows: Any, offsets: Offsets, options: Mapping[str, Any]) -> Any:
+    """A distribution's mean or a survival model's risk. None where the prediction is the Booster's own."""
+    if any(setting(options, name) for name in OTHER_RESULTS):
+        return None
+    options = without(options, *OTHER_RESULTS)
+    if "distribution" in booster.attributes:
+        return mean(booster, rows, init_score=offsets, **options)
+    return risk(booster, rows, init_score=offsets, **options) if "survival" in booster.attributes else None
+
+
 def _columns(booster: Booster, rows: Any, offsets: Offsets, arguments: Namespace) -> Columns:
     settings = arguments.settings
     if setting(settings, "predict_contrib"):
         return shap_columns(booster, rows, settings, offsets)
-    values = predict_columns(booster, rows, settings, offsets)
+    options = prediction_settings(settings)
+    if (own := _as_its_estimator(booster, rows, offsets, options)) is not None:
+        values = own[:, None]
+    else:
+        values = predict_columns(booster, rows, settings, offsets)
     classes = booster._forest.classes
     if setting(settings, "predict_leaf_index"):
         return [(f"tree_{i}", leaves) for i, leaves in enumerate(values.T)]
     if setting(settings, "predict_raw_score"):
         return list(zip(output_names(booster, "raw_score"), values.T, strict=True))
-    if family_of(booster) is not None:
-        values = mean(booster, rows, **prediction_settings(settings))[:, None]
     if arguments.interval is not None:
-        low, high = predict_interval(booster, rows, arguments.interval, **prediction_settings(settings)).T
+        low, high = predict_interval(booster, rows, arguments.interval, **options).T
         return [("prediction", values[:, 0]), ("low", low), ("high", high)]
+    if arguments.times is not None:
+        curves = survival_function(booster, rows, arguments.times, **options).T
+        return [
+            ("prediction", values[:, 0]),
+            *zip(map("survival_{:.15g}".format, arguments.times), curves, strict=True),
+        ]
     if classes is None:
         names = ["prediction"] if values.shape[1] == 1 else output_names(booster, "prediction")
         return list(zip(names, values.T, strict=True))

@@ -1,4 +1,4 @@
-"""The fits that choose their own rounds: of survival models and of distributions."""
+"""The fits that choose their own rounds: automatic ones, and those of survival models and of distributions."""
 
 from __future__ import annotations
 
@@ -11,12 +11,18 @@ from numpy.typing import NDArray
 from emberboost import Booster
 from emberboost.api.distributions import fit_distribution
 from emberboost.api.survival import fit_survival
+from emberboost.auto.fitting import Options, fit_auto
 from emberboost.base.errors import InputError
+from emberboost.cli.inputs import device_settings, setting
 from emberboost.cli.problem import Problem, select_rows
 from emberboost.cli.validation import Validation
-from emberboost.params import lookup, without
+from emberboost.data.files.roles import DataFile
+from emberboost.params import by_main_name, lookup, without
 
-_OPTIONS = ("event", "distribution")
+_OPTIONS = ("auto", "event", "distribution")
+_AUTO_TASKS = ("regression", "binary", "multiclass")
+_AUTO_SETTINGS = ("objective", "metric", "monotone_constraints", "seed", "categorical_feature")
+_OF_THE_COMMAND = ("verbosity", "header", "output_model")
 
 
 class Fit(NamedTuple):
@@ -26,13 +32,18 @@ class Fit(NamedTuple):
 
 def recipe_of(arguments: Namespace) -> str | None:
     """The option that asks for such a fit, if one does. Options that the fit would ignore are refused."""
-    given = [f"--{name}" for name in _OPTIONS if getattr(arguments, name)]
+    given, settings = [f"--{name}" for name in _OPTIONS if getattr(arguments, name)], arguments.settings
+    if not arguments.auto and (arguments.effort or arguments.time_limit is not None):
+        raise InputError("--effort and --time-limit belong to an automatic fit. Add --auto.")
     if not given:
         return None
     others = [f"--{name}" for name in ("group", "checkpoint") if getattr(arguments, name, None)]
-    others += [
-        f"{name}=" for name in ("input_model", "snapshot_freq", "metric_freq") if lookup(arguments.settings, name)
-    ]
+    others += [f"{name}=" for name in ("input_model", "snapshot_freq", "metric_freq") if lookup(settings, name)]
+    if arguments.auto:
+        rest = without(settings, *_AUTO_SETTINGS, *_OF_THE_COMMAND, *device_settings(settings))
+        others += [f"{name}=" for name in by_main_name(rest, warn=True)]
+        if setting(settings, "objective") not in _AUTO_TASKS:
+            raise InputError(f"With --auto, objective= only names the task: {', '.join(_AUTO_TASKS)}. Use metric=.")
     for other in [*given[1:], *others]:
         raise InputError(f"{given[0]} does not go with {other}. Leave one of them out.")
     return given[0]
@@ -48,5 +59,29 @@ def fit_by_recipe(
     params = without(arguments.settings, "output_model")
     params = params if problem.source is None else without(params, "categorical_feature")
     if arguments.event:
-        return Fit(fit_survival(rows.data, *rows.label.T, params, rows.weight))
-    return Fit(fit_distribution(rows.data, rows.label, arguments.distribution, params, rows.weight))
+        return Fit(fit_survival(rows.data, rows.label[:, 0], rows.label[:, 1], params, rows.weight))
+    if arguments.distribution:
+        return Fit(fit_distribution(rows.data, rows.label, arguments.distribution, params, rows.weight))
+    if lookup(params, "categorical_feature"):
+        raise InputError("--auto reads a LibSVM file's features as numbers. Leave categorical_feature= out.")
+    return _fit_automatically(problem, rows, validation, slice(None) if kept is None else kept, arguments)
+
+
+def _fit_automatically(
+    problem: Problem, rows: DataFile, validation: Validation, kept: NDArray[np.int64] | slice, arguments: Namespace
+) -> Fit:
+    """The search's own folds go by time if there is one, or else by group."""
+    settings, groups, time = arguments.settings, None, None
+    if validation.time is not None:
+        time = np.nan_to_num(validation.time.column.values[kept].astype(np.float64), nan=-np.finfo(np.float64).max)
+    elif validation.units is not None:
+        groups = validation.units[kept]
+    options = Options(
+        arguments.effort or "good",
+        arguments.time_limit,
+        lookup(settings, "metric"),
+        lookup(settings, "monotone_constraints"),
+        setting(settings, "seed") or 0,
+        device_settings(settings),
+    )
+    return Fit(*fit_auto(rows.data, rows.label, problem.task.classes, options, rows.weight, groups, time))

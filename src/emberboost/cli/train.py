@@ -15,15 +15,18 @@ import emberboost as lgb
 from emberboost import Booster, Dataset
 from emberboost.api.folds import Fold
 from emberboost.api.saving import writer_for
+from emberboost.auto.summary import RECORD as AUTO_RECORD
+from emberboost.auto.summary import summarise
 from emberboost.base import log
 from emberboost.base.errors import InputError
-from emberboost.base.text import count
+from emberboost.base.text import count, printable
 from emberboost.cli.fitting import History, fit, fit_and_save, progress_callbacks
-from emberboost.cli.inputs import setting
-from emberboost.cli.judging import device_settings, predict_rows, print_scores
+from emberboost.cli.inputs import device_settings, setting
+from emberboost.cli.judging import out_of_fold_rows, predict_rows, print_scores
 from emberboost.cli.outputs import check_training_outputs
 from emberboost.cli.problem import Problem, check_params, read_problem, read_validation_rows, select_rows
 from emberboost.cli.recipes import fit_by_recipe, recipe_of
+from emberboost.cli.suspects import warn_of_suspects
 from emberboost.cli.terminal import bar, print_table
 from emberboost.cli.validation import Validation
 from emberboost.data import read_training_table
@@ -42,8 +45,10 @@ def run(arguments: Namespace) -> None:
     path = arguments.model or lookup(arguments.settings, "output_model") or "model.txt"
     _check_outputs(arguments, path)
     recipe, problem = recipe_of(arguments), read_problem(arguments)
-    check_params(problem)
     validation = Validation.of(problem, arguments)
+    if not arguments.auto:  # It reads its own settings, and names suspect columns itself.
+        check_params(problem)
+        warn_of_suspects(problem)
     share = _holdout_share(arguments, validation, recipe)
     fold = None if share is None else validation.holdout(share, setting(problem.params, "seed") or 0)
     origin = f"{count(validation.n_rows, 'row')}."
@@ -56,22 +61,30 @@ def run(arguments: Namespace) -> None:
     record |= {"left_out": problem.left_out, "fingerprint": fingerprint(problem.rows.label)}
 
     if recipe is None:
-        booster = _fit_plainly(problem, fold, others, arguments, path, record)
+        booster, out_of_fold = _fit_plainly(problem, fold, others, arguments, path, record), None
         _print_watched(booster)
     else:
-        booster = fit_by_recipe(problem, validation, fold and fold[0], arguments).booster
+        booster, out_of_fold = fit_by_recipe(problem, validation, fold and fold[0], arguments)
         booster.attributes[RECORD] = record
         booster.save_model(path)
         log.info(f"Saved {count(booster.num_trees(), 'tree')} to {path}.")
+    if arguments.auto:
+        print("\n".join(map(printable, summarise(booster._forest).split("\n"))))
 
     shown = [] if fold is None else [("the holdout", _score_holdout(booster, problem, validation, fold))]
     for name, other in zip(arguments.valid, others, strict=True):
         shown.append((os.path.basename(name), predict_rows(booster, other, None, problem.params)))
         print_scores(shown[-1][1].outcomes, f"rows of {name}")
+    if not shown and out_of_fold is not None:
+        labelled = out_of_fold_rows(booster, problem.rows, out_of_fold, validation.units, problem.params)
+        print_scores(labelled.outcomes, f"out-of-fold rows, {validation.describe()}")
+        shown.append(("the training data, each predicted by trees that did not see it", labelled))
+        share = _USUAL_HOLDOUT
     if not shown:
         shown.append(("the training data", _score_training_rows(booster, problem)))
     if not others and (by_date := validation.by_date(problem, booster.schema)) is not None and share is not None:
-        _score_by_date(problem, by_date, share, arguments)
+        if not (arguments.auto and (arguments.time_limit or booster.attributes[AUTO_RECORD]["ended_by"])):
+            _score_by_date(problem, by_date, share, arguments)
     _print_top_features(booster)
     if arguments.report:
         from emberboost.report import Rows, save_page
@@ -95,7 +108,9 @@ def _check_outputs(arguments: Namespace, path: str) -> None:
 
 def _holdout_share(arguments: Namespace, validation: Validation, recipe: str | None) -> float | None:
     stops_early = recipe is None and not arguments.valid and setting(arguments.settings, "early_stopping_round") > 0
-    return arguments.holdout or (_USUAL_HOLDOUT if stops_early or validation.is_chosen else None)
+    n_divisions = (validation.time is not None) + (validation.group_name is not None)
+    # A search's own folds follow a time or groups, but not both.
+    return arguments.holdout or (_USUAL_HOLDOUT if stops_early or n_divisions > arguments.auto else None)
 
 
 def _with_holdout(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -148,13 +163,15 @@ def _score_by_date(problem: Problem, by_date: Validation, share: float, argument
     """A random holdout flatters a model of dated rows. A second model, which is not saved, shows by how much."""
     try:
         fold, params = by_date.holdout(share, 0), _with_holdout(problem.params)
-        log.info("Training a second model on the earlier rows, to score it on the latest.")
+        effort = " with --effort fast," * arguments.auto
+        log.info(f"Training a second model on the earlier rows,{effort} to score it on the latest.")
         if recipe_of(arguments) is None:
             train_set, holdout = map(problem.dataset.subset, fold)
             booster = fit(params, train_set, {"holdout": holdout}, progress_callbacks(params))
             booster.class_labels = problem.task.classes
         else:
-            booster = fit_by_recipe(problem, by_date, fold[0], arguments).booster
+            quick = Namespace(**vars(arguments) | {"effort": "fast" if arguments.auto else None})
+            booster = fit_by_recipe(problem, by_date, fold[0], quick).booster
     except InputError as error:
         log.info(f"There are no scores by time. {error}")
     else:

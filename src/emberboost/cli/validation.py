@@ -56,10 +56,6 @@ class Validation:
         classes = None if problem.task.classes is None else rows.label
         return cls(rows.data.n_rows, classes, units, arguments.keep_together, time)
 
-    @property
-    def is_chosen(self) -> bool:
-        return self.time is not None or self.group_name is not None
-
     def describe(self) -> str:
         """Which rows are measured on."""
         whole = f", in whole groups of {self.group_name!r}" if self.group_name else ""

@@ -65,7 +65,11 @@ class Labelled:
 def as_booster(model: Any) -> Booster:
     if isinstance(model, str | os.PathLike):
         return Booster(model_file=model)
-    booster = getattr(model, "booster_", model)
+    booster = model.get_booster() if hasattr(model, "get_booster") else getattr(model, "booster_", model)
+    if hasattr(booster, "save_raw"):  # With XGBoost's interface.
+        booster = Booster(model_str=bytes(booster.save_raw("json")).decode())
+    elif not isinstance(booster, Booster) and hasattr(booster, "model_to_string"):  # LightGBM's own.
+        booster = Booster(model_str=booster.model_to_string())
     if not isinstance(booster, Booster):
         raise TypeError(
             f"Cannot evaluate a {type(model).__name__}. Pass a Booster, a fitted estimator or a model file's path."

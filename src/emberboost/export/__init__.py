@@ -18,14 +18,19 @@ from emberboost.objectives.links import Link, link_from_text
 
 
 def write_onnx(forest: Forest, start_iteration: int = 0, num_iteration: int | None = -1) -> bytes:
-    """The first output is what `Booster.predict` gives. A classifier's second is the likeliest class."""
+    """The first output is what `Booster.predict` gives, or else a survival or distribution estimator's `predict`.
+
+    A classifier's second is the likeliest class, and a distribution's its parameters.
+    """
     link, rounds, n_outputs = (
         link_from_text(forest.objective),
         forest.rounds(start_iteration, num_iteration),
         forest.n_outputs,
     )
     graph = Graph([*input_names(forest.schema), forest.schema.offset or ""])
-    scores = TreeWriter(Features(graph, forest)).scores(forest.trees_of(rounds), n_outputs)
+    features = Features(graph, forest)
+    scores = TreeWriter(features).scores(forest.trees_of(rounds), n_outputs)
+    features.accept_the_rest()
     if forest.average_output and rounds:
         scores = graph("Div", scores, float(len(rounds)))
 
@@ -37,7 +42,14 @@ def write_onnx(forest: Forest, start_iteration: int = 0, num_iteration: int | No
         given = graph.input(forest.n_features + 1, graph.free("offset"), DOUBLE, "Added to the first raw score.")
         scores = graph("Add", scores, graph("Mul", graph.columns([given]), np.eye(n_outputs)[0]))
 
-    if link.picks_class:
+    if "survival" in forest.attributes:
+        risk = graph("Mul", scores, -1.0 if forest.objective.startswith("aft") else 1.0)
+        graph.output("prediction", graph("Squeeze", risk, [1]), DOUBLE, None, "The risk: higher is sooner.")
+    elif fitted is not None:
+        parameters = _linked(graph, scores, link, n_outputs)
+        graph.output("prediction", _mean(graph, parameters, forest.objective), DOUBLE, None, "The mean.")
+        graph.output("parameters", parameters, DOUBLE, n_outputs, "The distribution's parameters.")
+    elif link.picks_class:
         graph.output("prediction", graph("Cast", _best(graph, scores), to=DOUBLE), DOUBLE, None, "The class's number.")
     elif n_outputs == 1:
         graph.output("prediction", graph("Squeeze", _linked(graph, scores, link, 1), [1]), DOUBLE, None, "")
@@ -70,6 +82,14 @@ def _linked(graph: Graph, scores: Value, link: Link, n_outputs: int) -> Value:
         case links.LOCATION_SCALE:
             return graph("Where", np.arange(n_outputs) == 0, scores, graph("Exp", scores))
     raise InputError("Cannot export this model to ONNX: its objective's link has no ONNX form.")
+
+
+def _mean(graph: Graph, parameters: Value, objective: str) -> Value:
+    centre = graph("Gather", parameters, 0, axis=1)
+    if objective != "lognormal":
+        return centre
+    scale = graph("Gather", parameters, 1, axis=1)
+    return graph("Mul", centre, graph("Exp", graph("Mul", graph("Mul", scale, scale), 0.5)))
 
 
 def _best(graph: Graph, scores: Value) -> Value:

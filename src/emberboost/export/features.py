@@ -57,6 +57,13 @@ class Features:
             self._values[feature] = self._read(feature) if number < 0 else self._derive(self._derived[number])
         return self._values[feature]
 
+    def accept_the_rest(self) -> None:
+        """Columns that no tree reads may be fed or not, so that a caller need not know which they are."""
+        for column, labels in enumerate(self.schema.labels):
+            if column not in self._values:
+                is_text = labels is not None and not are_numbers(labels)
+                self.graph.optional_input(column, self._names[column], STRING if is_text else DOUBLE)
+
     def _read(self, column: int) -> Value:
         graph, name, labels = self.graph, self._names[column], self.schema.labels[column]
         if labels is None:
