@@ -123,7 +123,7 @@ def _likeliest_scale(params: Params, targets: Targets, scores: np.ndarray) -> fl
 def _objective_of(booster: Booster) -> str:
     name = booster._forest.objective.partition(" ")[0]
     if name not in ("cox", "aft"):
-        raise InputError(f"This model does not predict the time to an event. Train it with {MAKER}.")
+        raise InputError(f"This model does not predict the time to an event. Train it with {MAKER} or --event.")
     return name
 
 
