@@ -9,6 +9,8 @@ import user_kit
 from emberboost.params import resolve_params
 from emberboost.runtime import list_devices, select_backend
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime would report each session to its makers.
+
 DEVICES = ("cpu", "opencl", "cuda", "rocm", "sycl")
 # Devices whose absence fails their tests instead of skipping them.
 REQUIRED = os.environ.get("EMBERBOOST_REQUIRED_DEVICES", "opencl" if os.environ.get("CI") else "").split(",")
