@@ -6,7 +6,7 @@ import numpy as np
 
 import emberboost
 from emberboost.binning.binned_set import BinnedSet
-from emberboost.boosting import GBDT
+from emberboost.boosting.gbdt import GBDT
 from emberboost.data import read_targets, read_training_table
 from emberboost.model import write_text
 from emberboost.params import resolve_params

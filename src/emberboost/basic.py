@@ -2,9 +2,9 @@
 
 from emberboost.api.booster import Booster
 from emberboost.api.dataset import Dataset
-from emberboost.api.evaluation import EvalResult
 from emberboost.base.errors import LGBMDeprecationWarning, LightGBMError
 from emberboost.base.log import register_logger
+from emberboost.boosting.evaluation import EvalResult
 from emberboost.data import Sequence
 from emberboost.data.missing import ZERO_BAND as ZERO_THRESHOLD
 

@@ -94,3 +94,51 @@ def test_a_resumed_fit_does_not_count_idle_rounds_in_its_best_iteration(tmp_path
     for path in (tmp_path / "new", stored):
         resumed = fit_with_idle_rounds(30, lgb.checkpoint(path))
         assert (resumed.best_iteration, resumed.num_trees()) == (unbroken.best_iteration,) * 2
+
+
+def toward(scores, data):
+    return scores - data.get_label(), np.ones(len(scores))
+
+
+def away(scores, data):
+    return scores + data.get_label(), np.ones(len(scores))
+
+
+def steering(rate):
+    return lambda env: env.model.reset_parameter({"learning_rate": rate})
+
+
+def options_of(kind, rows, folder, is_other):
+    """Arguments of train. With `is_other` they differ in this one respect."""
+    (folder / "forced.json").write_text(f'{{"feature": {1 + is_other}, "threshold": 0}}')
+    return {
+        "init_model": lambda: {"init_model": lgb.train(PARAMS, lgb.Dataset(rows[0], rows[1] + 100 * is_other), 2)},
+        "objective function": lambda: {"params": {"objective": away if is_other else toward}},
+        "schedule": lambda: {"callbacks": [lgb.reset_parameter(learning_rate=lambda i: 0.5 if is_other else 0.01)]},
+        "callbacks": lambda: {"callbacks": [steering(0.5 if is_other else 0.01)]},
+        "forced splits": lambda: {"params": {"forced_splits": str(folder / "forced.json")}},
+    }[kind]()
+
+
+@pytest.mark.parametrize("kind", ["init_model", "objective function", "schedule", "callbacks", "forced splits"])
+def test_a_checkpoint_resumes_only_the_fit_that_wrote_it(rows, tmp_path, kind):
+    def run(rounds, is_other, *extra):
+        options = options_of(kind, rows, tmp_path, is_other)
+        params, callbacks = PARAMS | options.pop("params", {}), [*options.pop("callbacks", ()), *extra]
+        return lgb.train(params, lgb.Dataset(*rows), rounds, callbacks=callbacks, **options).model_to_string()
+
+    run(3, False, lgb.checkpoint(tmp_path / "fit"))
+    with pytest.raises(lgb.InputError, match=kind):
+        run(5, True, lgb.checkpoint(tmp_path / "fit"))
+    seen = []
+    assert run(5, False, lgb.checkpoint(tmp_path / "fit"), seen.append) == run(5, False)
+    assert len(seen) == 2
+
+
+def test_a_resumed_fit_has_the_text_of_an_unbroken_one(tmp_path):
+    rng = np.random.default_rng(0)
+    label = rng.normal(size=(600, 3))[:, 0] + rng.normal(size=600)  # Tree 36 has a value that could be -0.
+    data, params = lgb.Dataset(np.random.default_rng(0).normal(size=(600, 3)), label), {"num_leaves": 5}
+    lgb.train(params, data, 30, callbacks=[lgb.checkpoint(tmp_path / "fit", 100)])
+    resumed = lgb.train(params, data, 60, callbacks=[lgb.checkpoint(tmp_path / "fit", 100)])
+    assert resumed.model_to_string() == lgb.train(params, data, 60).model_to_string()

@@ -19,8 +19,8 @@ import numpy as np
 import pytest
 
 import emberboost as lgb
-from emberboost.api.checkpoints import Checkpoint
 from emberboost.base.archive import Archive
+from emberboost.boosting.checkpoints import Checkpoint
 from emberboost.params import from_saved, resolve_params, to_saved
 from emberboost.params.table import SPECS
 from emberboost.tree.constraints.forced_file import read_forced_splits

@@ -32,8 +32,9 @@ def test_stored_datasets_train():
         assert_allclose(lgb.train(PARAMS, data, 1).predict(X), Y, atol=1e-5)
 
 
-def test_a_stored_checkpoint_resumes(tmp_path):
-    path, seen = shutil.copy(SAMPLES / "checkpoint-v1.bin", tmp_path), []
+@pytest.mark.parametrize("version", [1, 3])
+def test_a_stored_checkpoint_resumes(tmp_path, version):
+    path, seen = shutil.copy(SAMPLES / f"checkpoint-v{version}.bin", tmp_path), []
     callbacks = [lgb.checkpoint(path), lambda env: seen.append(env.iteration)]
     model = lgb.train(PARAMS | {"learning_rate": 0.5}, lgb.Dataset(X, Y), 3, callbacks=callbacks)
     assert seen == [2]

@@ -8,7 +8,7 @@ import pytest
 
 from boosting_kit import draws
 from emberboost.binning.binned_set import BinnedSet
-from emberboost.boosting import GBDT
+from emberboost.boosting.gbdt import GBDT
 from emberboost.data import read_table, read_targets, read_training_table
 from emberboost.model import write_text
 from emberboost.params import resolve_params

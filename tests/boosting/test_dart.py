@@ -13,8 +13,15 @@ CERTAIN = {"boosting": "dart", "drop_rate": 1, "skip_drop": 0, "uniform_drop": T
 
 @pytest.mark.parametrize("options", [{}, {"xgboost_dart_mode": True}, {"skip_drop": 1}, {"max_drop": -1}])
 def test_trees_are_lightgbms_when_nothing_is_left_to_chance(device, options):
-    params = {**CERTAIN, "learning_rate": 0.4, **options}
+    params = {**CERTAIN, "learning_rate": 0.4, "boost_from_average": False, **options}
     assert_same_splits(fit(X, Y, 5, device_type=device, **params), fit(X, Y, 5, lightgbm, **params))
+
+
+def test_the_start_score_is_never_dropped(device):
+    theirs = fit(X, Y - Y.mean(), 5, lightgbm, **CERTAIN).predict(X)
+    np.testing.assert_allclose(
+        fit(X, Y + 50, 5, device_type=device, **CERTAIN).predict(X) - 50 - Y.mean(), theirs, atol=1e-4
+    )
 
 
 def test_a_python_objective_sees_the_scores_without_the_dropped_trees():
@@ -31,7 +38,7 @@ def test_rounds_are_dropped_by_their_chances(uniform, max_drop):
         skip, *numbers = draws(9, DROPOUT, number, 21)
         chances = (3 / 20 if max_drop else 0.3) * (1 if uniform else weights)
         expected = np.flatnonzero(np.array(numbers) < chances)[: max_drop or None].tolist() if skip >= 0.25 else []
-        assert choose_drop(resolve_params(options), weights.tolist(), number).rounds == expected
+        assert choose_drop(resolve_params(options | {"boosting": "dart"}), weights.tolist(), number).rounds == expected
 
 
 def test_random_dropout_fits_as_well_as_lightgbms():

@@ -121,6 +121,6 @@ def test_device_scores_are_a_copy_of_the_scores(device):
     booster.update()
     trainer = booster._training().trainer
     for raw in (True, False, True):
-        scores = trainer.device_scores(1, raw)
+        scores = trainer.scores(1, raw, on_device=True)
         np.testing.assert_allclose(scores.tolist(), [booster.predict(X[:200], raw_score=raw)], atol=1e-12)
         scores[:] = 0

@@ -183,3 +183,15 @@ def test_a_killed_fit_resumes_to_the_same_trees(run, sales):
     assert "Resuming" in run(f"{options} --checkpoint saved snapshot_freq=1000").err
     run(f"{options} --model whole.txt")
     assert trees("model.txt") == trees("whole.txt") != ""
+
+
+def test_ctrl_c_keeps_the_best_round(run, sales, monkeypatch):
+    def interrupt(env):
+        if env.iteration == 40:
+            raise KeyboardInterrupt
+
+    options = f"{PRICE} eta=0.9 --holdout 0.2 early_stopping_round=100"
+    run(f"{options} num_trees=40 --model whole.txt")
+    monkeypatch.setattr("emberboost.cli.training.progress_callbacks", lambda params: [interrupt])
+    assert "up to the best" in run(f"{options} num_trees=99", fails=True).err
+    assert lgb.Booster(model_file="model.txt").current_iteration() < 40 and trees("model.txt") == trees("whole.txt")

@@ -89,8 +89,9 @@ def test_a_checkpoint_resumes_on_other_workers_and_partitions(client, workers, t
     assert seen == [4, 5, 6, 7]
 
 
-def test_a_stored_checkpoint_resumes_and_other_data_is_refused(client, tmp_path):
-    path, x = shutil.copy(SAMPLES / "checkpoint-v1.bin", tmp_path), np.arange(60.0)[:, None] // 10
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_checkpoint_resumes_and_other_data_is_refused(client, tmp_path, version):
+    path, x = shutil.copy(SAMPLES / f"checkpoint-v{version}.bin", tmp_path), np.arange(60.0)[:, None] // 10
     y, params, seen = np.where(x[:, 0] < 3, 1.0, 5.0), PARAMS | {"learning_rate": 0.5}, []
     for other in ((x, y[::-1]), (x[::-1], y)):
         with pytest.raises(lgb.InputError, match="its data differed"):

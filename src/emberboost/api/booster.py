@@ -15,7 +15,6 @@ from emberboost import model
 from emberboost.api import inspection
 from emberboost.api.config import read_config, write_config
 from emberboost.api.dataset import Dataset
-from emberboost.api.evaluation import EvalResult
 from emberboost.api.functions import Function, Metrics
 from emberboost.api.pickling import Stored
 from emberboost.api.predicting import (
@@ -33,6 +32,7 @@ from emberboost.base import log
 from emberboost.base.device_arrays import to_host
 from emberboost.base.errors import InputError, LightGBMError
 from emberboost.base.files import FilePath
+from emberboost.boosting.evaluation import EvalResult, with_distinct_names
 from emberboost.data import Schema, read_targets
 from emberboost.data.inference import find_features
 from emberboost.data.sources import is_stream, open_source
@@ -71,6 +71,7 @@ class Booster(Stored):
     name_valid_sets: list[str]
     _session: Session | None  # While training.
     _finished: Forest  # Otherwise.
+    _best_when_interrupted = 0  # The rounds that early stopping had found best when Ctrl-C ended `train`.
     _device: dict[str, Any]  # Default device parameters for prediction.
 
     def __init__(
@@ -146,15 +147,15 @@ class Booster(Stored):
         session = self._training()
         if data not in session.datasets:
             self.add_valid(data, name)
-        return session.evaluate(session.datasets.index(data), name, feval)
+        return with_distinct_names(session.evaluate(session.datasets.index(data), name, feval))
 
     def eval_train(self, feval: Metrics = None) -> list[EvalResult]:
-        return self._training().evaluate(0, self._train_data_name, feval)
+        return with_distinct_names(self._training().evaluate(0, self._train_data_name, feval))
 
     def eval_valid(self, feval: Metrics = None) -> list[EvalResult]:
         results = []
         for index, name in enumerate(self.name_valid_sets, 1):
-            results += self._training().evaluate(index, name, feval)
+            results += with_distinct_names(self._training().evaluate(index, name, feval))
         return results
 
     def free_dataset(self) -> Self:
@@ -182,7 +183,7 @@ class Booster(Stored):
         **kwargs: Any,
     ) -> Booster:
         """A new Booster with these splits, whose leaves are `decay_rate * old + (1 - decay_rate) * fitted to data`."""
-        from emberboost.boosting import refit
+        from emberboost.boosting.refitting import refit
 
         forest, schema = self._forest, self.schema
         forest.require_plain("refit")
@@ -205,7 +206,7 @@ class Booster(Stored):
         leaves = to_host(self._get_predictor().predict(rows, params, pred_leaf=True))
 
         refitted = Booster._around(refit(forest, leaves, targets, params, rows), given)
-        refitted._device = self._device
+        refitted._device, refitted.best_iteration = self._device, self.best_iteration
         refitted.train_set = Dataset(
             data, label, reference, weight, group, init_score, feature_name, categorical_feature, given, free_raw_data
         )

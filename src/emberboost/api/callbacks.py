@@ -1,33 +1,18 @@
-"""What callbacks are given, and the ones that log, record and change parameters.
-
-A callback runs after each round, or before it if its `before_iteration` is true, in the order of its `order`.
-"""
+"""The callbacks that log, record and change parameters."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from emberboost.api.evaluation import EvalResult, describe
 from emberboost.base import log
 from emberboost.base.errors import InputError
+from emberboost.boosting.evaluation import describe
+from emberboost.boosting.fit import Callback as Callback
+from emberboost.boosting.fit import CallbackEnv as CallbackEnv
 from emberboost.params import overlay
 
 History = dict[str, dict[str, list[Any]]]
-
-
-@dataclass
-class CallbackEnv:
-    model: Any  # A Booster, or a CVBooster in cross-validation.
-    params: dict[str, Any]
-    iteration: int
-    begin_iteration: int
-    end_iteration: int
-    evaluation_result_list: list[EvalResult] | None
-
-
-Callback = Callable[[CallbackEnv], Any]
 
 
 @dataclass(eq=False)
@@ -52,6 +37,7 @@ class RecordEvaluation:
     eval_result: History
     order: int = 20
     before_iteration: bool = False
+    is_replayed = True
 
     def __call__(self, env: CallbackEnv) -> None:
         if env.iteration == env.begin_iteration:
@@ -77,6 +63,7 @@ class ResetParameter:
     kwargs: dict[str, Any]
     order: int = 10
     before_iteration: bool = True
+    is_replayed = True
 
     def __call__(self, env: CallbackEnv) -> None:
         values = {name: _scheduled(name, schedule, env) for name, schedule in self.kwargs.items()}

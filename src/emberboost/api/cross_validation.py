@@ -4,20 +4,27 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from emberboost.api.booster import Booster
 from emberboost.api.callbacks import Callback, record_evaluation
 from emberboost.api.dataset import Dataset
-from emberboost.api.evaluation import EvalResult
 from emberboost.api.folds import given_folds, make_folds
-from emberboost.api.functions import Metrics
+from emberboost.api.functions import Metrics, as_list
 from emberboost.api.pickling import Stored
-from emberboost.api.rounds import Rounds, gather_callbacks, read_init_model, settle_rounds, warn_about_command_params
+from emberboost.api.rounds import (
+    close_callbacks,
+    gather_callbacks,
+    read_init_model,
+    settle_rounds,
+    warn_about_command_params,
+)
 from emberboost.base.errors import InputError
 from emberboost.base.files import FilePath, checked_suffix, write_text_file
+from emberboost.boosting.evaluation import EvalResult
+from emberboost.boosting.fit import Fit
 from emberboost.params import overlay, resolve_params
 
 
@@ -112,36 +119,62 @@ def cv(
         )
     together = CVBooster()
     for train_rows, valid_rows in given_folds(folds, train_set):
-        fold = train_set.subset(train_rows), train_set.subset(valid_rows), dict(params)
+        fold = train_set.subset(np.sort(train_rows)), train_set.subset(np.sort(valid_rows)), dict(params)
         fold_train, fold_valid, fold_params = fold if fpreproc is None else fpreproc(*fold)
         booster = Booster._continuing(fold_params, fold_train, init_forest).set_train_data_name("train")
         together.boosters.append(booster.add_valid(fold_valid, "valid"))
     if not together.boosters:
         raise InputError("folds is empty. If it is a generator, an earlier call may have used it up.")
 
-    sizes: list[list[int]] = [[] for _ in together.boosters]
-
-    def step() -> list[EvalResult]:
-        results = []
-        for booster, own_sizes in zip(together.boosters, sizes, strict=True):
-            booster.update()
-            own_sizes.append(booster.current_iteration())
-            results += (booster.eval_train(feval) if eval_train_metric else []) + booster.eval_valid(feval)
-        return _average(results)
-
-    rounds = Rounds(together, params, range(params["num_iterations"]), callbacks)
-    best_iteration, _ = rounds.run(step)
+    fit = _FoldsFit(together, params, eval_train_metric, feval, callbacks)
+    try:
+        best_iteration = fit.run().best
+    finally:
+        close_callbacks(callbacks)
     if best_iteration:
         together.best_iteration = best_iteration
         n_inherited = init_forest.n_rounds if init_forest else 0
-        for booster, own_sizes in zip(together.boosters, sizes, strict=True):
-            booster.best_iteration = rounds.size_at(best_iteration, own_sizes) or n_inherited + best_iteration
+        for fold_number, booster in enumerate(together.boosters):
+            booster.best_iteration = fit.rounds_at(best_iteration, fold_number) or n_inherited + best_iteration
     summary: dict[str, Any] = {
         f"{data} {metric}": curve[: best_iteration or None]
         for data, curves in history.items()
         for metric, curve in curves.items()
     }
     return summary | {"cvbooster": together} if return_cvbooster else summary
+
+
+class _FoldsFit(Fit):
+    """The folds go through each round together, and callbacks see their mean results."""
+
+    model: CVBooster
+
+    def __init__(
+        self,
+        together: CVBooster,
+        params: dict[str, Any],
+        measures_training: bool,
+        feval: Metrics,
+        callbacks: list[Callback],
+    ) -> None:
+        trainers = [booster._training().trainer for booster in together.boosters]
+        super().__init__(trainers[0], params["num_iterations"], callbacks, params=params, first_iteration=0)
+        self.trainers, self.model = trainers, together
+        self._measures_training, self._feval = measures_training, as_list(feval)
+
+    def update(self) -> None:
+        for booster in self.model.boosters:
+            booster.update()
+
+    def measure(self) -> list[EvalResult]:
+        results = []
+        for booster in self.model.boosters:
+            results += booster.eval_train(self._feval) if self._measures_training else []
+            results += booster.eval_valid(self._feval)
+        return _average(results)
+
+    def subject(self) -> NoReturn:
+        raise InputError("checkpoint() works with train() and the estimators, not with cv().")
 
 
 def _average(results: list[EvalResult]) -> list[EvalResult]:

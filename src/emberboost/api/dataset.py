@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -29,7 +30,7 @@ from emberboost.base import log
 from emberboost.base.errors import InputError, LightGBMError
 from emberboost.base.files import FilePath
 from emberboost.base.forking import Lock
-from emberboost.data import Schema, Targets, read_targets, read_training_table
+from emberboost.data import Schema, Targets, read_training_table
 from emberboost.data.inference import check_feature_names, find_features, is_auto
 from emberboost.data.sources import is_path, is_stream
 from emberboost.params import by_main_name, lookup, overlay
@@ -57,6 +58,7 @@ class Dataset(Stored):
 
     _collective: Any = None  # Set where these rows are one worker's share.
     _named: Mapping[str, str] = {}  # The column of each field that was given by name.
+    _was_sorted = False  # Whether this is a subset whose rows were not given in ascending order.
     _stream: OpenedStream | None = None
     _stream_has_fields = False  # Whether `label_column` and the like apply to a stream, as it came without labels.
 
@@ -143,6 +145,7 @@ class Dataset(Stored):
         )
         indices = np.asarray(used_indices if hasattr(used_indices, "__array__") else list(used_indices))
         part.used_indices = np.sort(indices) if indices.dtype.kind in "iu" else np.sort(indices).tolist()
+        part._was_sorted = not np.array_equal(vars(part)["used_indices"], indices)
         return part
 
     def save_binary(self, filename: FilePath) -> Self:
@@ -174,16 +177,18 @@ class Dataset(Stored):
         return params
 
     def get_field(self, field_name: str) -> NDArray[Any] | None:
-        """One of label, weight, init_score, position and group; the last as the boundaries between queries."""
-        return fields.get_field(self._built(field_name)[1], fields.check_field_name(field_name))
+        """A copy of label, weight, init_score, position or group; the last as the boundaries between queries."""
+        return copy(fields.get_field(self._built(field_name)[1], fields.check_field_name(field_name)))
 
     def set_field(self, field_name: str, data: Any) -> Self:
         """Replace a field of a constructed Dataset. None removes it."""
         if self._targets is None:
             raise LightGBMError(f"Cannot set {field_name} before construct dataset")
         name = fields.check_field_name(field_name)
-        self._targets = fields.with_field(self._targets, name, data)
-        setattr(self, name, fields.get_attribute(self._targets, name))
+        self._require_known_order(name, data)
+        previous, self._targets = self._targets, fields.with_field(self._targets, name, data)
+        self._keep_offset_if(previous.init_score)
+        setattr(self, name, fields.read_only(fields.get_attribute(self._targets, name)))
         if name == "label":
             self._has_label = data is not None
         self.version += 1
@@ -294,8 +299,7 @@ class Dataset(Stored):
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name not in ("_lock", "_targets", "_stream")}
-        version = self._bins.binned.format_version if self._bins else 1
-        return self._stamp(state | {"_bins": self._bins and self._bins.to_stored()}, version)
+        return self._stamp(state | {"_bins": self._bins and self._bins.to_stored()})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(self._unstamp(state), _lock=Lock("this Dataset"), _bins=None, _targets=None)
@@ -309,17 +313,28 @@ class Dataset(Stored):
         return twin
 
     def _built(self, wanted: str) -> tuple[Bins, Targets]:
+        if self._bins is None and self._is_subset and self.reference is not None and self.reference._bins is not None:
+            self._build({})  # Nothing is left to decide about its bins.
         if self._bins is None or self._targets is None:
             raise LightGBMError(f"Cannot get {wanted} before construct Dataset")
         return self._bins, self._targets
 
     def _get(self, name: str) -> Any:
-        value = getattr(self, name)
-        return fields.get_attribute(self._built(name)[1], name) if value is None else value
+        if self._targets is None and (value := getattr(self, name)) is not None:
+            return value
+        return copy(fields.get_attribute(self._built(name)[1], name))
+
+    def _require_known_order(self, name: str, value: Any) -> None:
+        if self._was_sorted and value is not None:
+            raise InputError(
+                f"This subset holds its rows in ascending order, but was given them in another, so it is unclear "
+                f"which of the two the {name} follows. Pass sorted rows to subset(), and the {name} in that order."
+            )
 
     def _set(self, name: str, value: Any) -> Self:
         if self._targets is not None:
             return self.set_field(name, value)
+        self._require_known_order(name, value)
         setattr(self, name, value)
         return self
 
@@ -414,13 +429,21 @@ class Dataset(Stored):
     def _adopt(self, bins: Bins, found: Mapping[str, Any]) -> None:
         given = {name: getattr(self, name) for name in fields.FIELDS}
         values = {name: found.get(name) if value is None else value for name, value in given.items()}
-        targets = read_targets(bins.binned.n_rows, **values)
+        targets = fields.read_own_targets(bins.binned.n_rows, values)
         self._bins, self._targets, self._has_label = bins, targets, values["label"] is not None
+        if bins.schema.offset and found.get("init_score") is not None:
+            self._keep_offset_if(fields.with_field(targets, "init_score", found["init_score"]).init_score)
         for name in fields.FIELDS:
-            setattr(self, name, fields.get_attribute(targets, name))
+            setattr(self, name, fields.read_only(fields.get_attribute(targets, name)))
         if not is_auto(self.feature_name) and tuple(self.feature_name) != bins.schema.feature_names:
             self.set_feature_name(self.feature_name)
         self.feature_name = self.get_feature_name()
+
+    def _keep_offset_if(self, column: Any) -> None:
+        """A model adds the named offset column at prediction only if its values are the ones that it was trained on."""
+        bins, targets = self._built("the bins")
+        if bins.schema.offset and not np.array_equal(column, targets.init_score):  # type: ignore[arg-type]
+            self._bins = replace(bins, schema=replace(bins.schema, offset=None))
 
     def _rows(self) -> NDArray[np.int64]:
         assert self.reference is not None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
 from typing import Any
 
 from emberboost.api.bins import Bins
@@ -30,9 +29,7 @@ def is_dataset_file(path: FilePath) -> bool:
 def save_dataset(path: FilePath, bins: Bins, targets: Targets, has_label: bool) -> None:
     facts, arrays = bins.to_stored()
     fields = {name: get_attribute(targets, name) for name in FIELDS if has_label or name != "label"}
-    replace(_ARCHIVE, version=bins.binned.format_version).write(
-        path, facts, with_prefix("bins", arrays) | with_prefix("fields", fields)
-    )
+    _ARCHIVE.write(path, facts, with_prefix("bins", arrays) | with_prefix("fields", fields))
 
 
 def load_dataset(path: FilePath) -> tuple[Bins, dict[str, Any]]:

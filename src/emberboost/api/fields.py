@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -42,7 +44,19 @@ def get_attribute(targets: Targets, name: str) -> NDArray[Any] | None:
     return np.diff(values) if name == "group" and values is not None else values
 
 
+def read_only(values: NDArray[Any] | None) -> NDArray[Any] | None:
+    if values is not None:
+        values = values.view()
+        values.flags.writeable = False
+    return values
+
+
+def read_own_targets(n_rows: int, values: Mapping[str, Any]) -> Targets:
+    """The caller may reuse its arrays afterwards, so the targets share no memory with them."""
+    return Targets(**{name: copy(array) for name, array in vars(read_targets(n_rows, **values)).items()})
+
+
 def with_field(targets: Targets, name: str, values: Any) -> Targets:
-    read = read_targets(targets.n_rows, **{"label": None, name: values})
+    read = read_own_targets(targets.n_rows, {"label": None, name: values})
     stored = "group_starts" if name == "group" else name
     return replace(targets, **{stored: getattr(read, stored)})

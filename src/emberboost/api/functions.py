@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import dataclass
 from functools import update_wrapper
 from typing import Any
 
 import numpy as np
 
-from emberboost.api.evaluation import EvalResult
 from emberboost.base.device_arrays import import_array, is_foreign_array, to_host
 from emberboost.base.errors import InputError
+from emberboost.boosting.evaluation import EvalResult
 
 Function = Callable[..., Any]
 Metrics = Function | Iterable[Function | None] | None
@@ -37,20 +38,20 @@ def on_device(function: Function) -> OnDevice:
 
 @dataclass(frozen=True)
 class DeviceFields:
-    """What an `on_device` function gets in place of a Dataset."""
+    """What an `on_device` function gets in place of a Dataset. As there, each field comes as a copy."""
 
     label: Any
     weight: Any
     group: Any
 
     def get_label(self) -> Any:
-        return self.label
+        return copy(self.label)
 
     def get_weight(self) -> Any:
-        return self.weight
+        return copy(self.weight)
 
     def get_group(self) -> Any:
-        return self.group
+        return copy(self.group)
 
     def num_data(self) -> int:
         return len(self.label)

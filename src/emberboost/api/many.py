@@ -9,16 +9,16 @@ from typing import Any
 
 from emberboost.api.booster import Booster
 from emberboost.api.callbacks import Callback, RecordEvaluation
-from emberboost.api.checkpoints import Checkpoint
 from emberboost.api.dataset import Dataset
 from emberboost.api.dataset_params import DATASET_PARAMS, only, resolve_for_binning
 from emberboost.api.folds import given_folds, make_folds
 from emberboost.api.functions import Metrics
 from emberboost.api.progress import Progress
 from emberboost.api.rounds import gather_callbacks, settle_rounds, warn_about_command_params
-from emberboost.api.stopping import EarlyStopping
-from emberboost.api.training import name_sets, run_rounds
+from emberboost.api.training import BoosterFit, name_sets
 from emberboost.base.errors import InputError
+from emberboost.boosting.checkpoints import Checkpoint
+from emberboost.boosting.stopping import EarlyStopping
 from emberboost.params import by_main_name, overlay, resolve_params, setting, without
 from emberboost.runtime.threads import run_tasks, thread_count
 
@@ -90,6 +90,8 @@ def train_many(
 
     def fit(number: int) -> None:
         params, train_set, measured = models[number]
+        if failed.is_set():
+            return
         try:
             with lock:
                 own = [*map(one_at_a_time, gather_callbacks(callbacks_of(number), params)), leave_if_failed]
@@ -98,7 +100,7 @@ def train_many(
                 for name, data in measured:
                     booster.set_train_data_name(name) if data is train_set else booster.add_valid(data, name)
             measures_training = any(data is train_set for _, data in measured)
-            boosters[number] = run_rounds(booster, dict(params), measures_training, feval, own, False)
+            boosters[number] = BoosterFit(booster, dict(params), measures_training, feval, own).run().finish()
             booster.params = without(booster.params, "num_threads") | only(params, frozenset(threads))
             booster._forest.parameters["num_threads"] = str(setting(params, "num_threads"))
         except BaseException as error:  # noqa: BLE001 - raised below, once every thread has left
@@ -107,7 +109,7 @@ def train_many(
 
     on_cpu = dataset._built("the bins")[0].binned.backend.device_type == "cpu"
     try:
-        run_tasks(n_threads if on_cpu else 1, len(models), lambda number: failed.is_set() or fit(number))
+        run_tasks(n_threads if on_cpu else 1, len(models), fit)
     finally:
         failed.set()
     if errors:

@@ -21,9 +21,8 @@ class Stored:
         own = cls.__module__.partition(".")[0] in ("emberboost", "lightgbm") and cls.__name__ in _package().__all__
         return new_instance, (cls.__name__ if own else cls,), self.__getstate__()
 
-    def _stamp(self, state: dict[str, Any], version: int | None = None) -> dict[str, Any]:
-        """`version` is an earlier format that holds this state too."""
-        return {**state, _VERSION_KEY: version or self._pickle_version}
+    def _stamp(self, state: dict[str, Any]) -> dict[str, Any]:
+        return {**state, _VERSION_KEY: self._pickle_version}
 
     def _unstamp(self, state: dict[str, Any]) -> dict[str, Any]:
         state = dict(state)

@@ -7,8 +7,8 @@ from time import monotonic
 from typing import Any
 
 from emberboost.api.callbacks import CallbackEnv
-from emberboost.api.evaluation import describe
 from emberboost.base import log
+from emberboost.boosting.evaluation import describe
 
 _SECONDS_BETWEEN_LINES = 10.0
 

@@ -1,28 +1,24 @@
-"""The loop over rounds that `train` and `cv` share."""
+"""The arguments that `train`, `cv` and `train_many` share."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
 from emberboost.api.booster import Booster
-from emberboost.api.callbacks import Callback, CallbackEnv, LogEvaluation, RecordEvaluation, ResetParameter
-from emberboost.api.checkpoints import Checkpoint
-from emberboost.api.evaluation import EvalResult
+from emberboost.api.callbacks import Callback, LogEvaluation
 from emberboost.api.progress import Progress
-from emberboost.api.stopping import EarlyStopException, EarlyStopping, early_stopping
 from emberboost.base import log
 from emberboost.base.errors import InputError
+from emberboost.boosting.checkpoints import Checkpoint
+from emberboost.boosting.stopping import early_stopping
 from emberboost.model import Forest, load_model
 from emberboost.params import SPECS, by_main_name, lookup, setting, spellings, without
 from emberboost.params.values import read_value
 
 _SECONDS_BEFORE_PROGRESS = 2.0
-# A resumed fit shows these the rounds before the checkpoint again, to bring them up to date.
-_REPLAYED = (ResetParameter, RecordEvaluation, EarlyStopping)
 _FOR_THE_COMMAND_LINE = {
     "config": "pass the parameters as a dict",
     "input_model": "pass init_model",
@@ -74,7 +70,7 @@ def read_init_model(init_model: Any) -> Forest | None:
 
 
 def gather_callbacks(callbacks: Iterable[Callback] | None, params: Mapping[str, Any]) -> list[Callback]:
-    """The user's callbacks and those that `params` ask for, in running order. Those without an `order` go first."""
+    """The user's callbacks and those that `params` ask for."""
     gathered = list({id(callback): callback for callback in callbacks or ()}.values())
 
     value = partial(setting, params)
@@ -87,63 +83,10 @@ def gather_callbacks(callbacks: Iterable[Callback] | None, params: Mapping[str, 
     is_quiet = log.verbosity() < 1 if lookup(params, "verbosity") is None else value("verbosity") < 1
     if not is_quiet and not any(isinstance(callback, Progress | LogEvaluation) for callback in gathered):
         gathered.append(Progress(_SECONDS_BEFORE_PROGRESS))
-    return sorted(gathered, key=lambda callback: getattr(callback, "order", -1))
+    return gathered
 
 
-@dataclass
-class Rounds:
-    model: Any
-    params: dict[str, Any]
-    iterations: range
-    callbacks: list[Callback]
-    _resumed_sizes: list[int] = field(default_factory=list)
-
-    def run(self, step: Callable[[], list[EvalResult]]) -> tuple[int, list[EvalResult]]:
-        """Call `step` for each round. Return the best iteration, or 0 if nothing chose one, and its results."""
-        before = [callback for callback in self.callbacks if getattr(callback, "before_iteration", False)]
-        after = [callback for callback in self.callbacks if not getattr(callback, "before_iteration", False)]
-        try:
-            history = self._resume(before, after)
-            results = history[-1] if history else []
-            for iteration in self.iterations[len(history) :]:
-                if before:
-                    self._call(before, iteration, None)
-                results = step()
-                if after:
-                    self._call(after, iteration, results)
-        except EarlyStopException as stop:
-            return stop.best_iteration + 1, stop.best_score
-        finally:
-            for callback in after:
-                if isinstance(callback, Progress):
-                    callback.close()
-        return 0, results
-
-    def size_at(self, best: int, sizes: list[int]) -> int:
-        """A model's rounds at the best iteration, given those after each step; 0 if no step was that iteration.
-
-        They are fewer than the iterations when some found no split, which adds no tree.
-        """
-        step, sizes = best - 1 - self.iterations.start, self._resumed_sizes + sizes
-        return sizes[step] if 0 <= step < len(sizes) else 0
-
-    def _call(self, callbacks: list[Callback], iteration: int, results: list[EvalResult] | None) -> None:
-        env = CallbackEnv(self.model, self.params, iteration, self.iterations.start, self.iterations.stop, results)
-        for callback in callbacks:
-            callback(env)
-
-    def _resume(self, before: list[Callback], after: list[Callback]) -> list[list[EvalResult]]:
-        checkpoints = [callback for callback in after if isinstance(callback, Checkpoint)]
-        if not checkpoints:
-            return []
-        if len(checkpoints) > 1:
-            raise InputError("A fit takes one checkpoint() callback, not several.")
-        history, restore = checkpoints[0].open(self.model, len(self.iterations))
-        before = [callback for callback in before if isinstance(callback, _REPLAYED)]
-        after = [callback for callback in after if isinstance(callback, _REPLAYED)]
-        restore()
-        self._resumed_sizes = list(checkpoints[0].sizes)
-        for iteration, results in zip(self.iterations, history, strict=False):
-            self._call(before, iteration, None)
-            self._call(after, iteration, results)
-        return history
+def close_callbacks(callbacks: Iterable[Callback]) -> None:
+    for callback in callbacks:
+        if isinstance(callback, Progress | Checkpoint):
+            callback.close()

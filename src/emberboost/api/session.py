@@ -10,9 +10,9 @@ from emberboost.api.bins import Bins
 from emberboost.api.continuing import continued_schema, initial_scores, raw_rows
 from emberboost.api.dataset import Dataset
 from emberboost.api.dataset_params import DATASET_PARAMS, changed_setting, only
-from emberboost.api.evaluation import EvalResult
 from emberboost.api.functions import DeviceFields, Function, Metrics, OnDevice, as_list, read_gradients, read_results
 from emberboost.base.errors import InputError
+from emberboost.boosting.evaluation import EvalResult
 from emberboost.data import Targets, read_table
 from emberboost.data.table import ArrayTable
 from emberboost.model import Forest
@@ -29,7 +29,7 @@ def _host_function(objective: Any) -> Function | None:
 
 class Session:
     def __init__(self, given: Mapping[str, Any], train_set: Dataset, init_forest: Forest | None) -> None:
-        from emberboost.boosting import GBDT
+        from emberboost.boosting.gbdt import GBDT
 
         apply_verbosity(given)
         self.bins, targets = train_set._build(given)
@@ -59,21 +59,19 @@ class Session:
         return self.params.objective != "custom" or self.params.objective_formula is not None
 
     def add_validation(self, dataset: Dataset) -> None:
-        binned, targets = self._bin_alike(dataset)
-        self.trainer.add_validation(binned, targets, self._scores(dataset), dataset._collective)
-        self.datasets.append(dataset)
-        self._versions.append(dataset.version)
-        self._release(dataset)
+        self.replace_set(len(self.datasets), dataset)
 
     def replace_set(self, index: int, dataset: Dataset) -> None:
-        """Set 0 is the training set."""
+        """Set 0 is the training set. The number after the last adds a set."""
         binned, targets = self._bin_alike(dataset)
         if index == 0:
             self.trainer.replace_training_set(binned, targets, self._scores(dataset))
+            if dataset._built("the bins")[0].schema.offset is None:
+                self.trainer.forest.schema = replace(self.trainer.forest.schema, offset=None)
         else:
-            self.trainer.replace_validation(index, binned, targets, self._scores(dataset))
-        self.datasets[index], self._versions[index] = dataset, dataset.version
+            self.trainer.add_validation(binned, targets, self._scores(dataset), dataset._collective, index)
         self._device_fields.pop(index, None)
+        self.datasets[index : index + 1], self._versions[index : index + 1] = [dataset], [dataset.version]
         self._release(dataset)
 
     def _follow_fields(self, index: int) -> None:
@@ -132,7 +130,7 @@ class Session:
         """The scores and the data that a Python objective or metric is called with."""
         data: Any = self.datasets[index]
         if isinstance(function, OnDevice) and self._uses_cupy():
-            scores = self.trainer.device_scores(index, raw, to_fit=raw)
+            scores = self.trainer.scores(index, raw, to_fit=raw, on_device=True)
             if index not in self._device_fields:
                 import cupy
 
@@ -145,7 +143,9 @@ class Session:
         return (scores[0] if len(scores) == 1 else scores.T), data
 
     def _uses_cupy(self) -> bool:
-        return self.trainer.backend.device_type in ("cuda", "rocm")
+        from emberboost.boosting.gpu import uses_cupy
+
+        return uses_cupy(self.trainer.backend)
 
     def _check_label(self, dataset: Dataset) -> None:
         if not dataset._has_label and self.has_own_gradients:

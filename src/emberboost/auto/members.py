@@ -14,11 +14,11 @@ from emberboost.api.booster import Booster
 from emberboost.api.callbacks import CallbackEnv
 from emberboost.api.dataset import Dataset
 from emberboost.api.many import train_many
-from emberboost.api.stopping import EarlyStopException
 from emberboost.auto.features import Features, View
 from emberboost.auto.plans import COMMON, SETTINGS
 from emberboost.auto.task import Floats, Fold, Rows, total
 from emberboost.base import log
+from emberboost.boosting.fit import EarlyStopException
 from emberboost.model import Forest
 from emberboost.model.derived import ARITHMETIC, LOOKUP
 

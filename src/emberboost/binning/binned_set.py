@@ -80,11 +80,6 @@ class BinnedSet:
         return isinstance(self._copies[0], SparseRows)
 
     @property
-    def format_version(self) -> int:
-        """The earliest that can hold what `to_arrays` gives. Version 2 added sparse bins and sparse raw values."""
-        return 2 if self.is_sparse or isinstance(self.values, SparseTable) else 1
-
-    @property
     def n_bytes(self) -> int:
         """Of one copy of the bins."""
         rows = self._copies[0]
@@ -192,24 +187,6 @@ class BinnedSet:
         else:
             own = {"planes": self._planes()}
         return {**self.bins.to_arrays(), **own, **values_to_arrays(self.values)}
-
-    def dense_pieces(self) -> Iterator[np.ndarray]:
-        """Yield the bytes that `to_arrays` gives for the same table when it is dense, a little at a time."""
-        rows, values = self._copies[0], self.values
-        yield from self.bins.to_arrays().values()
-        if isinstance(rows, SparseRows):
-            _, starts, entry_rows, bins = rows.entries
-            for f, n_planes in enumerate(self.bins.features["n_planes"].tolist()):
-                column, own = np.full(self.n_rows, self.bins.zero_bins[f]), slice(starts[f], starts[f + 1])
-                column[entry_rows[own]] = bins[own]
-                yield from ((column >> (8 * byte)).astype(np.uint8) for byte in range(n_planes))
-        else:
-            yield self._planes()
-        if isinstance(values, SparseTable):
-            step = max(COPIED_BLOCK_BYTES // (8 * self.n_features), 1)
-            yield from (values.block(start, start + step) for start in range(0, self.n_rows, step))
-        elif values is not None:
-            yield values
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> BinnedSet:

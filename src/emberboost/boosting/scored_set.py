@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from emberboost.base.errors import InputError
@@ -17,42 +19,79 @@ from emberboost.runtime import Backend, Buffer, Collective
 from emberboost.tree.constraints.cegb import CegbState
 from emberboost.tree.transfer import upload_trees
 
+Change = Callable[["ScoredSet"], None]  # To a set's scores.
+
 
 class ScoredSet:
+    """Scores change in place, so an interrupt can leave them half changed. The history gives them again, to the bit."""
+
     def __init__(
         self,
         backend: Backend,
         binned: BinnedSet,
         targets: Targets,
         n_outputs: int,
-        init_scores: np.ndarray | None,
+        offsets: Sequence[np.ndarray | None],
         collective: Collective,
     ) -> None:
-        """`init_scores` are an earlier model's raw predictions; the targets' own init_score adds to them."""
+        """The scores start as the sum of the `offsets`."""
         self.backend = backend
         self.collective = collective
-        self.runs = backend.upload(collective.runs), len(collective.runs)  # As the formula `row_id` takes them.
+        self.runs = backend.upload(collective.runs), len(collective.runs)  # As `row_id` takes them.
+        self.binned = binned
         self.rows = binned.on(backend)
         self.n_rows = binned.n_rows
         self.targets = BoundTargets.upload(backend, targets)
         self.n_outputs = n_outputs
-        self.scores = starting_scores(backend, n_outputs, self.n_rows, init_scores, targets.init_score)  # [output, row]
+        self.scores = starting_scores(backend, n_outputs, self.n_rows, *offsets)  # f64[output, row]
         self.ledger = CegbState()  # Used by the training set only.
         self.values = binned.values
+        self._offsets = offsets
+        self._history: list[tuple[int, Change]] = []  # Since the offsets, each with the trainer's version before it.
         self._metrics: list[BoundMetric] | None = None
 
     @cached_property
     def raw(self) -> RawValues:
         return RawValues.upload(self.backend, self.values)
 
-    def add_constants(self, constants: list[float], scores: Buffer) -> None:
+    def note(self, version: int, change: Change) -> None:
+        self._history.append((version, change))
+
+    def forget_history(self) -> None:
+        self._offsets, self._history = [self.backend.download(self.scores)], []
+
+    def rebuilt(self, backend: Backend, version: int) -> ScoredSet:
+        """Return the set as it was when the trainer reached this version."""
+        twin = ScoredSet(backend, self.binned, self.targets.host, self.n_outputs, self._offsets, self.collective)
+        twin._history = [entry for entry in self._history if entry[0] < version]
+        for _, change in twin._history:
+            change(twin)
+        return twin
+
+    def set_scores(self, scores: np.ndarray) -> None:
+        self.backend.write(self.scores, scores)
+
+    def add_constants(self, constants: Sequence[float], scores: Buffer = None) -> None:
+        scores = self.scores if scores is None else scores
         for output, constant in enumerate(constants):
             if constant:
                 self.backend.map(add_constant, self.n_rows, scores, output * self.n_rows, constant)
 
-    def divided_scores(self, divisor: int) -> Buffer:
-        """Return the scores divided, in a new buffer."""
-        quotients = self.backend.empty(self.scores.size, np.float64)
+    def add_trees(self, trees: list[Tree], scores: Buffer = None) -> None:
+        """Add whole rounds of trees that were grown on these bins."""
+        backend, bins, scores = self.backend, self.rows.bins, self.scores if scores is None else scores
+        for first in range(0, len(trees), self.n_outputs):
+            own = trees[first : first + self.n_outputs]
+            if not any(tree.linear for tree in own):
+                upload_trees(backend, bins, own).add_to(scores, self.rows)
+                continue
+            for output, tree in enumerate(own):
+                leaves = upload_trees(backend, bins, [tree]).leaves_of(self.rows)
+                self.raw.add_outputs(backend, tree, leaves, scores, output)
+
+    def divided_scores(self, divisor: int, quotients: Buffer = None) -> Buffer:
+        """Return the scores divided, by default in a new buffer."""
+        quotients = self.backend.empty(self.scores.size, np.float64) if quotients is None else quotients
         self.backend.map(divide_score, quotients.size, self.scores, float(divisor), quotients)
         return quotients
 
@@ -81,19 +120,3 @@ def starting_scores(backend: Backend, n_outputs: int, n_rows: int, *offsets: np.
     if given:
         backend.write(scores, np.asarray(np.sum(given, axis=0, dtype=np.float64)))
     return scores
-
-
-def add_round(trees: list[Tree], targets: list[tuple[ScoredSet, Buffer]]) -> None:
-    """Add one tree for each output to scores of each set's rows. The trees were grown on those sets' bins."""
-    if not targets:
-        return
-    backend, bins = targets[0][0].backend, targets[0][0].rows.bins
-    if not any(tree.linear for tree in trees):
-        uploaded = upload_trees(backend, bins, trees)
-        for scored, scores in targets:
-            uploaded.add_to(scores, scored.rows)
-        return
-    for output, tree in enumerate(trees):
-        uploaded = upload_trees(backend, bins, [tree])
-        for scored, scores in targets:
-            scored.raw.add_outputs(backend, tree, uploaded.leaves_of(scored.rows), scores, output)

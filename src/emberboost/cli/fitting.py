@@ -30,7 +30,7 @@ class _Keeper:
 
     def __call__(self, env: CallbackEnv) -> None:
         rounds = env.iteration + 1
-        self.finished = env.model, rounds
+        self.finished = env.model, env.model.current_iteration()
         if self.snapshot_period > 0 and rounds % self.snapshot_period == 0:
             self.save(env.model, snapshot_path(self.path, rounds), rounds)
 
@@ -74,8 +74,10 @@ def fit_and_save(
         booster = fit(params, train_set, measured, [lgb.record_evaluation(history), keeper, *callbacks])
     except KeyboardInterrupt:
         if keeper.finished is not None:
-            save(keeper.finished[0], path, keeper.finished[1])
-            tell(f"Saved the {count(keeper.finished[1], 'round')} so far to {path}.")
+            booster, n_rounds = keeper.finished
+            best = booster._best_when_interrupted
+            save(booster, path, best or n_rounds)
+            tell(f"Saved the {count(best or n_rounds, 'round')} {'up to the best ' * bool(best)}so far to {path}.")
         raise
     save(booster, path, None)
     log.info(f"Saved {count(booster.current_iteration(), 'round')} to {path}.")

@@ -14,10 +14,10 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from emberboost.api.evaluation import EvalResult
 from emberboost.api.functions import Function, Metrics, as_list
 from emberboost.base import log
 from emberboost.base.errors import InputError, LightGBMError
+from emberboost.boosting.evaluation import EvalResult
 from emberboost.dask_.attempt import Attempt
 from emberboost.dask_.cluster import Cluster
 from emberboost.dask_.connections import WorkerLostError
@@ -45,8 +45,9 @@ class Mirror:
 
     rollback = _unsupported("roll back a round")
 
-    def __init__(self, forest: Forest) -> None:
+    def __init__(self, forest: Forest, digest: str) -> None:
         self.forest = forest
+        self.digest = digest  # Of the data.
         self.n_rounds = 0
         self.state: dict[str, np.ndarray] = {}
         self.changes: Changes = {}
@@ -165,7 +166,7 @@ class ClusterSession:
         self._attempt.open()
         forest, digest = self._call("start", self._job)[0]
         if not self.digest:
-            self.trainer, self.digest = Mirror(forest), digest
+            self.trainer, self.digest = Mirror(forest, digest), digest
         elif digest != self.digest:
             raise LightGBMError(
                 "A worker was lost, and its partitions held other rows when Dask computed them again. Make the data "

@@ -7,7 +7,6 @@ from typing import Any, cast
 
 from emberboost.api.booster import Booster
 from emberboost.api.callbacks import Callback, LogEvaluation, RecordEvaluation
-from emberboost.api.checkpoints import Checkpoint
 from emberboost.api.dataset import Dataset
 from emberboost.api.dataset_params import DATASET_PARAMS, only
 from emberboost.api.functions import Metrics, as_list
@@ -15,10 +14,11 @@ from emberboost.api.predicting import default_device
 from emberboost.api.progress import Progress
 from emberboost.api.rounds import gather_callbacks, read_init_model, settle_rounds, warn_about_command_params
 from emberboost.api.session import Session
-from emberboost.api.stopping import EarlyStopping
-from emberboost.api.training import name_sets, run_rounds
+from emberboost.api.training import BoosterFit, name_sets
 from emberboost.base import log
 from emberboost.base.archive import Archive
+from emberboost.boosting.checkpoints import Checkpoint, Subject
+from emberboost.boosting.stopping import EarlyStopping
 from emberboost.dask_.cluster import Cluster
 from emberboost.dask_.devices import CLUSTER_PARAMS, GpuChoice
 from emberboost.dask_.partitions import Rows, load
@@ -31,10 +31,10 @@ from emberboost.params.resolve import apply_verbosity
 class ClusterCheckpoint(Checkpoint):
     """Holds no scores, which the workers work out from the trees. So it is small, and fits any partitions."""
 
-    archive = Archive("Dask checkpoint", version=1)
+    archive = Archive("Dask checkpoint", version=2)
 
-    def digest_data(self, session: Any) -> str:
-        return session.digest
+    def digest_data(self, subject: Subject) -> str:
+        return str(subject.trainer.digest)
 
 
 # These only watch, or end the fit.
@@ -114,7 +114,7 @@ class ClusterFit:
             booster._session, booster._device = cast(Session, session), default_device(params)
             booster.name_valid_sets = [name for name, dataset in named_sets if dataset is not train_set]
             booster.set_train_data_name(training_names[-1] if training_names else "training")
-            run_rounds(booster, params, bool(training_names), feval, callbacks, keep_training_booster=False)
+            BoosterFit(booster, params, bool(training_names), feval, callbacks).run().finish()
         finally:
             session.close()
             if booster is not None:

@@ -13,10 +13,10 @@ import numpy as np
 from emberboost.api.bins import Bins
 from emberboost.api.continuing import continued_schema
 from emberboost.api.dataset_params import DATASET_PARAMS, only, resolve_for_binning
-from emberboost.api.evaluation import EvalResult
 from emberboost.api.functions import Function, read_results
 from emberboost.api.session import Session
 from emberboost.base.errors import InputError
+from emberboost.boosting.evaluation import EvalResult
 from emberboost.dask_.allreduce import DaskCollective
 from emberboost.dask_.connections import Timeout
 from emberboost.dask_.devices import GpuChoice, choose_devices
@@ -103,6 +103,7 @@ class WorkerFit:
     def catch_up(self, n_rounds: int, trees: list[Tree], state: dict[str, np.ndarray], changes: Changes) -> None:
         """Go to where an earlier attempt was after `n_rounds`."""
         trainer = self._session.trainer
+        trainer.keeps_level = bool(state.get("level", np.empty(0)).any())  # An old checkpoint's fit kept none.
         can_skip = trainer.can_skip_rounds and not any("cegb" in name for own in changes.values() for name in own)
         # The first trees hold the start score, which the scores got apart: it would round differently.
         for _ in range(min(n_rounds, 1) if can_skip else n_rounds):

@@ -118,13 +118,6 @@ def test_joined_saved_and_pickled_datasets_grow_the_same_trees(tmp_path, linear_
         assert trees_text(lgb.train(params, each, 3)) == expected
 
 
-def test_only_sparse_storage_needs_the_second_format(tmp_path):
-    x = sparse_table(0)[0]
-    for data, version in ((x, 1), (compressed(x), 2)):
-        lgb.Dataset(data, params=PARAMS).save_binary(tmp_path / f"{version}.bin")
-        assert b'{"version": %d,' % version in (tmp_path / f"{version}.bin").read_bytes()
-
-
 def test_a_sparse_frame_with_categories_and_dense_columns_stays_sparse():
     x, y = sparse_table(4)
     dense = pd.DataFrame(x).add_prefix("x")

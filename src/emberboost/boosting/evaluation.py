@@ -29,3 +29,16 @@ def describe(results: list[EvalResult], show_stdv: bool = True) -> str:
         + (f" + {result.metric_std_dev:g}" if show_stdv and result.is_cv_result() else "")
         for result in results
     )
+
+
+def with_distinct_names(results: list[EvalResult]) -> list[EvalResult]:
+    """Curves and best scores go by name, so a set's second metric named "auc" becomes "auc_2"."""
+    if len(results) < 2 or len({result[:2] for result in results}) == len(results):
+        return results
+    given, distinct = {result[:2] for result in results}, dict[tuple[str, str], EvalResult]()
+    for result in results:
+        data, name, number = result.dataset_name, result.metric_name, 1
+        while (data, name) in distinct or (number > 1 and (data, name) in given):
+            name = f"{result.metric_name}_{(number := number + 1)}"
+        distinct[data, name] = EvalResult(data, name, *result[2:])
+    return list(distinct.values())

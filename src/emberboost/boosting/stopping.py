@@ -5,23 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from emberboost.api.booster import Booster
-from emberboost.api.callbacks import CallbackEnv
-from emberboost.api.evaluation import EvalResult, describe
 from emberboost.base import log
 from emberboost.base.errors import InputError
+from emberboost.boosting.evaluation import EvalResult, describe
+from emberboost.boosting.fit import CallbackEnv, EarlyStopException
 from emberboost.params import lookup
-
-
-class EarlyStopException(Exception):
-    """Raise this in a callback to end training. `best_iteration` counts from 0."""
-
-    def __init__(self, best_iteration: int, best_score: Iterable[Any]) -> None:
-        self.best_iteration = best_iteration
-        self.best_score = [EvalResult(*result) for result in best_score or ()]
-        super().__init__(best_iteration, self.best_score)
 
 
 @dataclass
@@ -41,6 +30,8 @@ class _Best:
 
 
 class EarlyStopping:
+    is_replayed = True
+
     def __init__(
         self, stopping_rounds: int, first_metric_only: bool, verbose: bool, min_delta: float | Sequence[float]
     ) -> None:
@@ -54,6 +45,11 @@ class EarlyStopping:
         self.verbose = verbose
         self.min_delta = min_delta
         self._watched: list[_Best] = []
+
+    @property
+    def best(self) -> int:
+        """The best iteration so far, counted from 1; 0 before there is one."""
+        return self._watched[0].iteration + 1 if self._watched else 0
 
     def __call__(self, env: CallbackEnv) -> None:
         results = env.evaluation_result_list or []
@@ -72,7 +68,7 @@ class EarlyStopping:
         if str(lookup(env.params, "boosting")).lower() == "dart":
             log.caution("Early stopping is not available in dart mode, where later rounds rescale earlier trees.")
             return []
-        training = env.model._train_data_name if isinstance(env.model, Booster) else "train"
+        training = getattr(env.model, "_train_data_name", "train")
         if all(result.dataset_name == training for result in results):
             log.caution("Only training set found, disabling early stopping.")
             return []
