@@ -1,10 +1,10 @@
 """Compare Cox and AFT with XGBoost's: concordance on real tables, and speed on a large synthetic one.
 
 Usage: survival.py accuracy [RAW_DATA_DIR]    needs scikit-survival, whose tables and concordance it uses
-       survival.py speed [--rows 1000000] [--rounds 100] [--device cpu] [--threads 0]
+       survival.py speed [--rows 1000000] [--rounds 100] [--device cpu] [--threads 0] [--repeats 3]
 
 Both libraries get the same settings. Accuracy is the mean over three times five folds; "untuned" is SurvivalRegressor.
-Times include binning, after a small fit that compiles.
+Times are medians and include binning, after a small fit that compiles; on one thread they are CPU seconds.
 """
 
 from __future__ import annotations
@@ -35,6 +35,10 @@ def fit_theirs(
 ) -> Any:
     bounds = {"label_lower_bound": days, "label_upper_bound": np.where(event, days, np.inf)}
     label = {"label": np.where(event, days, -days)} if name == "cox" else bounds
+    if params["device"] == "cuda":  # XGBoost bins on the GPU only what it is handed there.
+        import cupy
+
+        x = cupy.asarray(x)
     data = xgboost.QuantileDMatrix(x, nthread=params["nthread"], **label)
     model = xgboost.train(params | {"objective": f"survival:{name}"}, data, rounds)
     return lambda rows: model.inplace_predict(rows, predict_type="margin") * (1 if name == "cox" else -1)
@@ -80,7 +84,7 @@ def accuracy(folder: Path | None) -> None:
             print(f"{table:<10}{len(x):>6}{name:>5}{ours:>9.4f}{theirs:>9.4f}{ours - theirs:>+10.4f}{untuned:>9.4f}")
 
 
-def speed(n_rows: int, rounds: int, device: str, threads: int) -> None:
+def speed(n_rows: int, rounds: int, device: str, threads: int, repeats: int) -> None:
     from emberboost.api.survival import concordance
 
     rng, n_test = np.random.default_rng(0), 50_000
@@ -94,12 +98,15 @@ def speed(n_rows: int, rounds: int, device: str, threads: int) -> None:
         seconds, scores = [], []
         for fit in (fit_ours, fit_theirs):
             fit(name, x[:n_test], days[:n_test], event[:n_test], 2, params)
-            start = clock()
-            risk = fit(name, x[n_test:], days[n_test:], event[n_test:], rounds, params)
-            seconds.append(clock() - start)
+            times = []
+            for _ in range(repeats):
+                start = clock()
+                risk = fit(name, x[n_test:], days[n_test:], event[n_test:], rounds, params)
+                times.append(clock() - start)
+            seconds.append(np.median(times))
             scores.append(concordance(days[:n_test], event[:n_test], risk(x[:n_test])))
         print(
-            f"{name} on {device}, {n_rows:,} rows: {seconds[0]:.2f} s against XGBoost's {seconds[1]:.2f} s, "
+            f"{name} on {device}, {n_rows:,} rows: {seconds[0]:.3f} s against XGBoost's {seconds[1]:.3f} s, "
             f"{seconds[1] / seconds[0]:.1f} times as fast; concordance {scores[0]:.4f} against {scores[1]:.4f}",
             flush=True,
         )
@@ -113,11 +120,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=0)
+    parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     if args.task == "accuracy":
         accuracy(args.folder)
     else:
-        speed(args.rows, args.rounds, args.device, args.threads)
+        speed(args.rows, args.rounds, args.device, args.threads, args.repeats)
 
 
 if __name__ == "__main__":
