@@ -127,7 +127,7 @@ def forced_splits(rng, folder):
     sound = {"feature": 0, "threshold": 0.1, "left": {"feature": 2, "threshold": 1}, "right": {}}
     bins = data().construct()._built("the bins")[0]
     splits = read_forced_splits(write_damaged_json(sound, folder / "case", rng), bins.binned.bins, bins.schema)
-    for _, feature, b in splits.tolist():
+    for feature, b in splits[splits["feature"] >= 0].tolist():
         assert 0 <= b < bins.binned.bins.features["n_bins"][feature]
 
 
