@@ -97,7 +97,7 @@ def test_raw_strings_dates_gaps_and_unseen_labels(params, label):
     content = write_onnx(booster._forest)
     assert_allclose(run_on_frame(content, new)[0], booster.predict(new), **CLOSE)
     assert run_on_frame(content, new[:1])[0].shape == booster.predict(new[:1]).shape
-    assert [x.name for x in open_session(content).get_inputs()] == list(frame.columns[:-1])
+    assert [x.name for x in open_session(content).get_inputs()] == list(frame.columns)
 
 
 @pytest.mark.parametrize("classes", [["no", "yes"], [False, True], [2**60, 2**60 + 1, 7]])

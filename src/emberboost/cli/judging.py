@@ -36,6 +36,7 @@ def out_of_fold_rows(
     return Labelled(booster, read_features(booster, rows.data, None, device_settings(params))[0], known, outcomes)
 
 
-def print_scores(outcomes: Outcomes, rows: str) -> None:
+def print_scores(outcomes: Outcomes, rows: str, has_verdict: bool = True) -> None:
     """`rows` says what they are, after their number."""
-    print("\n".join(map(printable, Evaluation.of(outcomes).lines(f"{len(outcomes.label):,} {rows}"))))
+    lines = Evaluation.of(outcomes).lines(f"{len(outcomes.label):,} {rows}")
+    print("\n".join(map(printable, lines if has_verdict else lines[:-1])))

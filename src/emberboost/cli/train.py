@@ -31,6 +31,7 @@ from emberboost.cli.terminal import bar, print_table
 from emberboost.cli.validation import Validation
 from emberboost.data import read_training_table
 from emberboost.data.files.roles import DataFile
+from emberboost.evaluation import Evaluation
 from emberboost.evaluation.labelled import Labelled
 from emberboost.evaluation.record import RECORD, fingerprint
 from emberboost.params import lookup, overlay, without
@@ -82,16 +83,17 @@ def run(arguments: Namespace) -> None:
         share = _USUAL_HOLDOUT
     if not shown:
         shown.append(("the training data", _score_training_rows(booster, problem)))
+    caveat = ""
     if not others and (by_date := validation.by_date(problem, booster.schema)) is not None and share is not None:
         if not (arguments.auto and (arguments.time_limit or booster.attributes[AUTO_RECORD]["ended_by"])):
-            _score_by_date(problem, by_date, share, arguments)
+            caveat = _score_by_date(problem, by_date, share, arguments)
     _print_top_features(booster)
     if arguments.report:
         from emberboost.report import Rows, save_page
 
         name, labelled = shown[0]
         rows, device = Rows(name, labelled.table), device_settings(problem.params)
-        save_page(arguments.report, booster, rows, labelled, None, None, device)
+        save_page(arguments.report, booster, rows, labelled, None, None, device, caveat)
         log.info(f"Saved the report to {arguments.report}.")
 
 
@@ -154,13 +156,16 @@ def _score_holdout(booster: Booster, problem: Problem, validation: Validation, f
 
 def _score_training_rows(booster: Booster, problem: Problem) -> Labelled:
     labelled = predict_rows(booster, problem.rows, None, problem.params)
-    print_scores(labelled.outcomes, "training rows")
+    print_scores(labelled.outcomes, "training rows", has_verdict=False)
     log.info("Scores on the training rows flatter a model. For honest ones, add --holdout 0.2.")
     return replace(labelled, is_training=True)
 
 
-def _score_by_date(problem: Problem, by_date: Validation, share: float, arguments: Namespace) -> None:
-    """A random holdout flatters a model of dated rows. A second model, which is not saved, shows by how much."""
+def _score_by_date(problem: Problem, by_date: Validation, share: float, arguments: Namespace) -> str:
+    """A random holdout flatters a model of dated rows. A second model, which is not saved, shows by how much.
+
+    Return that finding, for the report.
+    """
     try:
         fold, params = by_date.holdout(share, 0), _with_holdout(problem.params)
         effort = " with --effort fast," * arguments.auto
@@ -174,8 +179,9 @@ def _score_by_date(problem: Problem, by_date: Validation, share: float, argument
             booster = fit_by_recipe(problem, by_date, fold[0], quick).booster
     except InputError as error:
         log.info(f"There are no scores by time. {error}")
-    else:
-        _score_holdout(booster, problem, by_date, fold)
+        return ""
+    sentence = Evaluation.of(_score_holdout(booster, problem, by_date, fold).outcomes).sentence()
+    return f"The rows are dated, so a second model was measured on {by_date.describe()}. {sentence}"
 
 
 def _stored(curve: list[float]) -> list[float | None]:

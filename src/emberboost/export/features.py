@@ -24,6 +24,7 @@ _DESCRIPTIONS = {
     DURATION: "Seconds; NaN for a gap.",
 }
 _LARGEST_EXACT_INTEGER = 2**53
+_MOST_COLUMNS = 1000  # Of a wider table, only the columns that are read become inputs.
 _GAP = f"(?i){'|'.join(map(re.escape, sorted(MISSING_IN_TEXT)))}"
 
 
@@ -58,11 +59,11 @@ class Features:
         return self._values[feature]
 
     def accept_the_rest(self) -> None:
-        """Columns that no tree reads may be fed or not, so that a caller need not know which they are."""
-        for column, labels in enumerate(self.schema.labels):
+        """Columns that no tree reads are inputs too, so that a caller's code fits the next model of the same table."""
+        for column, labels in enumerate(self.schema.labels if self.schema.n_features <= _MOST_COLUMNS else ()):
             if column not in self._values:
                 is_text = labels is not None and not are_numbers(labels)
-                self.graph.optional_input(column, self._names[column], STRING if is_text else DOUBLE)
+                self.graph.input(column, self._names[column], STRING if is_text else DOUBLE, "Not used.")
 
     def _read(self, column: int) -> Value:
         graph, name, labels = self.graph, self._names[column], self.schema.labels[column]

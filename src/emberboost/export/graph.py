@@ -40,11 +40,6 @@ class Graph:
         self._inputs[position] = helper.make_tensor_value_info(name, kind, ["rows"], description)
         return name
 
-    def optional_input(self, position: int, name: str, kind: int) -> None:
-        """An input with a default, which nothing reads."""
-        self._inputs[position] = helper.make_tensor_value_info(name, kind, [None], "Not used; it may be left out.")
-        self._constants.append(helper.make_tensor(name, kind, [0], []))
-
     def output(self, name: str, value: Value, kind: int, width: int | None, description: str) -> None:
         name = self.free(name)
         self._nodes.append(helper.make_node("Identity", [value], [name]))

@@ -125,6 +125,7 @@ def save_page(
     reference: Rows | None,
     threshold: float | None,
     options: Mapping[str, Any],
+    caveat: str = "",
 ) -> None:
     options = without_offsets(options)
     target = (labelled and labelled.target_name) or recorded(booster).get("target")
@@ -138,6 +139,7 @@ def save_page(
             if labelled is None
             else [*_verdict(labelled, rows.name, threshold, options)]
         )
+        sections[1:1] = [paragraph(caveat, "unclear")] * bool(caveat)
         sections += feature_sections(booster, shown, shap)
         if labelled is not None:
             weighed = np.flatnonzero(labelled.outcomes.weight)

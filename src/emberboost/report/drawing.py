@@ -17,6 +17,7 @@ from emberboost.report.page import Markup
 
 try:
     from matplotlib import style
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
     from matplotlib.figure import Figure
 except ImportError as error:
     raise ImportError("The report needs the extra [report]: pip install matplotlib.") from error
@@ -35,11 +36,10 @@ _STYLE = {
     "axes.spines.right": False,
     "axes.prop_cycle": f"cycler(color={[MAIN, OTHER, '#2e8b47', '#8e5bb5', '#8c564b', '#c79500']})",
     "axes.formatter.useoffset": False,
-    "date.converter": "concise",
     "legend.frameon": False,
     "legend.fontsize": 8,
 }
-_LONGEST_LABEL = 22
+_LONGEST_LABEL = 25
 
 
 @contextmanager
@@ -56,12 +56,18 @@ def new_axes(x_label: str = "", y_label: str = "", height: float = 2.8) -> Any:
     return axes
 
 
+def date_ticks(axes: Any) -> None:
+    axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=6))
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+
+
 def row_axes(names: Sequence[object], x_label: str = "") -> Any:
     """Axes with a named row at y = 0, 1, ..., from the top."""
     axes = new_axes(x_label, height=0.8 + 0.2 * max(len(names), 3))
     axes.set_yticks(range(len(names)), [short(name) for name in names])
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
+    axes.locator_params("x", nbins=3)  # The names take half the width.
     return axes
 
 
@@ -75,7 +81,8 @@ def bars(names: Sequence[object], values: NDArray[Any], describe: Callable[[floa
 
 def short(name: object, longest: int = _LONGEST_LABEL) -> str:
     text = printable(name)
-    return text if len(text) <= longest else text[: longest - 1] + "…"
+    kept = (longest - 1) // 2  # Names often differ only at one end.
+    return text if len(text) <= longest else f"{text[:kept]}…{text[-kept:]}"
 
 
 def svg(axes: Any) -> Markup:

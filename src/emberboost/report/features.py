@@ -14,7 +14,7 @@ from emberboost.data.columns import Column
 from emberboost.data.schema import CATEGORY, DATETIME, NUMBER
 from emberboost.evaluation.explanations import shap_unit
 from emberboost.evaluation.segments import LAST_SECOND, divide, feature_column
-from emberboost.report.drawing import DOTS, GREY, GUIDE, MAIN, OTHER, bars, new_axes, row_axes, svg
+from emberboost.report.drawing import DOTS, GREY, GUIDE, MAIN, OTHER, bars, date_ticks, new_axes, row_axes, svg
 from emberboost.report.page import Markup, figure, figures, section
 
 _RANKED, _PLOTTED, _LABELS = 12, 6, 10  # How many features are ranked and plotted, and labels shown for each.
@@ -103,6 +103,8 @@ def _dependence(column: Column, effect: NDArray[Any]) -> Markup:
     axes = new_axes("" if column.kind in (NUMBER, DATETIME) else "seconds", "SHAP value", height=2.5)
     axes.plot(x[is_known].astype("M8[s]") if column.kind == DATETIME else x[is_known], y[is_known], **DOTS)
     axes.axhline(0, **GUIDE)
+    if column.kind == DATETIME and is_known.any():
+        date_ticks(axes)
     if (is_gap := np.isnan(x)).any():
         axes.axhline(y[is_gap].mean(), color=OTHER, linewidth=1, gid="mean for gaps")
     return svg(axes)

@@ -11,6 +11,7 @@ from emberboost.api.booster import Booster
 from emberboost.auto.summary import summarise
 from emberboost.base.errors import InputError
 from emberboost.base.text import count
+from emberboost.evaluation.outcomes import Task
 from emberboost.evaluation.record import recorded
 from emberboost.params import SPECS, resolve_params, to_saved
 from emberboost.params import table as parameters
@@ -25,19 +26,19 @@ _NOT_LISTED = _OF_THE_RUN | {"verbosity", "objective", "categorical_feature", "n
 def making(booster: Booster) -> Markup:
     forest, record = booster._forest, recorded(booster)
     n_rounds = booster.best_iteration if booster.best_iteration > 0 else booster.current_iteration()
-    classes, choices = forest.classes or [], ""
+    classes, choices = forest.classes or [], []
     with suppress(InputError):  # Only an automatic model has a summary.
-        choices = summarise(forest).replace("\n", " ")
+        choices = summarise(forest).split("\n")
     facts = {
-        "Objective": forest.objective or "custom",
+        "Objective": Task.of(booster).objective,
         "Classes": ", ".join(map(str, classes[:_MOST_CLASSES])) + ", ..." * (len(classes) > _MOST_CLASSES),
         "Size": f"{count(n_rounds, 'round')}, {count(n_rounds * forest.n_outputs, 'tree')}",
         "Features": f"{booster.num_feature():,}, of which {len(booster.schema.categorical):,} categorical",
         "Training": record.get("training"),
-        "Automatic choices": choices,
         "Parameters": "" if choices else ", ".join(_changed_parameters(forest.parameters)),
     }
     rows = [[name, text] for name, text in facts.items() if isinstance(text, str) and text]
+    rows += [["" if i else "Automatic choices", text] for i, text in enumerate(choices)]
     return section("How the model was made", table(rows, has_header=False), figures(_curves(record, n_rounds)))
 
 

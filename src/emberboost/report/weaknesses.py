@@ -26,16 +26,19 @@ _MODERATE, _LARGE = 0.1, 0.25  # The customary limits for the population stabili
 
 def worst_segments(schema: Schema, features: Sequence[int], rows: NDArray[Any], outcomes: Outcomes) -> Markup:
     least, found = max(_LEAST_ROWS, round(_LEAST_SHARE * len(rows))), []
+    overall = first_loss(outcomes)
     for feature in features:
         segments = divide(feature_column(schema, feature, rows[:, feature]), _MOST_VALUES, _RANGES)
         own = [
             (loss, feature, name, members)
             for name, members in zip(segments.names, segments.members(), strict=True)
-            if least <= len(members) < len(rows) and np.isfinite(loss := first_loss(outcomes.take(members)))
+            if least <= len(members) < len(rows) and (loss := first_loss(outcomes.take(members))) > overall
         ]
         found += sorted(own, key=lambda entry: -entry[0])[:1]
     if not found:
-        return section("Worst segments", f"No value of a feature sets {least} or more of these rows apart.")
+        return section(
+            "Worst segments", f"No value of a feature marks {least} or more rows that do worse than the rest."
+        )
     metric, whole = next(iter(Evaluation.of(outcomes).items()))
     lines = [["feature", "value", "rows", metric, "baseline"]]
     for _, feature, name, members in sorted(found, key=lambda entry: -entry[0])[:_SHOWN_SEGMENTS]:
@@ -67,8 +70,8 @@ def drift(
         lines.append([short(what, 40), f"{index:.3f}", size, change])
     n_moved = sum(index >= _MODERATE for _, index, _ in shifts)
     note = (
-        f"{n_moved} of {count(len(shifts), 'feature')} drifted from {name}: their population stability index (PSI) is "
-        f"{_MODERATE} or more. A label that training did not see counts as missing."
+        f"{n_moved or 'None'} of {count(len(shifts), 'feature')} drifted from {name}. Drift begins at a population "
+        f"stability index (PSI) of {_MODERATE}. A label that training did not see counts as missing or as new."
     )
     if min(map(len, blocks)) < 300:
         note += " With so few rows, chance alone can give such a PSI."
