@@ -15,7 +15,7 @@ import emberboost as lgb
 from emberboost.data import read_table, read_training_table
 from emberboost.export import write_onnx
 from emberboost.model import Forest, LinearLeaves, Tree
-from emberboost.model.derived import DATE_PARTS, MISSING_KEY, Derived
+from emberboost.model.derived import DATE_PARTS, MISSING_KEY, OPERATIONS, Derived
 from emberboost.predict.deriving import Stage
 from model_cases import CASES, forest_of, make_data, predict, probing_rows
 
@@ -155,17 +155,16 @@ def rows_to_derive_from(seed, texts):
     return pd.DataFrame({"a": a, "b": b, "text": rng.choice(texts, 2000), "when": when})
 
 
-@pytest.mark.parametrize(
-    "feature",
-    [
-        *(Derived(op, (0, 1)) for op in ("add", "subtract", "multiply", "divide")),
-        *(Derived(op, (3,)) for op in DATE_PARTS),
-        *(Derived("word", (2,), word) for word in ("red", "grün", "k9")),
-        Derived("lookup", (2,), "mean", np.array([[MISSING_KEY], [0.0], [2.0]]), np.array([5.0, 1.0, 2.0]), -3.0),
-        Derived("lookup", (2, 0), "mean", np.array([[MISSING_KEY, 1], [0, 0], [0, 2], [1, 0]]), np.arange(4.0), -3.0),
-    ],
-    ids=lambda feature: feature.op,
-)
+DERIVED = [
+    *(Derived(op, (0, 1)) for op in ("add", "subtract", "multiply", "divide")),
+    *(Derived(op, (3,)) for op in DATE_PARTS),
+    *(Derived("word", (2,), word) for word in ("red", "grün", "k9")),
+    Derived("lookup", (2,), "mean", np.array([[MISSING_KEY], [0.0], [2.0]]), np.array([5.0, 1.0, 2.0]), -3.0),
+    Derived("lookup", (2, 0), "mean", np.array([[MISSING_KEY, 1], [0, 0], [0, 2], [1, 0]]), np.arange(4.0), -3.0),
+]
+
+
+@pytest.mark.parametrize("feature", DERIVED, ids=lambda feature: feature.op)
 def test_derived_features(feature):
     """One linear leaf shows the feature itself, or 777 where it is missing."""
     texts = ["Red car", "blue car", "red-van", None]
@@ -178,3 +177,43 @@ def test_derived_features(feature):
     expected = Stage([feature], 4).apply(read_table(new, reading).block(0, len(new)), reading)[:, 4]
     assert len(np.unique(expected)) > 2
     assert_allclose(run_on_frame(write_onnx(forest), new)[0], np.nan_to_num(expected, nan=777), **CLOSE)
+
+
+def test_padding_and_stored_accents_do_not_make_a_new_label():
+    labels = ["Bern", " Bern", " New York ", "Zürich", " "]
+    frame = pd.DataFrame({"city": labels * 30})
+    booster = lgb.train(QUIET | {"max_cat_to_onehot": 9}, lgb.Dataset(frame, np.arange(150) % 5), 9)
+    content = write_onnx(booster._forest)
+    for cities in ([*labels, "Bern  ", "New York", "NewYork", "New", " Zu\u0308rich", None], [None, None]):
+        new = pd.DataFrame({"city": pd.Series(cities, dtype=object)})
+        assert_allclose(run_on_frame(content, new)[0], booster.predict(new), **CLOSE)
+
+
+def test_every_operation_of_the_feature_stage_is_tested_here():
+    assert {feature.op for feature in DERIVED} == set(OPERATIONS)
+
+
+@pytest.mark.parametrize("classes", [None, ["low", "mid", "high"]])
+def test_automatic_models(classes, tmp_path):
+    frame, y = make_frame(0)
+    model = lgb.AutoClassifier("fast") if classes else lgb.AutoRegressor("fast")
+    model.set_params(n_jobs=1, device_type="cpu").fit(
+        frame, np.take(classes, np.digitize(y, [-1, 1])) if classes else y
+    )
+    model.save_model(tmp_path / "m.onnx")
+    new = make_frame(1, n_shops=200)[0]
+    assert model.booster_._forest.derived
+    expected = [model.predict_proba(new), model.predict(new)] if classes else [model.predict(new)]
+    outputs = run_on_frame((tmp_path / "m.onnx").read_bytes(), new)
+    assert_allclose(outputs[0], expected[0], **CLOSE)
+    assert all((got == wanted).all() for got, wanted in zip(outputs[1:], expected[1:], strict=True))
+
+
+@pytest.mark.parametrize(
+    "model", [lgb.SurvivalRegressor(objective="aft"), lgb.DistributionRegressor("lognormal")], ids=["risk", "mean"]
+)
+def test_an_estimators_own_prediction_comes_first(model):
+    frame, y = make_frame(0)
+    target = np.column_stack([np.exp(y), y < 1]) if isinstance(model, lgb.SurvivalRegressor) else np.exp(y)
+    model.set_params(n_estimators=5, **QUIET).fit(frame, target)
+    assert_allclose(run_on_frame(write_onnx(model.booster_._forest), frame)[0], model.predict(frame), **CLOSE)

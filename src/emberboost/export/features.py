@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -74,8 +75,7 @@ class Features:
             code = graph.look_up(given, np.array(labels, np.float64), range(len(labels)), len(labels))
         else:
             given = graph.input(column, name, STRING, 'A label; "" for a gap.')
-            codes = _codes_by_spelling(labels)
-            code = graph.look_up(given, strings(codes), list(codes.values()), len(labels))
+            code = _code_of_text(graph, given, labels)
         is_gap = graph("Equal", code, len(labels))
         if column in self.schema.open:  # Here a new label differs from a gap.
             is_blank = graph("IsNaN", given) if are_numbers(labels) else graph("RegexFullMatch", given, pattern=_GAP)
@@ -95,9 +95,19 @@ class Features:
         raise InputError(f"Cannot export this model to ONNX: the derived feature {feature.op!r} has no ONNX form.")
 
 
-def _codes_by_spelling(labels: Sequence[Label]) -> dict[str, int]:
-    codes = {"": len(labels)}
-    for spell in (str, lambda label: tidy_label(str(label))):
-        for code, label in enumerate(labels):
-            codes.setdefault(spell(label), code)
-    return codes
+def _code_of_text(graph: Graph, text: Value, labels: Sequence[Label]) -> Value:
+    """As `LabelCodes.find`: by the exact text, or else without what cannot be seen. Otherwise one past the last."""
+    tidy, exact = {"": len(labels)}, {}
+    for code, label in enumerate(map(str, labels)):
+        if tidy.setdefault(tidy_label(label), code) != code and label:
+            exact[label] = code
+    for label, code in list(tidy.items()):  # ONNX cannot normalise text, so other spellings are listed.
+        tidy.setdefault(unicodedata.normalize("NFD", label), code)
+    # The one piece has no spaces around it. If all rows are blank there is none, and the text itself is taken.
+    piece = graph("StringSplit", text, n_outputs=2, maxsplit=0)
+    trimmed = graph("Gather", graph("Concat", piece, graph.columns([text]), axis=1), 0, axis=1)
+    found = graph.look_up(trimmed, strings(tidy), list(tidy.values()), len(labels))
+    if not exact:
+        return found
+    own = graph.look_up(text, strings(exact), list(exact.values()), -1)
+    return graph("Where", graph("Less", own, 0), found, own)
