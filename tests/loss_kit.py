@@ -1,7 +1,7 @@
 """Run objectives and metrics by themselves, on one shard or on several threads."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import numpy as np
 
@@ -72,7 +72,12 @@ def on_shards(cuts, work):
             return items
 
     with ThreadPoolExecutor(count) as pool:
-        return list(pool.map(lambda i: work(slice(cuts[i], cuts[i + 1]), Shard(i)), range(count)))
+        shards = [pool.submit(work, slice(cuts[i], cuts[i + 1]), Shard(i)) for i in range(count)]
+        for shard in as_completed(shards):  # So the first error is the cause, and not the others' broken barrier.
+            if shard.exception():
+                barrier.abort()
+                raise shard.exception()
+        return [shard.result() for shard in shards]
 
 
 def labels_for(objective, rng, signal):

@@ -10,6 +10,7 @@ import inspect
 import os
 import re
 import textwrap
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -18,6 +19,8 @@ from typing import Any, NoReturn
 
 from emberboost.compiler.signatures import FormulaError
 from emberboost.formulas.language import outer_names, remembered
+
+_PARSING = threading.RLock()  # Python 3.11's parser fails when the garbage collector lets another thread into it.
 
 _IMPORTED_AT = time.time()
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -82,7 +85,8 @@ def _read_syntax(function: Callable[..., Any]) -> ast.FunctionDef:
     if code.co_name == "<lambda>":
         raise FormulaError("A compiled function is defined with def, not with lambda.")
     try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]
+        with _PARSING:
+            tree = ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]
     except (OSError, SyntaxError) as error:
         raise FormulaError(f"The source of '{code.co_name}' cannot be read. Define it in a file.") from error
     if not isinstance(tree, ast.FunctionDef) or not (_is_our_unchanged(code.co_filename) or _gives(tree, code)):
