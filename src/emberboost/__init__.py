@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from emberboost.api.alias import alias_as_lightgbm
+from emberboost.api.alias import alias_as_lightgbm, alias_as_xgboost
 from emberboost.api.functions import on_device
 from emberboost.api.many import train_many
 from emberboost.base.errors import DeviceError, InputError, LightGBMError
@@ -53,6 +53,7 @@ __all__ = [
     "Sequence",
     "SurvivalRegressor",
     "alias_as_lightgbm",
+    "alias_as_xgboost",
     "checkpoint",
     "create_tree_digraph",
     "cv",
@@ -80,7 +81,7 @@ _LAZY_NAMES |= {"DistributionRegressor": "api.estimators.distribution", "Surviva
 _LAZY_NAMES |= dict.fromkeys(("AutoClassifier", "AutoRegressor"), "auto.estimators")
 _LAZY_NAMES["loss"] = "objectives.user"
 _LAZY_NAMES |= {"evaluate": "evaluation", "write_report": "report"}
-_LAZY_MODULES = {"compat", "dask", "sklearn"}
+_LAZY_MODULES = {"compat", "dask", "sklearn", "xgboost"}
 
 
 def __getattr__(name: str) -> Any:

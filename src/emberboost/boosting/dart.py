@@ -88,15 +88,15 @@ def _rescale(negated: list[Tree], factor: float, scored: ScoredSet, without: Buf
 
 
 def choose_drop(params: Params, weights: list[float], round_number: int) -> Drop:
-    """`weights` are the rounds' shrinkages so far. The rules are LightGBM's."""
+    """`weights` are the rounds' shrinkages so far. The rules are LightGBM's, with XGBoost's options."""
     rounds = _choose_rounds(params, weights, round_number)
-    rate, k = params.learning_rate, len(rounds)
+    rate, k = params.learning_rate, min(len(rounds), 1) if params.normalize_type == "forest" else len(rounds)
     newcomer = rate if params.xgboost_dart_mode and k else 1.0
     return Drop(rounds, rate / (k + newcomer), k / (k + newcomer))
 
 
 def _choose_rounds(params: Params, weights: list[float], round_number: int) -> list[int]:
-    draws = np.empty(len(weights) + 1)
+    draws = np.empty(len(weights) + 2)
     cpu_backend().map(fill_uniform, draws.size, params.drop_seed, DROPOUT, round_number, draws)
     total = len(weights) if params.uniform_drop else math.fsum(weights)
     if not total or draws[0] < params.skip_drop:
@@ -104,5 +104,8 @@ def _choose_rounds(params: Params, weights: list[float], round_number: int) -> l
     per_weight, limit = len(weights) / total, params.max_drop if params.max_drop > 0 else None
     rate = min(params.drop_rate, limit * per_weight / total) if limit else params.drop_rate
     chances = rate if params.uniform_drop else rate * per_weight * np.array(weights)
-    rounds: list[int] = np.flatnonzero(draws[1:] < chances)[:limit].tolist()
+    rounds: list[int] = np.flatnonzero(draws[1:-1] < chances)[:limit].tolist()
+    if params.one_drop and not rounds:
+        ends = np.cumsum(np.ones(len(weights)) if params.uniform_drop else weights)
+        return [int(ends[:-1].searchsorted(draws[-1] * ends[-1], "right"))]
     return rounds

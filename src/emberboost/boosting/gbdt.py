@@ -21,10 +21,11 @@ from emberboost.boosting.dart import Dart
 from emberboost.boosting.gpu import to_cupy, uses_cupy
 from emberboost.boosting.learner import TreeLearner
 from emberboost.boosting.levels import missing_constants
-from emberboost.boosting.modes import Boosting, Grown, RandomForest, Revision, shifted
+from emberboost.boosting.modes import Boosting, Grown, ParallelTrees, RandomForest, Revision, shifted
 from emberboost.boosting.overflow import require_finite
 from emberboost.boosting.scored_set import Change, ScoredSet
 from emberboost.boosting.snapshots import check_arrays, check_trees
+from emberboost.boosting.stumps import fit_stumps
 from emberboost.data.schema import Schema
 from emberboost.data.targets import Targets
 from emberboost.metrics import Result, create_metrics
@@ -97,6 +98,7 @@ class GBDT:
         MODES[params.boosting].inherit(self.forest)
         self.grown = Grown(self.forest, len(self.forest.trees), level=[0.0] * n_outputs)
         self.keeps_level = True  # If not, initial scores get no constant, and DART rescales the start scores.
+        self._base_scores: list[float] = []
         self.sets: list[ScoredSet] = []  # The training set is the first.
         self._version = 0  # Counts the commits.
         self._is_torn = False
@@ -105,32 +107,45 @@ class GBDT:
 
     # Rounds
 
-    @_falls_back
     def update(self, gradients: tuple[Any, Any] | None = None) -> bool:
-        """Add one round, from a user's gradients and hessians if given. Return True if no tree could split."""
+        """Add one round, from a user's gradients and hessians if given. Return True if no tree could split.
+
+        Each of its parallel trees is a round of the forest.
+        """
+        are_empty = [self._add_round(gradients) for _ in range(self.params.num_parallel_tree)]
+        return all(are_empty)
+
+    @_falls_back
+    def _add_round(self, gradients: tuple[Any, Any] | None) -> bool:
         self._begin()
         mode, learner, n_outputs = self.mode, self._learner, self.forest.n_outputs
+        keeps_stumps = self.params.xgboost_trees  # They learn the level, so no constant is forced on them.
         is_first = gradients is None and not self.grown.weights and not mode.is_averaged
-        level = self.start_scores(is_forced=learner is None) if is_first else [0.0] * n_outputs
+        level = self.start_scores(is_forced=not (learner or keeps_stumps)) if is_first else [0.0] * n_outputs
         self._add_constants(level)
         rate, n_splits = mode.prepare(self.params, self.grown), [0] * n_outputs
         if learner:
             learner.start(self.grown.round_number, gradients)
             n_splits = learner.finish()
-        if is_first and learner and 0 in n_splits and not self.params.boost_from_average:
+        if is_first and learner and 0 in n_splits and not (self.params.boost_from_average or keeps_stumps):
             # As in LightGBM, an output that cannot split at all still predicts its best constant.
             level = [0.0 if n else score for n, score in zip(n_splits, self.start_scores(True), strict=True)]
             self._add_constants(level)
         revision, trees = Revision(len(self.grown.weights), [], []), []
-        if learner and (any(n_splits) or mode.is_averaged):
+        is_kept = any(n_splits) or mode.is_averaged or keeps_stumps
+        if learner and is_kept:
             revision = mode.make_room(self.grown, self.sets[1:])
             trees = self._add_grown_trees(learner, n_splits, rate)
+        elif keeps_stumps and not mode.is_averaged and (source := gradients or self.objective):
+            trees = fit_stumps(self.params, rate, self.sets[0], mode.basis, source)
+            revision = mode.make_room(self.grown, self.sets[1:])
+            self._change(partial(ScoredSet.add_trees, trees=trees), is_noted=False)
         elif mode.is_averaged or any(level) or not self.forest.trees:
             n_rows = self._collective.total_rows(self.sets[0].n_rows)
             trees = shifted([Tree.constant(0.0, n_rows)] * n_outputs, mode.biases)
             self._change(partial(ScoredSet.add_trees, trees=trees), is_noted=False)
         self._commit_round(revision, trees, rate, level)
-        if any(n_splits) or mode.is_averaged:
+        if is_kept:
             return False
         log.warning("Stopped training because there are no more leaves that meet the split requirements")
         return True
@@ -148,6 +163,14 @@ class GBDT:
         for score in scores:
             log.info(f"Start training from score {score:f}")
         return scores
+
+    @_falls_back
+    def set_base_scores(self, constants: list[float]) -> None:
+        """Start each set that has no initial scores from these, which no tree will hold. Call it before any round."""
+        self._begin()
+        self._change(partial(ScoredSet.add_base_scores, constants=constants))
+        self._base_scores = constants
+        self._commit(Revision(0, [], []), 0)
 
     def _add_constants(self, constants: list[float]) -> None:
         if any(constants):
@@ -177,7 +200,8 @@ class GBDT:
             trees.add_biases(list(mode.biases))
         (self._replay_addition or queue)()
         fetch = trees.download_later()
-        if learner.can_run_ahead and not mode.rescales and len(self.grown.weights) + 1 < self.params.num_iterations:
+        is_last = len(self.grown.weights) + 1 >= self.params.num_iterations
+        if learner.can_run_ahead and mode.basis is self.sets[0].scores and not is_last:
             # The device works on while the host reads these trees and runs callbacks.
             learner.start(self.grown.round_number + 1)
         nodes, bitsets = fetch()
@@ -353,8 +377,12 @@ class GBDT:
         offsets = MODES[self.params.boosting].offsets(self.grown, targets, init_scores)
         scored = ScoredSet(self.backend, binned, targets, self.forest.n_outputs, offsets, collective)
         own = self.forest.trees[self.grown.n_inherited :]
-        scored.add_trees(own)
-        scored.note(self._version - 1, partial(ScoredSet.add_trees, trees=own))
+        for change in (
+            partial(ScoredSet.add_base_scores, constants=self._base_scores),
+            partial(ScoredSet.add_trees, trees=own),
+        ):
+            change(scored)
+            scored.note(self._version - 1, change)
         return scored
 
     @_falls_back
@@ -399,7 +427,7 @@ class GBDT:
         self.objective = objective.bind(self.backend, train.targets, self._collective) if objective else None
         can_split = len(train.rows.bins.features) > 0
         start_scores = partial(self.start_scores, not can_split, params) if objective else None
-        self.mode = MODES[params.boosting](train, start_scores)
+        self.mode = (ParallelTrees if params.num_parallel_tree > 1 else MODES[params.boosting])(train, start_scores)
         if can_split:
             is_constant = bool(objective and objective.is_constant_hessian(train.targets))
             self._learner = TreeLearner(params, train, self._schema, self.mode.basis, self.objective, is_constant)

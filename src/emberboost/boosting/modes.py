@@ -81,6 +81,20 @@ class Boosting:
         return Revision(len(grown.weights), [], [])
 
 
+class ParallelTrees(Boosting):
+    """Each `num_parallel_tree` rounds are fitted to the same scores, and share the learning rate."""
+
+    def __init__(self, train: ScoredSet, start_scores: Callable[[], list[float]] | None) -> None:
+        self.basis = train.backend.empty(train.scores.size, np.float64)
+        self._train, self._is_filled = train, False
+
+    def prepare(self, params: Params, grown: Grown) -> float:
+        if not self._is_filled or (len(grown.weights) + grown.n_empty_rounds) % params.num_parallel_tree == 0:
+            self._train.divided_scores(1, self.basis)
+            self._is_filled = True
+        return params.learning_rate / params.num_parallel_tree
+
+
 class RandomForest(Boosting):
     """Each round is a whole model, start score included. The sets' scores are their sums."""
 

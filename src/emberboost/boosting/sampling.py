@@ -9,8 +9,9 @@ import numpy as np
 
 from emberboost.base import log
 from emberboost.base.errors import InputError
-from emberboost.boosting.sampling_kernels import bag_query, bag_row, keep_one_side, weigh_row
+from emberboost.boosting.sampling_kernels import bag_query, bag_row, keep_by_size, keep_one_side, sum_sizes, weigh_row
 from emberboost.boosting.scored_set import ScoredSet
+from emberboost.numerics.exact_sums import ExactSums
 from emberboost.numerics.percentiles import Percentiles
 from emberboost.params import Params
 from emberboost.runtime import Buffer
@@ -109,15 +110,40 @@ class Goss(Sampler):
         backend.map(keep_one_side, n_rows, *key, *choice, self._chance, *self._gradients, self.in_bag, cost=2)
 
 
+class GradientBased(Sampler):
+    """Minimal variance sampling: a row's chance is in proportion to the size of its gradient, up to certainty."""
+
+    reweights = True
+
+    def __init__(self, params: Params, train: ScoredSet, gradients: Buffer) -> None:
+        super().__init__(params, train)
+        self._n_wanted = train.collective.total_rows(train.n_rows) * params.bagging_fraction
+        self._gradients = (gradients, train.n_outputs, train.n_rows)
+        self._sums = ExactSums(train.backend, train.collective, train.n_rows, 2, 2)
+
+    def draw(self, round_number: int, learning_rate: float) -> None:
+        certain, n_before = np.inf, -1.0
+        while True:  # Newton's method, from above, for the size at which the chances add up to what is wanted.
+            self._sums.add(sum_sizes, *self._gradients, certain, cost=2)
+            total, n_certain = self._sums.take()
+            if not n_before < n_certain < self._n_wanted:
+                break
+            certain, n_before = total / (self._n_wanted - n_certain), n_certain
+        key, train = (self._seed, round_number, *self._train.runs), self._train
+        train.backend.map(keep_by_size, train.n_rows, *key, certain, *self._gradients, self.in_bag, cost=2)
+
+
 def create_sampler(params: Params, train: ScoredSet, gradients: Buffer) -> Sampler | None:
     """Return None if every round sees every row."""
     by_class = params.bagging_freq > 0 and min(params.pos_bagging_fraction, params.neg_bagging_fraction) < 1
-    is_goss = params.data_sample_strategy == "goss"
-    if by_class and (is_goss or params.objective != "binary" or train.targets.n_labels > 1):
+    strategy = params.data_sample_strategy
+    if by_class and (strategy != "bagging" or params.objective != "binary" or train.targets.n_labels > 1):
         log.warning("pos_bagging_fraction and neg_bagging_fraction have no effect but in bagging for one binary label.")
         by_class = False
-    if is_goss:
+    if strategy == "goss":
         return Goss(params, train, gradients)
+    if strategy == "gradient_based" and params.bagging_fraction < 1:
+        return GradientBased(params, train, gradients)
     if by_class or (params.bagging_freq > 0 and params.bagging_fraction < 1):
         return Bagging(params, train, by_class)
     return None

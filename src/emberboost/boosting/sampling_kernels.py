@@ -14,14 +14,16 @@ from emberboost.formulas.language import (
     i64,
     kernel,
     smaller,
+    sqrt,
     u8,
     u64,
 )
-from emberboost.numerics.accumulator import chunk_range
+from emberboost.numerics.accumulator import add_term, chunk_range, close_sum, sum_start
 from emberboost.numerics.hashing import BAGGING, GOSS, ROUNDING, draw, mix, row_id, uniform
 from emberboost.tree.fixed_point import SMALLEST_NORMAL
 
 LARGEST_F32 = (2 - 2.0**-23) * 2.0**127
+HESSIAN_SHARE = 0.1  # Of a row's squared size in gradient-based sampling, as in XGBoost.
 
 
 @device_function
@@ -103,6 +105,63 @@ def keep_one_side(
             at = 2 * (output * n_rows + row)
             gradients[at] = f32(widened(gradients[at]) / chance)
             gradients[at + 1] = f32(widened(gradients[at + 1]) / chance)
+
+
+@device_function
+def row_size(gradients: Array[f32], n_outputs: i64, n_rows: i64, row: i64) -> f64:
+    total = 0.0
+    for output in range(n_outputs):
+        at = 2 * (output * n_rows + row)
+        gradient, hessian = widened(gradients[at]), widened(gradients[at + 1])
+        total += gradient * gradient + HESSIAN_SHARE * (hessian * hessian)
+    return sqrt(total)
+
+
+@kernel
+def sum_sizes(
+    call: i64,
+    n_chunks: i64,
+    interleaved: bool,
+    words: Array[i64],
+    n_copies: i64,
+    gradients: Array[f32],
+    n_outputs: i64,
+    n_rows: i64,
+    certain: f64,
+) -> None:
+    """Sum 0 adds up the sizes below `certain`, and sum 1 counts the other rows."""
+    index, chunk = call // n_chunks, call % n_chunks
+    at, high, low = sum_start(chunk, n_copies, index), 0.0, 0.0
+    start, stop, step = chunk_range(chunk, n_chunks, interleaved, n_rows)
+    for row in range(start, stop, step):
+        size = row_size(gradients, n_outputs, n_rows, row)
+        if (size < certain) == (index == 0):
+            high, low = add_term(words, at, high, low, size if index == 0 else 1.0)
+    close_sum(words, at, high, low)
+
+
+@kernel
+def keep_by_size(
+    row: i64,
+    seed: i64,
+    round_number: i64,
+    runs: Array[i64],
+    n_runs: i64,
+    certain: f64,
+    gradients: Array[f32],
+    n_outputs: i64,
+    n_rows: i64,
+    in_bag: Array[u8],
+) -> None:
+    """Keep a row with the chance size / certain, and weight it up by as much."""
+    size = row_size(gradients, n_outputs, n_rows, row)
+    chance = size / certain if size < certain else 1.0
+    is_drawn = uniform(draw(seed, GOSS, round_number), row_id(runs, n_runs, row)) < chance
+    in_bag[row] = i64(is_drawn)
+    if is_drawn:
+        for column in range(2 * n_outputs):
+            at = 2 * ((column >> 1) * n_rows + row) + (column & 1)
+            gradients[at] = f32(widened(gradients[at]) / chance)
 
 
 @kernel

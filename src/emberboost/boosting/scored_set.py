@@ -77,6 +77,10 @@ class ScoredSet:
             if constant:
                 self.backend.map(add_constant, self.n_rows, scores, output * self.n_rows, constant)
 
+    def add_base_scores(self, constants: Sequence[float]) -> None:
+        if self.targets.host.init_score is None:
+            self.add_constants(constants)
+
     def add_trees(self, trees: list[Tree], scores: Buffer = None) -> None:
         """Add whole rounds of trees that were grown on these bins."""
         backend, bins, scores = self.backend, self.rows.bins, self.scores if scores is None else scores

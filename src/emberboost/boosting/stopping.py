@@ -13,6 +13,11 @@ from emberboost.boosting.fit import CallbackEnv, EarlyStopException
 from emberboost.params import lookup
 
 
+def improves(new: float, best: float, maximize: bool, min_delta: float) -> bool:
+    is_better = new > best + min_delta if maximize else new < best - min_delta
+    return is_better or (math.isnan(best) and not math.isnan(new))
+
+
 @dataclass
 class _Best:
     """The best round so far by one metric on one Dataset."""
@@ -24,8 +29,7 @@ class _Best:
 
     def consider(self, iteration: int, results: list[EvalResult]) -> None:
         new, old = results[self.position], self.results[self.position].metric_value
-        improved = new.metric_value > old + self.min_delta if new.maximize else new.metric_value < old - self.min_delta
-        if improved or (math.isnan(old) and not math.isnan(new.metric_value)):
+        if improves(new.metric_value, old, new.maximize, self.min_delta):
             self.iteration, self.results = iteration, results
 
 

@@ -183,8 +183,7 @@ def write_xgboost(model: XGBoostModel, as_json: bool) -> bytes:
 
 
 def describe_trees(model: XGBoostModel) -> dict[str, str]:
-    n_parallel = model.rounds[-1].n_parallel if model.rounds else 1
-    return {"num_parallel_tree": str(n_parallel), "num_trees": str(sum(map(len, model.stored_trees())))}
+    return {"num_parallel_tree": str(model.n_parallel), "num_trees": str(sum(map(len, model.stored_trees())))}
 
 
 def describe_outputs(model: XGBoostModel) -> dict[str, str]:

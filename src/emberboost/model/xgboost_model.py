@@ -16,14 +16,16 @@ from emberboost.data.missing import MISSING_ZERO
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
 from emberboost.model.checks import MAX_NODES, excerpt, read_count, read_json, refuse
 from emberboost.model.forest import Forest
-from emberboost.model.tree import CATEGORICAL, MISSING_SHIFT, Tree
+from emberboost.model.tree import CATEGORICAL, MISSING_SHIFT, SPLIT, Tree, join_records
 from emberboost.model.xgboost_objectives import OBJECTIVES, objective_line
+from emberboost.model.xgboost_trees import Section, TreeReader, write_nodes
 
 # A feature's category labels in the order of their codes: integers, or text as objects. None if it has no labels.
 Labels = NDArray[Any] | None
 
 SCHEMA_ATTRIBUTE = "emberboost_schema"
 ESTIMATOR_ATTRIBUTE = "scikit_learn"
+IMPORTANCE_TYPES = ("weight", "gain", "cover", "total_gain", "total_cover")
 _PARAMETER_NAMES = {"": "custom", "multi:softmax": "multiclass"}
 _SAME_LINK = {"": "regression", "custom": "regression", "multiclassova": "binary", "rank_xendcg": "lambdarank"}
 _SAME_LINK |= {"fair": "regression", "mape": "regression", "xentropy": "cross_entropy", "multi_quantile": "quantile"}
@@ -62,6 +64,41 @@ class XGBoostModel:
     @property
     def margins(self) -> list[float]:
         return OBJECTIVES[self.objective].margins(self.base_score)
+
+    @property
+    def n_parallel(self) -> int:
+        return self.rounds[-1].n_parallel if self.rounds else 1
+
+    @property
+    def estimator(self) -> dict[str, Any]:
+        """What the estimator that saved this model said of itself."""
+        described = read_json(self.attributes.get(ESTIMATOR_ATTRIBUTE, "{}"), "its description of an estimator")
+        return described if isinstance(described, dict) else {}
+
+    def add_round(self, trees: list[Tree], kind: Round, has_rescaled: bool) -> None:
+        """`trees` are all those of a forest that is one round ahead."""
+        first = 0 if has_rescaled else len(self.trees)
+        kind = kind._replace(has_vector_leaves=kind.has_vector_leaves and self.n_outputs > 1)
+        self.trees[first:], self.rounds[len(self.rounds) :] = trees[first:], [kind]  # Ctrl-C cannot part these.
+
+    def as_stored(self) -> XGBoostModel:
+        """As a file would give it back: with float32 leaves, and with hessians in place of row counts."""
+        twin, reader = self.copy(), TreeReader(self.n_features)
+        for _, places in (tree for own in self.stored_trees() for tree in own):
+            nodes = write_nodes([self.trees[at] for at in places], self.n_features)
+            twin.trees[places.start : places.stop] = reader.read(Section(nodes, "tree"))
+        return twin
+
+    def importances(self, kind: str) -> NDArray[np.float32]:
+        """For each feature: the number of its splits ("weight"), or their mean or total gain or cover."""
+        if kind not in IMPORTANCE_TYPES:
+            raise InputError(f"importance_type must be one of {', '.join(IMPORTANCE_TYPES)}, not {kind!r}.")
+        firsts = [self.trees[tree.places.start].splits for own in self.stored_trees() for tree in own]
+        counts = np.bincount(join_records(firsts, SPLIT)["feature"], minlength=self.n_features)
+        splits = join_records([tree.splits for tree in self.trees], SPLIT)
+        totals = np.bincount(splits["feature"], splits["gain" if "gain" in kind else "weight"], self.n_features)
+        scores = counts if kind == "weight" else totals if "total" in kind else totals / np.maximum(counts, 1)
+        return scores.astype(np.float32)
 
     def copy(self) -> XGBoostModel:
         return replace(self, trees=list(self.trees), rounds=list(self.rounds), attributes=dict(self.attributes))
@@ -112,8 +149,7 @@ def to_forest(model: XGBoostModel) -> Forest:
     if "best_iteration" in attributes:  # A model that was cut since may have fewer rounds than it says.
         best = read_count(attributes["best_iteration"], "best_iteration", 0, MAX_NODES)
         forest.best_iteration = sum(own.n_parallel for own in model.rounds[: best + 1])
-    estimator = read_json(attributes.get(ESTIMATOR_ATTRIBUTE, "{}"), "its description of an estimator")
-    classes = estimator.get("classes_") if isinstance(estimator, dict) else None
+    classes = model.estimator.get("classes_")
     if isinstance(classes, list) and len(classes) == max(model.n_outputs, 2):
         forest.class_labels = classes
     forest.schema = _schema_of(model, forest.schema)

@@ -102,6 +102,15 @@ def _settle_sampling(params: Params, given: dict[str, Any], notes: list[str]) ->
     if params.boosting == "goss":
         given.update(boosting="gbdt", data_sample_strategy="goss")
     drops_rows = min(params.bagging_fraction, params.pos_bagging_fraction, params.neg_bagging_fraction) < 1
+    if params.num_parallel_tree > 1 and params.boosting != "gbdt":
+        raise InputError("num_parallel_tree goes neither with dropout nor with boosting=rf. Leave out one of the two.")
+    if params.data_sample_strategy == "gradient_based":
+        if params.bagging_by_query or params.bagging_freq > 1:
+            raise InputError(
+                "data_sample_strategy=gradient_based draws single rows in every round. Leave out bagging_by_query "
+                "and bagging_freq."
+            )
+        given["bagging_freq"] = 1
     if drops_rows and params.bagging_freq <= 0:
         notes.append(
             "bagging_fraction (subsample) has no effect while bagging_freq (subsample_freq) is 0. "

@@ -55,6 +55,14 @@ class Params:
         NOT_NEGATIVE,
     )
     learning_rate: float = core(0.1, "Each tree's leaf values are multiplied by this.", "shrinkage_rate eta", POSITIVE)
+    num_parallel_tree: int = core(
+        1,
+        "Boosts a random forest: a round fits this many trees for each output to the same gradients, and averages "
+        "them. The model counts each as an iteration.",
+        "",
+        POSITIVE,
+        saved=False,
+    )
     seed: int = core(
         0, "When given, sets each of the other seeds that is not given itself.", "random_seed random_state"
     )
@@ -195,7 +203,11 @@ class Params:
     )
 
     data_sample_strategy: str = sampling(
-        "bagging", "How rows are drawn: evenly, or favouring large gradients.", "", Choice.of("bagging", "goss")
+        "bagging",
+        "How rows are drawn: evenly, or favouring large gradients. `gradient_based` is XGBoost's rule: in every round, "
+        "`bagging_fraction` of the rows, each with a chance in proportion to its gradient.",
+        "",
+        Choice.of("bagging", "goss", "gradient_based"),
     )
     bagging_fraction: float = sampling(
         1.0, "The share of rows that a tree sees. Needs `bagging_freq` above 0.", "sub_row subsample bagging", SHARE
@@ -262,6 +274,15 @@ class Params:
     skip_drop: float = dart(0.5, "The chance that a round leaves nothing out.", "", PROBABILITY, needs="boosting=dart")
     uniform_drop: bool = dart(False, "Choose the rounds evenly instead of by their weight.", needs="boosting=dart")
     xgboost_dart_mode: bool = dart(False, "Rescale trees by XGBoost's rule.", needs="boosting=dart")
+    one_drop: bool = dart(False, "Leave out at least one round, unless skipping.", needs="boosting=dart", saved=False)
+    normalize_type: str = dart(
+        "tree",
+        "A new tree weighs as much as each round that was left out, or with `forest` as much as all of them.",
+        "",
+        Choice.of("tree", "forest"),
+        needs="boosting=dart",
+        saved=False,
+    )
     drop_seed: int = dart(4, "Seed for choosing the rounds.")
 
     monotone_constraints: tuple[int, ...] = constraint(

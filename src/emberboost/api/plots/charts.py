@@ -89,15 +89,30 @@ def plot_importance(
     ax = axes_for(ax, figsize, dpi, xlim=xlim, ylim=ylim)
     if is_ours:
         ax.figure.set_layout_engine("tight")  # Makes room for long names.
-    bars = ax.barh(range(len(shown)), values[shown], height=height, **kwargs)
     digits = precision if importance_type == "gain" else 0
+    labels = [format_number(value, digits) for value in values[shown]]
+    xlim = xlim or (0, values.max() * (1.05 + 0.025 * len(labels[-1])) or 1)
+    texts = {"title": title, "xlabel": _fill(xlabel, "@importance_type@", importance_type), "ylabel": ylabel}
+    names = [names[feature] for feature in shown]
+    return draw_bars(ax, names, values[shown], labels, xlim, ylim, grid, texts, height=height, **kwargs)
+
+
+def draw_bars(
+    ax: Any,
+    names: list[str],
+    values: Any,
+    labels: list[str],
+    xlim: Pair,
+    ylim: Pair,
+    grid: bool,
+    texts: Any,
+    **style: Any,
+) -> Any:
+    """Horizontal bars, from the bottom up. `texts` are the title and the axes' labels."""
     backing = {"facecolor": ax.get_facecolor(), "edgecolor": "none", "pad": 1}  # Or grid lines strike the numbers out.
-    ax.bar_label(bars, [format_number(value, digits) for value in values[shown]], padding=3, bbox=backing)
-    ax.set_yticks(range(len(shown)), [names[feature] for feature in shown], parse_math=False)
-    room = 1.05 + 0.025 * len(format_number(values.max(), digits))
-    xlim, ylim = xlim or (0, values.max() * room or 1), ylim or (-1, len(shown))
-    xlabel = _fill(xlabel, "@importance_type@", importance_type)
-    return _finish(ax, xlim, ylim, grid, title=title, xlabel=xlabel, ylabel=ylabel)
+    ax.bar_label(ax.barh(range(len(names)), values, **style), labels, padding=3, bbox=backing)
+    ax.set_yticks(range(len(names)), names, parse_math=False)
+    return _finish(ax, xlim, ylim or (-1, len(names)), grid, **texts)
 
 
 def plot_split_value_histogram(

@@ -174,7 +174,10 @@ def plot_tree(
 ) -> Any:
     """Draw the graph of `create_tree_digraph` on matplotlib Axes, and return them. Needs Graphviz's `dot` program."""
     graph = create_tree_digraph(booster, tree_index, show_info, precision, orientation, example_case, **kwargs)
-    ax = axes_for(ax, figsize, dpi)
+    return draw_graph(graph, axes_for(ax, figsize, dpi))
+
+
+def draw_graph(graph: Any, ax: Any) -> Any:
     ax.imshow(require("matplotlib.image").imread(io.BytesIO(graph.pipe(format="png"))))
     ax.axis("off")
     return ax
