@@ -1,6 +1,7 @@
 """Run the main job through the installed package and its command, in the current folder, with no optional package."""
 
 import csv
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -32,11 +33,16 @@ def main() -> None:
         "devices",
         "train train.csv --target y --model command.txt objective=binary num_iterations=50",
         "predict command.txt test.csv --output predictions.csv",
+        "train train.csv --target y --model automatic.txt --auto --effort fast",
     ):
         subprocess.run([COMMAND, *arguments.split()], check=True)
     with open("predictions.csv", newline="") as file:
         predicted = [float(row[-1]) for row in list(csv.reader(file))[1:]]
     np.testing.assert_array_equal(predicted, expected)
+    scores = json.loads(subprocess.check_output([COMMAND, "evaluate", "command.txt", "test.csv", "--json"]))
+    np.testing.assert_allclose(scores["metrics"]["accuracy"]["value"], accuracy)
+    for arguments, extra in (("report command.txt test.csv", "[report]"), ("export command.txt m.onnx", "[onnx]")):
+        assert extra in subprocess.run([COMMAND, *arguments.split()], capture_output=True, text=True).stderr
     print(f"The installed package trains and predicts: accuracy {accuracy:.3f}.")
 
 

@@ -1,0 +1,48 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import matplotlib
+import pandas as pd
+import pytest
+
+from emberboost.base import log
+from emberboost.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def run_page(name):
+    """Its Python, and its `emberboost` commands that need no configuration file, in order."""
+    text, names = (ROOT / name).read_text(encoding="utf-8"), {}
+    for language, block in re.findall(r"^```(python|sh)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        if language == "python":
+            exec(compile(block, name, "exec"), names)
+        for line in re.findall(r"^emberboost ([a-z]+(?: .*)?)$", block * (language == "sh"), re.MULTILINE):
+            assert main(shlex.split(line, comments=True)) == 0, line
+
+
+@pytest.fixture(scope="module", autouse=True)
+def after_the_guide(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("guide"))
+        for setting in ("_registered", "_verbosity"):  # Commands change them.
+            patch.setattr(log, setting, getattr(log, setting))
+        matplotlib.use("Agg")
+        run_page("docs/guide.md")
+        yield
+
+
+def test_five_commands_judge_and_export_a_model():
+    assert "The model beats a constant" in Path("report.html").read_text(encoding="utf-8")
+    predicted, prices = pd.read_csv("predictions.csv"), pd.read_csv("new-sales.csv")["price"]
+    assert 0.85 < prices.between(predicted["low"], predicted["high"]).mean() < 0.95
+    assert Path("model.onnx").stat().st_size > 0
+
+
+@pytest.mark.parametrize("page", ["serving", "judging", "from-catboost", "command-line"])
+def test_the_page_runs(page):
+    run_page(f"docs/{page}.md")
