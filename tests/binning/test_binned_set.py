@@ -3,6 +3,7 @@ import pickle
 
 import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 
 from emberboost.base.errors import InputError
@@ -93,6 +94,41 @@ def test_the_sample_and_the_blocks_do_not_depend_on_device_or_layout(backend, mo
         assert result.mappers == expected.mappers
         assert our_bins(result) == our_bins(expected)
         monkeypatch.setattr("emberboost.binning.binned_set.COPIED_BLOCK_BYTES", 100_000)
+
+
+def cut_small(monkeypatch):
+    """Make a small table take many tiles, and pieces that end inside its rows and columns."""
+    monkeypatch.setattr("emberboost.binning.binned_set.COPIED_BLOCK_BYTES", 9_000)
+    monkeypatch.setattr("emberboost.binning.binned_set.THREAD_TILE_CELLS", (1_100, 1_100))
+    monkeypatch.setattr("emberboost.runtime.cpu.PIECE_ITEMS", 701)
+    for module in ("runtime", "cupy_runtime", "staging"):
+        monkeypatch.setattr(f"emberboost.runtime.gpu.{module}.STAGE_BYTES", 8 * 301)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", ">i2", "u8", "f2"])
+def test_numbers_of_any_type_and_layout_get_the_bins_of_their_floats(device, dtype, monkeypatch):
+    x = np.random.default_rng(0).integers(-100, 100, (1500, 7)).clip([-100, 0, 0, -3, 0, 5, -100], 70).astype(dtype)
+    expected = binned(x.astype(np.float64), [2], bin_construct_sample_cnt=900)
+    for _ in range(2):
+        for layout in (x, np.asfortranarray(x), np.repeat(x, 2, axis=1)[:, ::2], np.asfortranarray([*x, *x])[:1500]):
+            result = binned(layout, [2], bin_construct_sample_cnt=900, device_type=device)
+            assert result.feature_infos == expected.feature_infos
+            assert our_bins(result) == our_bins(expected)
+        cut_small(monkeypatch)
+
+
+@pytest.mark.parametrize("use_missing", [True, False])
+def test_a_frame_gets_the_bins_of_its_values_and_stays_as_it_was(device, use_missing, monkeypatch):
+    x, rng = awkward_columns(1)[:, :8], np.random.default_rng(0)
+    codes = rng.integers(-1, 9, len(x))
+    frame = pd.DataFrame(x, copy=False).astype({1: np.float32, 3: np.int16, 5: np.int64})
+    frame[8], frame[9] = (pd.Categorical.from_codes(codes, list("abcdefghi"), ordered) for ordered in (False, True))
+    floats = np.column_stack([frame.iloc[:, :8].to_numpy(np.float64), *[np.where(codes < 0, np.nan, codes)] * 2])
+    params, before = {"bin_construct_sample_cnt": 1024, "use_missing": use_missing}, frame.copy()
+    for _ in range(2):
+        assert our_bins(binned(frame, [8], device_type=device, **params)) == our_bins(binned(floats, [8], **params))
+        cut_small(monkeypatch)
+    pd.testing.assert_frame_equal(frame, before)
 
 
 def test_stored_bins_come_back_whole_or_are_refused():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -86,25 +86,22 @@ class BinnedRows:
     def n_bytes(self) -> int:
         return int(self.planes.size)
 
-    def fill(self, blocks: Iterable[Matrix], columns: range) -> None:
-        """Bin consecutive blocks of rows, which hold these columns."""
-        backend, bins, first_row = self.backend, self.bins, 0
-        own = bins.features[(bins.features["column"] >= columns.start) & (bins.features["column"] < columns.stop)]
-        own["column"] -= columns.start
-        has_own_loop = (own["categorical_index"] < 0) & backend.pick(cpu=True, gpu=False)
-        numeric, mapped = own[has_own_loop], own[~has_own_loop]
-        features, edges, category_bins = map(backend.upload, (mapped, bins.edges, bins.category_bins))
-        tables = (features, len(mapped), edges, category_bins)
-        n_groups = -(-len(mapped) // FEATURES_PER_ITEM)
-        for block in blocks:
-            target = (self.planes, self.n_rows, first_row)
-            if numeric.size:
-                from emberboost.binning.cpu import bin_numbers
+    def filler(self) -> Callable[[Backend, Matrix, int, range], None]:
+        """Return `fill(backend, block, first_row, columns)`, for any back end that shares this one's memory."""
+        bins, used_columns = self.bins, self.bins.features["column"].astype(np.int64)
+        features, *tables = map(self.backend.upload, (bins.features, bins.edges, bins.category_bins))
 
-                bin_numbers(backend, block, numeric, edges, *target)
-            if n_groups:
-                backend.map(bin_values, n_groups * block.n_rows, *block, *tables, *target, cost=15 * FEATURES_PER_ITEM)
-            first_row += block.n_rows
+        def fill(backend: Backend, block: Matrix, first_row: int, columns: range) -> None:
+            first, stop = used_columns.searchsorted([columns.start, columns.stop]).tolist()
+            arguments = (columns.start, features, first, stop, *tables, self.planes, self.n_rows, first_row)
+            if backend.pick(cpu=True, gpu=False):
+                from emberboost.binning.cpu import bin_block
+
+                bin_block(backend, block, stop - first, *arguments)
+            else:
+                backend.map(bin_values, -((first - stop) // FEATURES_PER_ITEM) * block.n_rows, *block, *arguments)
+
+        return fill
 
     def take(self, rows: np.ndarray) -> BinnedRows:
         taken, n_planes = BinnedRows(self.backend, self.bins, len(rows)), self.bins.n_planes

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from emberboost.base.errors import InputError
 from emberboost.base.memory import require_room
 from emberboost.binning.binned_rows import BinnedRows
 from emberboost.binning.bins import Bins, Mappers
+from emberboost.binning.blocks import is_in_memory, is_viewed, place, placed_type, tiles_of
 from emberboost.binning.edge_search import find_bins
 from emberboost.binning.raw_values import (
     Values,
@@ -25,7 +27,7 @@ from emberboost.data.schema import Schema
 from emberboost.data.streamed import bands_of
 from emberboost.data.table import MAX_ROWS, ArrayTable, SparseTable, StackedTable, Table
 from emberboost.params import Params
-from emberboost.runtime.backend import Backend, Matrix
+from emberboost.runtime.backend import Backend
 from emberboost.runtime.collective import Collective
 from emberboost.runtime.cpu import CpuBackend
 from emberboost.runtime.select import cpu_backend, select_backend, select_for_array, with_cpu_fallback
@@ -46,6 +48,7 @@ BINNING_PARAMS = frozenset(
 MIN_PART_CELLS = 1 << 16
 COPIED_BLOCK_BYTES = 128 << 20  # For tables whose blocks have to be assembled first.
 STREAMED_BLOCKS_PER_COPIED = 4  # Smaller ones where memory is the point.
+THREAD_TILE_CELLS = (1 << 15, 1 << 19)  # The least and the most that one CPU thread converts and bins at once.
 COLUMN_BYTES = 500  # About what one column's records, name and range take.
 CELLS_PER_ENTRY = 8  # A sparse table with up to this many cells for each entry is kept in planes.
 SPARSE_ARRAYS = ("entry_facts", "entry_starts", "entry_rows", "entry_bins")
@@ -118,22 +121,10 @@ class BinnedSet:
             shards = collective or Collective()
             bins = reference.bins if reference else find_bins(backend, table, None, schema, params, shards)
             return cls(_bin_sparse(backend, table, bins, params), copy_values(table) if params.linear_tree else None)
-        is_viewed = isinstance(table, ArrayTable) and table.array.dtype == table.dtype and _is_flat(table)
-        block_bytes = backend.max_block_bytes if is_viewed else min(backend.max_block_bytes, COPIED_BLOCK_BYTES)
-        if table.is_streamed:
-            block_bytes //= STREAMED_BLOCKS_PER_COPIED
-
-        def block_rows(band: Table) -> int:
-            return max(block_bytes // (band.n_features * band.dtype.itemsize), 1)
-
-        is_whole = table.n_rows <= block_rows(table) and len(_large_parts(table)) == 1
-        whole = backend.place_matrix(table.block(0, table.n_rows)) if is_whole else None
-
-        def blocks(band: Table) -> Iterator[Matrix]:
-            for part in _large_parts(band):
-                for start in range(0, part.n_rows, block_rows(band)):
-                    yield whole or backend.place_matrix(part.block(start, start + block_rows(band)))
-
+        # The CPU would gain nothing from a copy of a table that its threads can read by tiles.
+        is_whole = backend.pick(cpu=is_viewed(table) or not is_in_memory(table), gpu=True)
+        is_whole &= table.n_rows * table.n_features <= _block_cells(backend, table) and len(_large_parts(table)) == 1
+        whole = place(backend, table, range(table.n_rows), range(table.n_features)) if is_whole else None
         bins = (
             reference.bins
             if reference
@@ -143,8 +134,14 @@ class BinnedSet:
             _require_room_for_planes(bins, table.n_rows, "Use fewer rows or columns, or pass a sparse matrix.")
         rows = BinnedRows(backend, bins, table.n_rows)
         rows.is_streamed = table.is_streamed
-        for first, band in [(0, table)] if whole else bands_of(table):
-            rows.fill(blocks(band), range(first, first + band.n_features))
+        fill = rows.filler()
+        if whole:
+            fill(backend, whole, 0, range(table.n_features))
+        for first_column, band in [] if whole else bands_of(table):
+            first_row = 0
+            for part in _large_parts(band):
+                _fill_by_tiles(backend, part, fill, first_row, first_column)
+                first_row += part.n_rows
         if table.on_device:
             backend.download(rows.planes, 0, 1)  # The caller may change or free its array once we return.
         return cls(rows, copy_values(table) if params.linear_tree else None)
@@ -200,6 +197,29 @@ class BinnedSet:
 
     def __reduce__(self) -> tuple[object, ...]:
         return BinnedSet.from_arrays, (self.to_arrays(),)
+
+
+def _block_cells(backend: Backend, table: Table) -> int:
+    """How many of a table's cells the back end holds at once."""
+    dtype = placed_type(table)
+    is_free = is_viewed(table) and backend.pick(cpu=True, gpu=dtype.kind == "f" or dtype.itemsize == 1)
+    n_bytes = backend.max_block_bytes if is_free else min(backend.max_block_bytes, COPIED_BLOCK_BYTES)
+    return n_bytes // (STREAMED_BLOCKS_PER_COPIED if table.is_streamed else 1) // dtype.itemsize
+
+
+def _fill_by_tiles(backend: Backend, part: Table, fill: Callable[..., None], first_row: int, first_column: int) -> None:
+    def fill_tiles(worker: Backend, start: int, stop: int) -> None:
+        for rows, columns in tiles[start:stop]:
+            in_table = range(first_column + columns.start, first_column + columns.stop)
+            fill(worker, place(worker, part, rows, columns), first_row + rows.start, in_table)
+
+    if isinstance(backend, CpuBackend) and is_in_memory(part) and not is_viewed(part):
+        n_cells = int(np.clip(part.n_rows * part.n_features // (4 * backend.n_threads), *THREAD_TILE_CELLS))
+        tiles = tiles_of(part, n_cells)
+        backend.run_ranges(len(tiles), 3 * n_cells, partial(fill_tiles, CpuBackend(1)))
+    else:
+        tiles = tiles_of(part, _block_cells(backend, part))
+        fill_tiles(backend, 0, len(tiles))
 
 
 def _bin_sparse(backend: Backend, table: SparseTable, bins: Bins, params: Params) -> BinnedRows:
@@ -258,10 +278,6 @@ def _large_parts(table: Table) -> Sequence[Table]:
     if isinstance(table, StackedTable) and table.n_rows * table.n_features >= MIN_PART_CELLS * len(table.parts):
         return table.parts
     return [table]
-
-
-def _is_flat(table: ArrayTable) -> bool:
-    return bool(table.on_device or table.array.flags.c_contiguous or table.array.flags.f_contiguous)
 
 
 def _backend_for(table: Table, params: Params) -> Backend:

@@ -91,17 +91,23 @@ def categorical_mapper(
 ) -> BinMapper:
     """Give the commonest codes a bin each, by LightGBM's rules. Negative and rare codes count as missing.
 
-    A sparse column's sample holds one of its absent zeros, and `n_more_zeros` counts the others.
+    The sample is sorted, NaNs last. A sparse column's holds one of its absent zeros; `n_more_zeros` counts the others.
     """
+    n_numbers = int(sample.searchsorted(sample.dtype.type(np.nan)))
+    is_first = np.ones(sample.size, bool)  # Of a run of equal values.
+    is_first[1:n_numbers], is_first[n_numbers + 1 :] = sample[1:n_numbers] != sample[:n_numbers][:-1], False
+    starts = np.flatnonzero(is_first)
+    values, sizes = sample[starts], np.diff(starts, append=sample.size)
     if not use_missing:
-        sample = np.where(np.isnan(sample), 0, sample)
-    known = sample[sample > -1]
+        values = np.where(np.isnan(values), 0, values)
+    known, sizes = values[values > -1], sizes[values > -1]
     if known.size and known.max() >= MAX_CATEGORY - 1:
         raise InputError(
             f"Categorical column '{name}' has the code {known.max():g}, but codes must be below "
             f"{MAX_CATEGORY - 1:.0f}. Number the categories from 0, or pass them as a pandas category column."
         )
-    codes, counts = np.unique(known.astype(np.int64), return_counts=True)
+    codes, code_of_run = np.unique(known.astype(np.int64), return_inverse=True)
+    counts = np.bincount(code_of_run, sizes).astype(np.int64)
     counts[:1] += n_more_zeros
     if codes.size and codes[-1] // 100 > codes.size:
         log.warning(
@@ -111,7 +117,7 @@ def categorical_mapper(
         )
     order = np.argsort(-counts, kind="stable")
     codes, counts = codes[order], counts[order]
-    places, has_missing = np.arange(codes.size), known.size < sample.size
+    places, has_missing = np.arange(codes.size), known.size < values.size
     is_needed = np.cumsum(counts) - counts < int(np.float32(counts.sum()) * np.float32(COVERED_SHARE) + 0.5)
     has_room = places + 1 < min(codes.size + has_missing, max_bin)
     n_kept = int(np.count_nonzero((is_needed | has_room) & ((counts >= min_rows) | (places < 2))))

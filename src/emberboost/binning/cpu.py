@@ -1,4 +1,4 @@
-"""Bin numeric features on the CPU. A block's searches advance together, so none waits for its own last step."""
+"""Bin features on the CPU. A block's searches advance together, so none waits for its own last step."""
 
 from __future__ import annotations
 
@@ -7,30 +7,23 @@ from typing import Any
 import numpy as np
 
 from emberboost.binning.edge_kernels import snapped
+from emberboost.binning.kernels import MAX_CATEGORY
 from emberboost.compiler.jit import jit, never_inline
 from emberboost.formulas.language import f64, i64
 from emberboost.runtime.backend import Matrix
 
 BLOCK_ROWS = 256  # A cache line of each stays in the first-level cache from one feature to the next.
+VALUE_COST = 3  # In the units of `Backend.map`.
 
 
-def bin_numbers(
-    backend: Any,
-    block: Matrix,
-    features: np.ndarray,
-    edges: np.ndarray,
-    planes: np.ndarray,
-    n_rows: int,
-    first_row: int,
-) -> None:
-    """Fill the features' planes from `first_row` on, as the formula `bin_values` would."""
+def bin_block(backend: Any, block: Matrix, n_features: int, *arguments: Any) -> None:
+    """Do as the kernel `bin_values` would with these arguments, which follow the block."""
 
     def bin_range(start: int, stop: int) -> None:
         rows = (start * BLOCK_ROWS, min(stop * BLOCK_ROWS, block.n_rows))
-        scratch = (np.empty(BLOCK_ROWS), np.empty(BLOCK_ROWS, np.uint32))
-        _bin_rows(block, *rows, features, edges, planes, n_rows, first_row, *scratch)
+        _bin_rows(block, *rows, *arguments, np.empty(BLOCK_ROWS), np.empty(BLOCK_ROWS, np.uint32))
 
-    backend.run_ranges(-(-block.n_rows // BLOCK_ROWS), 3 * BLOCK_ROWS * len(features), bin_range)
+    backend.run_ranges(-(-block.n_rows // BLOCK_ROWS), VALUE_COST * BLOCK_ROWS * n_features, bin_range)
 
 
 @jit
@@ -38,8 +31,12 @@ def _bin_rows(
     block: Any,
     start: int,
     stop: int,
+    first_column: int,
     features: Any,
+    first_feature: int,
+    stop_feature: int,
     edges: Any,
+    category_bins: Any,
     planes: Any,
     n_rows: int,
     first_row: int,
@@ -48,10 +45,10 @@ def _bin_rows(
 ) -> None:
     for row in range(start, stop, BLOCK_ROWS):
         n = min(BLOCK_ROWS, stop - row)
-        for f in range(len(features)):
+        for f in range(first_feature, stop_feature):
             feature = features[f]
-            at = row * block.row_stride + feature.column * block.column_stride
-            bin_column(block.values[at:], block.row_stride, n, feature, edges, values, bins)
+            at = row * block.row_stride + (feature.column - first_column) * block.column_stride
+            bin_column(block.values[at:], block.row_stride, n, feature, edges, category_bins, values, bins)
             for byte in range(feature.n_planes):
                 plane = planes[(feature.first_plane + byte) * n_rows + first_row + row :]
                 for i in range(n):
@@ -59,9 +56,14 @@ def _bin_rows(
 
 
 @never_inline
-def bin_column(column: Any, stride: int, n: int, feature: Any, edges: Any, values: Any, bins: Any) -> None:
+def bin_column(
+    column: Any, stride: int, n: int, feature: Any, edges: Any, category_bins: Any, values: Any, bins: Any
+) -> None:
     for i in range(n):
         values[i], bins[i] = snapped(f64(column[i * stride])), 0
+    if feature.categorical_index >= 0:
+        for i in range(n):
+            values[i] = f64(i64(values[i])) if -1 < values[i] < MAX_CATEGORY else -1.0
     size, own_edges, nan_bin = i64(feature.n_edges), edges[feature.first_edge :], feature.nan_bin
     while size > 0:  # Each value has from bins[i] to bins[i] + size edges below it.
         half = (size + 1) >> 1
@@ -69,5 +71,9 @@ def bin_column(column: Any, stride: int, n: int, feature: Any, edges: Any, value
         for i in range(n):
             bins[i] += half * i64(probes[bins[i]] < values[i])
         size -= half
+    if feature.categorical_index >= 0:
+        for i in range(n):
+            place = min(bins[i], feature.n_edges - 1)
+            bins[i] = category_bins[feature.first_edge + place] if own_edges[place] == values[i] else 0
     for i in range(n):
         bins[i] = nan_bin if values[i] != values[i] else bins[i]

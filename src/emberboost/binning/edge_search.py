@@ -14,6 +14,7 @@ from emberboost.base import log
 from emberboost.base.device_arrays import to_host
 from emberboost.base.errors import InputError
 from emberboost.binning.bins import Bins, Mappers, categorical_mapper
+from emberboost.binning.blocks import is_in_memory, place
 from emberboost.binning.edge_kernels import EdgeSearch, find_edges
 from emberboost.binning.kernels import FEATURES_PER_ITEM, gather_sample, sample_row
 from emberboost.binning.sparse.sample import sort_by_column
@@ -145,9 +146,13 @@ def _sorted_sample(
             backend.write(sample, part, first * column_size)
         return sample, n_sampled, column_size
     if whole is None:
-        whole = backend.place_matrix(table.take(backend.download(rows)))
+        whole = place(backend, table, backend.download(rows), columns)
+        is_laid_out = (whole.row_stride, whole.column_stride) == (1, column_size) and whole.values.dtype == table.dtype
+        if is_laid_out and is_in_memory(table):  # Another table's rows may be its owner's own memory.
+            backend.sort_columns(whole.values, column_size)
+            return whole.values, n_sampled, column_size
         rows = backend.upload(np.arange(n_sampled, dtype=np.int64))
-    sample = backend.empty(len(columns) * column_size, whole.values.dtype)
+    sample = backend.empty(len(columns) * column_size, table.dtype)
     source = (whole.values, whole.row_stride, whole.column_stride, columns.start, len(columns), rows, n_sampled)
     n_items = -(-len(columns) // FEATURES_PER_ITEM) * column_size
     backend.map(gather_sample, n_items, *source, sample, column_size, cost=FEATURES_PER_ITEM)

@@ -6,7 +6,7 @@ import math
 
 from emberboost.binning.edge_kernels import snapped
 from emberboost.binning.features import Feature
-from emberboost.formulas.language import Array, Real, device_function, f64, i32, i64, kernel, u8
+from emberboost.formulas.language import Array, Number, Real, device_function, f64, i32, i64, kernel, u8
 from emberboost.numerics.hashing import BIN_SAMPLE, draw, uniform
 
 FEATURES_PER_ITEM = 8  # One 32-byte sector of a float32 row.
@@ -24,7 +24,7 @@ def sample_row(i: i64, n_sampled: i64, n_rows: i64, seed: i64, rows: Array[i64])
 @kernel
 def gather_sample(
     i: i64,
-    values: Array[Real],
+    values: Array[Number],
     row_stride: i64,
     column_stride: i64,
     first_column: i64,
@@ -77,12 +77,14 @@ def store_bin(planes: Array[u8], n_rows: i64, feature: Feature, row: i64, b: i64
 @kernel
 def bin_values(
     i: i64,
-    values: Array[Real],
+    values: Array[Number],
     n_block_rows: i64,
     row_stride: i64,
     column_stride: i64,
+    first_column: i64,
     features: Array[Feature],
-    n_features: i64,
+    first_feature: i64,
+    stop_feature: i64,
     edges: Array[f64],
     category_bins: Array[i32],
     planes: Array[u8],
@@ -92,9 +94,10 @@ def bin_values(
     """Bin a few features of one row of a block. Neighbouring items are neighbouring rows."""
     group = i // n_block_rows
     row = i - group * n_block_rows
-    for f in range(group * FEATURES_PER_ITEM, min((group + 1) * FEATURES_PER_ITEM, n_features)):
+    first = first_feature + group * FEATURES_PER_ITEM
+    for f in range(first, min(first + FEATURES_PER_ITEM, stop_feature)):
         feature = features[f]
-        value = f64(values[row * row_stride + feature.column * column_stride])
+        value = f64(values[row * row_stride + (feature.column - first_column) * column_stride])
         store_bin(planes, n_rows, feature, first_row + row, bin_value(feature, edges, category_bins, value))
 
 

@@ -78,7 +78,7 @@ def conform(code: Emitter, value: Value, declared: Type) -> Value:
             return value
         case ArrayType(wanted), ArrayType(element):
             family = "Real" if element in FLOATS else "Code" if isinstance(element, str) else element
-            if wanted in (element, family, "Any"):
+            if wanted in (element, family, "Any") or (wanted == "Number" and isinstance(element, str)):
                 return value
     if given != declared:
         raise Refusal(f"{declared} is needed here, not {given}{'; add a cast' if given in FLOATS else ''}")

@@ -21,9 +21,9 @@ from emberboost.formulas.language import Array, Record, Struct, is_device_functi
 SCALARS: dict[str, Any] = {
     name: getattr(language, name) for name in ("f64", "f32", "i64", "i32", "u64", "u32", "u16", "u8")
 }
-GENERIC_ELEMENTS = ("Real", "Code")
+GENERIC_ELEMENTS = ("Real", "Code", "Number")
 CASTS: dict[Any, str] = {cast: name for name, cast in SCALARS.items()} | {float: "f64", int: "i64", bool: "bool"}
-_TYPES: dict[Any, Type] = {**CASTS, None: NOTHING, language.Real: "Real", language.Code: "Code", Any: "Any"}
+_TYPES: dict[Any, Type] = {**CASTS, None: NOTHING, Any: "Any"} | {getattr(language, n): n for n in GENERIC_ELEMENTS}
 
 
 class FormulaError(InputError):

@@ -50,7 +50,7 @@ class TupleType:
         return self.struct or f"tuple[{', '.join(map(str, self.items))}]"
 
 
-# A scalar is "bool", or a letter and its bits. A signature may also hold "Real", "Code" and "Any".
+# A scalar is "bool", or a letter and its bits. A signature may also hold "Real", "Code", "Number" and "Any".
 Type = str | RecordType | ArrayType | TupleType
 NOTHING = TupleType(())
 

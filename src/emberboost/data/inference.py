@@ -19,7 +19,7 @@ from emberboost.data.frame import CODES, Frame
 from emberboost.data.labels import number_in
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
 from emberboost.data.streamed import StreamedTable, with_all_labels
-from emberboost.data.table import MAX_FEATURES, MAX_ROWS, Table
+from emberboost.data.table import MAX_FEATURES, MAX_ROWS, Codes, Table
 from emberboost.data.text.surroundings import Surroundings
 from emberboost.data.text.values import ValueReader, are_strays, is_moment
 
@@ -150,7 +150,7 @@ def _check_size(n_rows: int, n_features: int) -> None:
 
 
 def _codes(column: Column) -> Any:
-    return column.lookup(range(len(column.labels)), code_type(len(column.labels)))
+    return Codes(column.values, code_type(len(column.labels)))
 
 
 def id_columns(frame: Frame, categorical: set[int]) -> set[int]:

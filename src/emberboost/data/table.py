@@ -60,13 +60,46 @@ class ArrayTable:
         taken = array.take(rows, axis=0) if not self.on_device and array.flags.c_contiguous else array[rows]
         return taken.astype(self.dtype, copy=False)
 
+    @property
+    def is_column_major(self) -> bool:
+        return bool(abs(self.array.strides[0]) < abs(self.array.strides[1]))
+
+    def copy_to(self, out: NDArray[Any], rows: slice | NDArray[Any], columns: slice) -> None:
+        """Fill out[row, column], in its own type, from an array on the host."""
+        source = self.array[:, columns]
+        if isinstance(rows, slice):
+            out[:] = source[rows]
+        elif self.is_column_major:
+            for target, column in zip(out.T, source.T, strict=True):
+                target[:] = column[rows]
+        elif source.flags.c_contiguous and source.dtype == out.dtype:
+            source.take(rows, axis=0, out=out, mode="clip")  # The default mode goes by way of a buffer.
+        else:
+            out[:] = source[rows]
+
+
+class Codes:
+    """A category column's codes as its source holds them, with -1 for missing. It reads as floats, with NaN."""
+
+    def __init__(self, codes: NDArray[Any], dtype: np.dtype[Any]) -> None:
+        self.codes, self.dtype = codes, dtype
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def copy_to(self, out: NDArray[Any], rows: slice | NDArray[Any]) -> None:
+        out[:] = codes = self.codes[rows]
+        if codes.min(initial=0) < 0:
+            np.copyto(out, np.nan, where=codes < 0)
+
 
 class ColumnTable:
     """One NumPy vector per feature, each in its own type. Blocks are column-major."""
 
     on_device = is_streamed = False
+    is_column_major = True
 
-    def __init__(self, columns: Sequence[NDArray[Any]]) -> None:
+    def __init__(self, columns: Sequence[NDArray[Any] | Codes]) -> None:
         self.columns = columns
         self.n_rows = len(columns[0])
         self.n_features = len(columns)
@@ -78,11 +111,18 @@ class ColumnTable:
     def take(self, rows: NDArray[np.integer[Any]]) -> Any:
         return self._gather(rows, len(rows))
 
+    def copy_to(self, out: NDArray[Any], rows: slice | NDArray[Any], columns: slice) -> None:
+        """Fill out[row, column], in its own type."""
+        for place, column in enumerate(self.columns[columns]):
+            if isinstance(column, Codes):
+                column.copy_to(out[:, place], rows)
+            else:
+                out[:, place] = column[rows]
+
     def _gather(self, rows: Any, count: int) -> NDArray[Any]:
-        out = np.empty((self.n_features, count), self.dtype)
-        for feature, column in enumerate(self.columns):
-            out[feature] = column[rows]
-        return out.T
+        out = np.empty((self.n_features, count), self.dtype).T
+        self.copy_to(out, rows, slice(None))
+        return out
 
 
 class SparseTable:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     u16: TypeAlias = int
     u8: TypeAlias = int
     Code: TypeAlias = int
+    Number: TypeAlias = float
 else:
     f64, f32, i64, i32 = np.float64, np.float32, np.int64, np.int32
     u64, u32, u16, u8 = np.uint64, np.uint32, np.uint16, np.uint8
@@ -36,6 +37,9 @@ else:
 
     class Code:
         """An array element of any integer type. Read it through `i64()`."""
+
+    class Number:
+        """An array element that is a Real or a Code. Read it through `f64()`."""
 
 
 Element = TypeVar("Element")

@@ -15,6 +15,7 @@ from emberboost.base.device_arrays import to_host
 # look inside. There are no views: kernels take offsets.
 Buffer = Any
 Choice = TypeVar("Choice")
+Fill = Callable[[int, np.ndarray], object]  # Writes a buffer's elements from this one on into a flat host array.
 
 
 class Matrix(NamedTuple):
@@ -70,6 +71,10 @@ class Backend(ABC):
     @abstractmethod
     def upload(self, array: np.ndarray) -> Buffer:
         """Return the array, flattened, for reading only: the CPU shares its memory."""
+
+    @abstractmethod
+    def assemble(self, size: int, dtype: DTypeLike, fill: Fill) -> Buffer:
+        """Return a new buffer, whose pieces several threads `fill` at once."""
 
     @abstractmethod
     def write(self, buffer: Buffer, array: np.ndarray, start: int = 0) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from emberboost.compiler.jit import Compiled, jit
 from emberboost.compiler.llvm.intrinsics import job_of
 from emberboost.compiler.signatures import typed_arguments
-from emberboost.runtime.backend import Backend, Buffer, Choice, Matrix, host_matrix
+from emberboost.runtime.backend import Backend, Buffer, Choice, Fill, Matrix, host_matrix
 from emberboost.runtime.thread_pool import ThreadPool, parallel_for
 from emberboost.runtime.threads import run_tasks, thread_count
 
@@ -20,6 +20,7 @@ WAKE_COST = 20_000  # About what waking a thread takes, in `map`'s units of cost
 HAND_OFF_COST = 2_000  # Less work does not repay even a thread that is awake.
 MAX_TASK_COST = 20_000_000  # Keeps the caller's thread in reach of Ctrl-C.
 TASKS_PER_THREAD = 4
+PIECE_ITEMS = 1 << 18  # Bounds what a `Fill` holds on the side.
 
 
 class CpuBackend(Backend):
@@ -44,6 +45,16 @@ class CpuBackend(Backend):
 
     def upload(self, array: np.ndarray) -> Buffer:
         return np.ascontiguousarray(array).reshape(-1)
+
+    def assemble(self, size: int, dtype: DTypeLike, fill: Fill) -> Buffer:
+        buffer = np.empty(size, dtype)
+
+        def fill_pieces(first: int, stop: int) -> None:
+            for start in range(first * PIECE_ITEMS, stop * PIECE_ITEMS, PIECE_ITEMS):
+                fill(start, buffer[start : start + PIECE_ITEMS])
+
+        self.run_ranges(-(-size // PIECE_ITEMS), PIECE_ITEMS, fill_pieces)
+        return buffer
 
     def write(self, buffer: Buffer, array: np.ndarray, start: int = 0) -> None:
         buffer[start : start + array.size] = array.reshape(-1)

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import numpy as np
 
-from emberboost.runtime.gpu.staging import STAGE_BYTES
+from emberboost.runtime.gpu.runtime import STAGE_BYTES
 
 SIZES = (1, STAGE_BYTES, 3 * STAGE_BYTES + 5, 77, 5 * STAGE_BYTES)
 

@@ -10,10 +10,10 @@ import numpy as np
 from emberboost.binning.bins import Bins
 from emberboost.binning.cpu import BLOCK_ROWS, bin_column
 from emberboost.binning.features import Feature
-from emberboost.binning.kernels import bin_value, store_bin
+from emberboost.binning.kernels import store_bin
 from emberboost.compiler.jit import jit
 from emberboost.data.table import MAX_ROWS, SparseTable
-from emberboost.formulas.language import Array, Code, f64, i32, i64, kernel, u8
+from emberboost.formulas.language import Array, Code, i32, i64, kernel, u8
 
 if TYPE_CHECKING:
     from emberboost.runtime.cpu import CpuBackend
@@ -183,11 +183,7 @@ def _bin_features(
         feature, place = features[f], starts[f]
         for start in range(starts[f], starts[f + 1], BLOCK_ROWS):
             n, block = min(BLOCK_ROWS, starts[f + 1] - start), values[start:]
-            if feature.categorical_index < 0:
-                bin_column(block, 1, n, feature, edges, block_values, block_bins)
-            else:
-                for i in range(n):
-                    block_bins[i] = bin_value(feature, edges, category_bins, f64(block[i]))
+            bin_column(block, 1, n, feature, edges, category_bins, block_values, block_bins)
             for i in range(n):
                 rows[place], found[place] = rows[start + i], block_bins[i]
                 place += block_bins[i] != zero_bins[f]

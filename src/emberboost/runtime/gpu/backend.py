@@ -18,7 +18,7 @@ from emberboost.compiler.signatures import (
     signature_of,
     typed_arguments,
 )
-from emberboost.runtime.backend import Backend, Buffer, Choice, Matrix, host_matrix
+from emberboost.runtime.backend import Backend, Buffer, Choice, Fill, Matrix, host_matrix
 from emberboost.runtime.gpu.caches import cache_folders
 from emberboost.runtime.gpu.placement import Placement
 from emberboost.runtime.gpu.program import Program, map_kernel_name
@@ -102,6 +102,11 @@ class GpuBackend(Backend):
     def upload(self, array: np.ndarray) -> Buffer:
         buffer = self.empty(array.size, array.dtype)
         self.write(buffer, array)
+        return buffer
+
+    def assemble(self, size: int, dtype: DTypeLike, fill: Fill) -> Buffer:
+        buffer, width = self.empty(size, dtype), np.dtype(dtype).itemsize
+        self.runtime.assemble(buffer.memory, buffer.nbytes, lambda at, piece: fill(at // width, piece.view(dtype)))
         return buffer
 
     def write(self, buffer: Buffer, array: np.ndarray, start: int = 0) -> None:

@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from emberboost.runtime.backend import Fill
 from emberboost.runtime.gpu.caches import ensure_cupy_cache
-from emberboost.runtime.gpu.runtime import DeviceInfo, Launch, Limits, Runtime, no_device
-from emberboost.runtime.gpu.staging import STAGE_BYTES, Stager
+from emberboost.runtime.gpu.runtime import STAGE_BYTES, DeviceInfo, Launch, Limits, Runtime, no_device
+from emberboost.runtime.gpu.staging import Stager, Write
 
 PORTABLE_AND_MAPPED = 1 | 2  # Flags of cudaHostAlloc and of hipHostMalloc.
 
@@ -105,15 +106,21 @@ class CupyRuntime(Runtime):
     def write(self, memory: Any, offset: int, source: np.ndarray) -> None:
         address = memory.data.ptr + offset
         if source.size > STAGE_BYTES:
-            list(self._stager.send([(address, source)]))
+            list(self._stager.send([Write.of(address, source)]))
             return
         with self._device():  # From pageable memory the call returns once the source has been read.
             self._api.memcpyAsync(address, source.ctypes.data, source.size, self._api.memcpyDefault, self._stream.ptr)
 
+    def assemble(self, memory: Any, n_bytes: int, fill: Fill) -> None:
+        if n_bytes <= STAGE_BYTES:
+            super().assemble(memory, n_bytes, fill)
+        else:
+            list(self._stager.send([Write(memory.data.ptr, n_bytes, fill)]))
+
     def write_each(self, writes: list[tuple[Any, np.ndarray]]) -> Generator[None, None, None]:
         if len(writes) == 1:
             return super().write_each(writes)
-        return self._stager.send([(memory.data.ptr, source) for memory, source in writes])
+        return self._stager.send([Write.of(memory.data.ptr, source) for memory, source in writes])
 
     def read(self, memory: Any, offset: int, target: np.ndarray) -> None:
         with self._device():

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from emberboost.base.errors import DeviceError
+from emberboost.runtime.backend import Fill
 
 PORTABLE_GROUP = 256  # Threads. Devices allow more, but OpenCL drivers refuse them for kernels with many registers.
 MIN_LOCAL_BYTES = 32 << 10
+STAGE_BYTES = 4 << 20  # Of the pieces in which large copies travel.
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,13 @@ class Runtime(ABC):
     @abstractmethod
     def write(self, memory: Any, offset: int, source: np.ndarray) -> None:
         """Copy a flat uint8 array in. The caller may reuse it on return."""
+
+    def assemble(self, memory: Any, n_bytes: int, fill: Fill) -> None:
+        """Copy in what `fill` writes, as uint8 and STAGE_BYTES at a time. A runtime may call it on many threads."""
+        stage = np.empty(min(n_bytes, STAGE_BYTES), np.uint8)
+        for start in range(0, n_bytes, STAGE_BYTES):
+            fill(start, stage[: n_bytes - start])
+            self.write(memory, start, stage[: n_bytes - start])
 
     def write_each(self, writes: list[tuple[Any, np.ndarray]]) -> Generator[None, None, None]:
         """Fill one memory after another, yielding after each. A runtime may copy on while the caller queues work."""

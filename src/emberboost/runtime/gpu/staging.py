@@ -5,19 +5,29 @@ The driver's own staging uses one thread, at a quarter of the speed.
 
 from __future__ import annotations
 
-import ctypes
 from collections import Counter, deque
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from emberboost.runtime.backend import Fill
+from emberboost.runtime.gpu.runtime import STAGE_BYTES
 from emberboost.runtime.threads import available_cores, start_on_thread
 
-STAGE_BYTES = 4 << 20
 MAX_THREADS = 8
+
+
+class Write(NamedTuple):
+    address: int  # On the device.
+    n_bytes: int
+    fill: Fill
+
+    @classmethod
+    def of(cls, address: int, source: np.ndarray) -> Write:
+        return cls(address, source.size, lambda start, piece: np.copyto(piece, source[start : start + piece.size]))
 
 
 class Stager:
@@ -27,12 +37,12 @@ class Stager:
         self._copies = cupy.cuda.Stream(non_blocking=True)
         self._idle: list[_Stage] = []
 
-    def send(self, writes: list[tuple[int, np.ndarray]]) -> Generator[None, None, None]:
+    def send(self, writes: list[Write]) -> Generator[None, None, None]:
         """Copy bytes to device addresses, and yield for each write once work that is queued next will see it."""
         pieces = deque(
-            (number, address + start, source.ctypes.data + start, min(STAGE_BYTES, source.size - start))
-            for number, (address, source) in enumerate(writes)
-            for start in range(0, source.size, STAGE_BYTES)
+            (number, write, start)
+            for number, write in enumerate(writes)
+            for start in range(0, write.n_bytes, STAGE_BYTES)
         )
         n_unsent = Counter(piece[0] for piece in pieces)
         news: SimpleQueue[int | BaseException | None] = SimpleQueue()  # A sent piece's write, or how a thread ended.
@@ -62,18 +72,22 @@ class Stager:
         with self._cupy.cuda.Device(self._index):
             later.wait_event(earlier.record())
 
-    def _send_pieces(self, pieces: deque[tuple[int, int, int, int]], news: SimpleQueue[Any]) -> None:
+    def _send_pieces(self, pieces: deque[tuple[int, Write, int]], news: SimpleQueue[Any]) -> None:
         with self._cupy.cuda.Device(self._index):
             try:
                 stage = self._idle.pop()
             except IndexError:
                 stage = _Stage(self._cupy, self._copies)
-            with suppress(IndexError):
-                while True:
-                    number, *piece = pieces.popleft()
-                    stage.send(*piece)
-                    news.put(number)
+            for number, write, start in _drained(pieces):
+                stage.send(write, start)
+                news.put(number)
             self._idle.append(stage)
+
+
+def _drained(shared: deque[Any]) -> Iterator[Any]:
+    with suppress(IndexError):
+        while True:
+            yield shared.popleft()
 
 
 class _Stage:
@@ -81,14 +95,14 @@ class _Stage:
 
     def __init__(self, cupy: Any, stream: Any) -> None:
         self._api, self._stream = cupy.cuda.runtime, stream
-        self._halves = [
-            (cupy.cuda.alloc_pinned_memory(STAGE_BYTES), cupy.cuda.Event(disable_timing=True)) for _ in range(2)
-        ]
+        pinned = [np.frombuffer(cupy.cuda.alloc_pinned_memory(STAGE_BYTES), np.uint8, STAGE_BYTES) for _ in range(2)]
+        self._halves = [(half, half.ctypes.data, cupy.cuda.Event(disable_timing=True)) for half in pinned]
 
-    def send(self, target: int, source: int, n_bytes: int) -> None:
+    def send(self, write: Write, start: int) -> None:
         self._halves.reverse()
-        pinned, sent = self._halves[0]
+        pinned, address, sent = self._halves[0]
+        piece = pinned[: min(write.n_bytes - start, STAGE_BYTES)]
         sent.synchronize()
-        ctypes.memmove(pinned.ptr, source, n_bytes)
-        self._api.memcpyAsync(target, pinned.ptr, n_bytes, self._api.memcpyDefault, self._stream.ptr)
+        write.fill(start, piece)
+        self._api.memcpyAsync(write.address + start, address, piece.size, self._api.memcpyDefault, self._stream.ptr)
         sent.record(self._stream)
