@@ -68,10 +68,17 @@ def test_an_offset_is_a_known_part_of_the_centre(family):
     assert_allclose(model.predict(x, offset=offset), centre, rtol=0.001 if family == "normal" else 0.04)
     low, high = model.predict_interval(x, offset=offset).T
     assert np.mean((low <= y) & (y <= high)) == pytest.approx(0.9, abs=0.02)
+    assert model.score(x, y, offset=offset) > 0.8
     with pytest.raises(lgb.InputError, match="Pass offset="):
         model.predict(x)
     with pytest.raises(lgb.InputError, match="offset needs one finite number for each of the 3000 rows"):
         model.predict(x, offset=offset[:5])
+
+
+@pytest.mark.parametrize("family", ["normal", "gamma", "negative_binomial"])
+def test_one_huge_label_does_not_lift_every_mean_past_the_labels_mean(family):
+    y = np.append(1 + np.arange(199) % 7, 1e7)
+    assert lgb.DistributionRegressor(family, **QUICK).fit(np.zeros((200, 1)), y).predict([[0]])[0] < 1.01 * y.mean()
 
 
 def test_rows_without_weight_are_not_learned_or_calibrated_on():

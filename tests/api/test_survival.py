@@ -59,11 +59,13 @@ def test_every_form_of_label_gives_the_same_model():
     for labels in (
         [structured],
         [frame],
+        [frame[["died", "days"]]],
         [np.c_[time, event]],
         [frame["days"], frame["died"]],
         [list(time), 1 * event],
     ):
         assert_array_equal(lgb.SurvivalRegressor(**QUICK).fit(x, *labels).predict(x), expected)
+    assert lgb.SurvivalRegressor(**QUICK).fit(X=x, y=structured).score(X=x, y=structured) > 0.6
     search = GridSearchCV(lgb.SurvivalRegressor(**QUICK), {"objective": ["cox", "aft"]}, cv=2).fit(x, structured)
     assert min(search.cv_results_["mean_test_score"]) > 0.6
 
@@ -92,7 +94,8 @@ def test_all_events_a_single_one_and_times_of_zero_work(kind, time, event):
         (([1, 2, -3], [1, 1, 1]), "row 2 has -3 and 1"),
         (([1, np.nan, 3], [1, 1, 1]), "row 1 has NaN"),
         (([1, 2, 3], [1, 2, 1]), "row 1 has 2 and 2"),
-        (([1, 2, 3], ["1", "dead", "0"]), "row 1 has 'dead'"),
+        (([1, 2, 3], ["1", "dead", "0"]), "event must be numbers, but row 1 has 'dead'.$"),
+        ((pd.to_timedelta([1, 2, 3], "D"), [1, 1, 0]), "time must be numbers.*Divide them by a unit"),
         (([1, 2, 3], [1, 1]), "3 times, but 2 events"),
         (([1, 2], [1, 1]), "differs from the number of rows"),
         (([1, 2, 3],), r"fit\(X, time, event\)"),
@@ -101,6 +104,18 @@ def test_all_events_a_single_one_and_times_of_zero_work(kind, time, event):
 def test_bad_labels_are_named(kind, labels, message):
     with pytest.raises(lgb.InputError, match=message):
         lgb.SurvivalRegressor(**kind).fit(np.c_[:3], *labels)
+
+
+@every_kind
+@pytest.mark.parametrize(("side", "least", "most"), [(1, 0.2, 2), (-1, 0, 0)])
+def test_monotone_constraints_apply_to_the_risk(kind, side, least, most):
+    model = lgb.SurvivalRegressor(**kind, **QUICK, monotone_constraints=[side]).fit(*sample(300))
+    assert least <= np.diff(model.predict([[0], [2]]))[0] / 2 <= most
+
+
+def test_held_out_rows_without_an_event_still_end_the_fit():
+    x, time, _ = sample(100)
+    assert lgb.SurvivalRegressor("aft", **QUICK).fit(np.c_[x, time], time, np.arange(100) == 5).n_estimators_ < 2000
 
 
 @every_kind

@@ -15,6 +15,7 @@ from emberboost.api.held_out import bind_on_cpu, fit_held_out, linked, raw_score
 from emberboost.api.intervals import residual_bounds, summarise
 from emberboost.base.errors import InputError
 from emberboost.data.targets import read_init_score
+from emberboost.objectives.constants import search_constants
 from emberboost.params import did_you_mean, lookup, overlay, resolve_params
 
 VERSION = 1
@@ -109,12 +110,14 @@ def fit_distribution(
         dataset.set_init_score((offsets + levels).T)
     fit = fit_held_out(params, data, dataset, targets.label > 0)
 
-    # Trees fit their own rows too well, so the spread that they learn there is too small.
+    # Trees fit their own rows too well, so the spread that they learn there is too small. The centre stays: one
+    # outlier among a fifth of the rows would move it for all.
     held_out, scores = replace(targets, init_score=None).take(fit.rows), fit.scores + offsets[:, fit.rows] + levels
     shifts = np.zeros_like(levels)
     if held_out.label.any():
-        shifts[:, 0] = bind_on_cpu(resolved, held_out).best_constants(scores.reshape(-1))
-        shifts[1:] = shifts[1:].clip(-LARGEST_SHIFT, LARGEST_SHIFT)
+        totals, outputs = bind_on_cpu(resolved, held_out).totals(scores.reshape(-1)), range(len(shifts))
+        spread_shifts = search_constants(totals, [0.0 for _ in outputs], [output == 1 for output in outputs])
+        shifts[:, 0] = np.clip(spread_shifts, -LARGEST_SHIFT, LARGEST_SHIFT)
     trees = fit.booster._forest.trees
     trees[: len(levels)] = [tree.shifted(bias) for tree, bias in zip(trees, (levels + shifts)[:, 0], strict=False)]
     residuals = FAMILIES[family].residuals(held_out.label.astype(np.float64), linked(fit.booster, scores + shifts))

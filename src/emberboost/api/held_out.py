@@ -16,13 +16,14 @@ from emberboost.base.device_arrays import to_host
 from emberboost.base.errors import InputError
 from emberboost.data.targets import Targets
 from emberboost.objectives import BoundObjective, BoundTargets, create_objective, link_from_text
-from emberboost.params import Params, overlay, setting
+from emberboost.params import Params, lookup, overlay, setting
 from emberboost.runtime import Collective
 from emberboost.runtime.cpu import CpuBackend
 
 N_FOLDS = 5
 ENOUGH_ROWS = 2_000  # A 90% interval from so many covers 90% give or take 0.7.
 MOST_ROWS = 20_000
+LEAST_GAIN = 1e-6  # In log likelihood. Where the held-out rows hold no event, it would creep up for ever.
 STOPPING = {"num_iterations": 5_000, "learning_rate": 0.05, "early_stopping_round": 30, "verbosity": -1}
 
 
@@ -34,7 +35,8 @@ class HeldOutFit:
 
 
 def with_defaults(params: Mapping[str, Any] | None, defaults: Mapping[str, Any]) -> dict[str, Any]:
-    return overlay(STOPPING | dict(defaults), params or {})
+    least_gain = {"early_stopping_min_delta": LEAST_GAIN} if lookup(params or {}, "metric") is None else {}
+    return overlay(STOPPING | least_gain | dict(defaults), params or {})
 
 
 def device_of(params: Mapping[str, Any]) -> dict[str, Any]:

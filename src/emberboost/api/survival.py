@@ -15,7 +15,7 @@ from emberboost.api.fitted import read_fitted, store_fitted, stored_numbers
 from emberboost.api.held_out import HeldOutFit, bind_on_cpu, device_of, fit_held_out, raw_scores, with_defaults
 from emberboost.api.training import train
 from emberboost.base.errors import InputError
-from emberboost.data.targets import Targets, read_label, read_targets
+from emberboost.data.targets import Targets, read_label, read_numbers, read_targets
 from emberboost.formulas.language import Array, f64, i64, kernel
 from emberboost.formulas.maths import exp, log
 from emberboost.metrics import create_metrics
@@ -38,7 +38,8 @@ def _read_outcomes(time: Any, event: Any, weight: Any, user: str) -> Targets:
         raise InputError(f"{user} needs a time and an event for each row: 1 if it happened then, 0 if it had not yet.")
     if hasattr(event, "__len__") and len(event) != len(time):
         raise InputError(f"There are {len(time)} times, but {len(event)} events. Give one of each for every row.")
-    label = np.column_stack([read_label(column, len(time)).T for column in (time, event)])
+    named = ((time, "time"), (event, "event"))
+    label = np.column_stack([read_label(read_numbers(*column), len(time)).T for column in named])
     targets, backend = read_targets(len(time), label, weight), CpuBackend(1)
     times_and_events(backend, BoundTargets.upload(backend, targets), Collective(), user)
     return targets
@@ -64,6 +65,8 @@ def fit_survival(
     dataset.set_label(targets.label.T)  # Only now: one column gets the clearer error about its length.
     resolved, is_event = resolve_params(params, dataset.get_feature_name(), warn=False), outcomes.label[1] > 0
     bind_on_cpu(resolved, targets)
+    if name == "aft" and resolved.monotone_constraints:  # They are meant for the risk, which falls as the score rises.
+        params = overlay(params, {"monotone_constraints": [-side for side in resolved.monotone_constraints]})
 
     def fit(changes: Mapping[str, Any]) -> HeldOutFit:
         if resolved.early_stopping_round > 0:

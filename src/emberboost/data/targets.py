@@ -184,7 +184,8 @@ def _column_numbers(column: Column, what: str) -> NDArray[Any]:
     if column.kind == NUMBER:
         return column.values
     if column.kind != CATEGORY:
-        raise InputError(f"The {what} must be numbers, but it holds {column.kind}s.")
+        advice = " Divide them by a unit, such as np.timedelta64(1, 'D')." * (column.kind == "duration")
+        raise InputError(f"The {what} must be numbers, but it holds {column.kind}s.{advice}")
     numbers = [number_in(label) if isinstance(label, str) else float(label) for label in column.labels]
     values = column.lookup(np.nan if number is None else number for number in numbers)
     words = np.isnan(values) & ~column.is_missing()

@@ -46,6 +46,12 @@ class DistributionRegressor(RegressorMixin, SelfStopping):
         """Rows of (low, high), calibrated on rows that the trees did not see. They hold even if the family is wrong."""
         return self._predict_with(distributions.predict_interval, X, level, offset)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The R² of the means, as for any regressor."""
+        from sklearn.metrics import r2_score
+
+        return float(r2_score(y, self.predict(X, offset), sample_weight=sample_weight))
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.positive_only = self.family not in ("normal", "student_t")

@@ -23,12 +23,14 @@ class SurvivalRegressor(SelfStopping):
     def __init__(self, objective: str = "cox", **kwargs: Any) -> None:
         super().__init__(objective=objective, **kwargs)
 
-    def fit(self, X: Any, time: Any, event: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
+    def fit(  # type: ignore[override]
+        self, X: Any, time: Any = None, event: Any = None, sample_weight: Any = None, *, y: Any = None
+    ) -> Self:
         """`event` is 1 where the event happened at `time`, and 0 where the row was still waiting then.
 
-        Without it, `time` holds both: as scikit-survival's structured array, or as two columns, time and event.
+        Without it, `time` or `y` holds both: as scikit-survival's structured array, or as two columns.
         """
-        outcomes = _times_and_events(time, event)
+        outcomes = _times_and_events(time, event, y)
         return self._fit_with(X, lambda rows, params: survival.fit_survival(rows, *outcomes, params, sample_weight))
 
     def predict(self, X: Any) -> Any:  # type: ignore[override]
@@ -39,12 +41,16 @@ class SurvivalRegressor(SelfStopping):
         """An array [row, time] of the chance that the event has not happened by then."""
         return self._predict_with(survival.survival_function, X, times)
 
-    def score(self, X: Any, time: Any, event: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Any, time: Any = None, event: Any = None, sample_weight: Any = None, *, y: Any = None) -> float:
         """The concordance of the risks: 0.5 is chance, and 1 a perfect order."""
-        return survival.concordance(*_times_and_events(time, event), self.predict(X), sample_weight)
+        return survival.concordance(*_times_and_events(time, event, y), self.predict(X), sample_weight)
 
 
-def _times_and_events(time: Any, event: Any) -> tuple[Any, Any]:
+def _times_and_events(time: Any, event: Any, y: Any) -> tuple[Any, Any]:
+    """Of two fields or columns, a boolean one is the event; otherwise the second is."""
+    if time is not None and y is not None:
+        raise InputError("y is another name for time. Pass one of them.")
+    time = y if time is None else time
     if event is not None:
         return time, event
     both = np.asarray(time)
@@ -52,7 +58,8 @@ def _times_and_events(time: Any, event: Any) -> tuple[Any, Any]:
     if [both.dtype[name].kind == "b" for name in fields] == [False, True]:
         return both[fields[0]], both[fields[1]]
     if both.ndim == 2 and both.shape[1] == 2:
-        return both[:, 0], both[:, 1]
+        is_event_first = len(both) > 0 and isinstance(both[0, 0], bool) and not isinstance(both[0, 1], bool)
+        return (both[:, 1], both[:, 0]) if is_event_first else (both[:, 0], both[:, 1])
     raise InputError(
         "Survival needs times and events. Pass fit(X, time, event), two columns of them, or a structured array with "
         "a boolean field for the event and a field for the time."
