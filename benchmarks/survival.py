@@ -1,7 +1,7 @@
 """Compare Cox and AFT with XGBoost's: concordance on real tables, and speed on a large synthetic one.
 
 Usage: survival.py accuracy [RAW_DATA_DIR]    needs scikit-survival, whose tables and concordance it uses
-       survival.py speed [--rows 1000000] [--rounds 100] [--device cpu] [--threads 0] [--repeats 3]
+       survival.py speed [--losses cox aft] [--rows 1000000] [--rounds 100] [--device cpu] [--threads 0] [--repeats 3]
 
 Both libraries get the same settings. Accuracy is the mean over three times five folds; "untuned" is SurvivalRegressor.
 Times are medians and include binning, after a small fit that compiles; on one thread they are CPU seconds.
@@ -84,7 +84,7 @@ def accuracy(folder: Path | None) -> None:
             print(f"{table:<10}{len(x):>6}{name:>5}{ours:>9.4f}{theirs:>9.4f}{ours - theirs:>+10.4f}{untuned:>9.4f}")
 
 
-def speed(n_rows: int, rounds: int, device: str, threads: int, repeats: int) -> None:
+def speed(losses: list[str], n_rows: int, rounds: int, device: str, threads: int, repeats: int) -> None:
     from emberboost.api.survival import concordance
 
     rng, n_test = np.random.default_rng(0), 50_000
@@ -94,7 +94,7 @@ def speed(n_rows: int, rounds: int, device: str, threads: int, repeats: int) -> 
     days, event = np.ceil(np.minimum(happens, leaves)), happens <= leaves
     clock = time.process_time if (device, threads) == ("cpu", 1) else time.perf_counter
     params = settings(6, 0.1, device, threads)
-    for name in OBJECTIVES:
+    for name in losses:
         seconds, scores = [], []
         for fit in (fit_ours, fit_theirs):
             fit(name, x[:n_test], days[:n_test], event[:n_test], 2, params)
@@ -121,11 +121,12 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=0)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--losses", nargs="+", choices=OBJECTIVES, default=OBJECTIVES)
     args = parser.parse_args()
     if args.task == "accuracy":
         accuracy(args.folder)
     else:
-        speed(args.rows, args.rounds, args.device, args.threads, args.repeats)
+        speed(args.losses, args.rows, args.rounds, args.device, args.threads, args.repeats)
 
 
 if __name__ == "__main__":

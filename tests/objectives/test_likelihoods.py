@@ -71,7 +71,7 @@ def test_aft_points_the_right_way_far_out_in_the_tails(noise):
     for score, signs in ((-80, [-1, -1, 0, -1, -1, 0]), (80, [1, 0, 1, 1, 1, 0])):
         gradient, hessian = gradients_of(CPU, bound, np.full(6, score))
         assert np.sign(gradient).tolist() == signs
-        assert np.all(np.isfinite(hessian) & (hessian >= 0) & ((hessian > 0) | (gradient == 0)))
+        assert np.all(np.isfinite(hessian) & (hessian >= 0.99 * 2**-14 / 0.01**2))
 
 
 def test_xgboost_grows_its_own_trees_from_our_aft():

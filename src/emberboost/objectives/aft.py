@@ -19,6 +19,8 @@ NOISES = {"normal": NORMAL, "logistic": LOGISTIC, "extreme": EXTREME}
 NARROW = 1e-5  # In scales. A narrower interval's mass is its width times the density.
 STEEPEST = 10.0  # Beyond this many scales the extreme loss goes on in a straight line, or one row would drown the rest.
 LONGEST_STEP = 4.0  # In scales. The logistic and extreme losses have tails without curvature.
+# Over the scale squared. A smaller hessian would widen every row's integers, whose sums on a GPU then carry far more.
+LEAST_HESSIAN = 2.0**-14
 
 BOUNDS = Labels(
     "two label columns, with 0 <= lower <= upper, a finite lower and a positive upper bound",
@@ -129,4 +131,5 @@ def _line(params: Params) -> str:
 )
 def aft_gradients(score: f64, lower: f64, upper: f64, noise: f64, scale: f64) -> tuple[f64, f64]:
     _, gradient, hessian = aft_terms(score, lower, upper, noise, scale)
-    return gradient, larger(hessian, smaller(abs(gradient) * scale, 1.0) / (LONGEST_STEP * scale * scale))
+    least = larger(smaller(abs(gradient) * scale, 1.0) / LONGEST_STEP, LEAST_HESSIAN)
+    return gradient, larger(hessian, least / (scale * scale))
