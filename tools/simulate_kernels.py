@@ -84,8 +84,8 @@ class SimulatedRuntime(opencl.OpenClRuntime):
 def sort_a_long_column() -> None:
     """Columns longer than local memory take a kernel of their own. A fit with that many rows would take minutes."""
     runtime = SimulatedRuntime(0)
-    runtime.limits = replace(runtime.limits, local_bytes=1024)
-    backend, column = GpuBackend(runtime), np.random.default_rng(0).normal(size=256)
+    runtime.limits = replace(runtime.limits, local_bytes=4096)
+    backend, column = GpuBackend(runtime), np.random.default_rng(0).normal(size=1200)
     values = backend.upload(column)
     backend.sort_columns(values, column.size)
     np.testing.assert_array_equal(backend.download(values), np.sort(column))

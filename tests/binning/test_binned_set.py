@@ -147,11 +147,14 @@ def test_stored_bins_come_back_whole_or_are_refused():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("n_values", [1, 5, 4096, 10_000, 70_000])
-def test_columns_sort_as_numpy_sorts_them(backend, n_values, dtype):
+@pytest.mark.parametrize("n_values", [1, 5, 3840, 7681, 10_000, 70_000])
+def test_columns_sort_as_numpy_sorts_them(backend, n_values, dtype, monkeypatch):
+    monkeypatch.setattr("emberboost.runtime.gpu.backend.SORT_SPARE_BYTES", 200_000)
     rng = np.random.default_rng(n_values)
-    columns = np.round(rng.normal(size=(3, backend.sorted_column_size(n_values))), 3).astype(dtype)
-    columns[rng.random(columns.shape) < 0.1] = np.nan
+    columns = np.round(rng.normal(size=(3, n_values)), 3).astype(dtype)
+    is_odd = rng.random(columns.shape) < 0.1
+    columns[is_odd] = rng.choice([np.nan, -np.nan, np.inf, -np.inf, -0.0, 1e-42], is_odd.sum())
+    columns[2].sort()
     values = backend.empty(columns.size, dtype)
     backend.write(values, columns)
 

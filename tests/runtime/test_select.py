@@ -148,7 +148,7 @@ def failing_gpu(gpu_backend, machine, monkeypatch):
     return fail_on
 
 
-@pytest.mark.parametrize("text", ["KERNEL", "sort_near"], ids=["every kernel", "binning"])
+@pytest.mark.parametrize("text", ["KERNEL", "sort_tiles"], ids=["every kernel", "binning"])
 def test_auto_trains_on_the_cpu_if_kernels_do_not_build(failing_gpu, gpu_device, text):
     expected = lgb.train({"device_type": "cpu"}, lgb.Dataset(X, X[:, 0]), 2).predict(X[:50])
     warnings = failing_gpu(text)

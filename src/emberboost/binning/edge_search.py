@@ -47,7 +47,7 @@ def find_bins(
         return _search(backend, source, placed, within, own_schema, params, own_max_bins, own_forced)
 
     if collective.n_workers == 1:
-        bands = _bands_to_sort(backend, table, params) if whole else [range(table.n_features)]
+        bands = _bands_to_sort(table, params) if whole else [range(table.n_features)]
         return Bins(reduce(operator.add, [search(table, whole, band, band) for band in bands]), schema.gaps_are_missing)
     # Each shard takes the sample of some columns, so that none holds another's rows.
     limits = [table.n_features * rank // collective.n_workers for rank in range(collective.n_workers + 1)]
@@ -59,9 +59,9 @@ def find_bins(
     )
 
 
-def _bands_to_sort(backend: Backend, table: Table, params: Params) -> list[range]:
+def _bands_to_sort(table: Table, params: Params) -> list[range]:
     """A band's sample is about as large as the bins will be, so that they can take over its memory."""
-    column_size = backend.sorted_column_size(min(table.n_rows, params.bin_construct_sample_cnt))
+    column_size = min(table.n_rows, params.bin_construct_sample_cnt)
     width = 1 + max(MIN_BAND_BYTES, table.n_rows * table.n_features) // (column_size * table.dtype.itemsize)
     return [range(first, min(first + width, table.n_features)) for first in range(0, table.n_features, width)]
 
@@ -100,8 +100,9 @@ def _search(
         sample, starts = sort_by_column(backend, table.select(rows), searches["n_forced"] > 0)
         searches["first_value"], searches["n_values"] = starts[:-1], np.diff(starts)
     else:
-        sample, n_sampled, column_size = _sorted_sample(backend, table, whole, columns, params)
-        searches["first_value"], searches["n_values"] = np.arange(len(columns)) * column_size, n_sampled
+        sample = _sorted_sample(backend, table, whole, columns, params)
+        n_sampled = sample.size // len(columns)
+        searches["first_value"], searches["n_values"] = np.arange(len(columns)) * n_sampled, n_sampled
     # The sample cannot fill more bins than this, so a huge max_bin costs no memory.
     searches["room"] = np.minimum(max_bins, searches["n_values"] + 2 * searches["n_forced"] + 4)
     searches["room"][list(schema.categorical)] = 0
@@ -133,31 +134,30 @@ def _sampled_rows(backend: Backend, n_rows: int, params: Params) -> Buffer:
     return rows
 
 
-def _sorted_sample(
-    backend: Backend, table: Table, whole: Matrix | None, columns: range, params: Params
-) -> tuple[Buffer, int, int]:
-    """Return sample[column, place], the rows sampled, and the places that each column takes."""
+def _sorted_sample(backend: Backend, table: Table, whole: Matrix | None, columns: range, params: Params) -> Buffer:
+    """Return sample[column, place]."""
     rows = _sampled_rows(backend, table.n_rows, params)
-    n_sampled, column_size = rows.size, backend.sorted_column_size(rows.size)
+    n_sampled = rows.size
     if whole is None and len(bands := bands_of(table)) > 1:
-        sample = backend.empty(table.n_features * column_size, table.dtype)
+        sample = backend.empty(table.n_features * n_sampled, table.dtype)
         for first, band in bands:
-            part = backend.download(_sorted_sample(backend, band, None, range(band.n_features), params)[0])
-            backend.write(sample, part, first * column_size)
-        return sample, n_sampled, column_size
+            part = backend.download(_sorted_sample(backend, band, None, range(band.n_features), params))
+            backend.write(sample, part, first * n_sampled)
+        return sample
     if whole is None:
         whole = place(backend, table, backend.download(rows), columns)
-        is_laid_out = (whole.row_stride, whole.column_stride) == (1, column_size) and whole.values.dtype == table.dtype
-        if is_laid_out and is_in_memory(table):  # Another table's rows may be its owner's own memory.
-            backend.sort_columns(whole.values, column_size)
-            return whole.values, n_sampled, column_size
+        # A table that is not in memory may have lent its owner's own array.
+        if is_in_memory(table) and table.is_column_major and whole.values.dtype == table.dtype:
+            backend.sort_columns(whole.values, n_sampled)
+            return whole.values
         rows = backend.upload(np.arange(n_sampled, dtype=np.int64))
-    sample = backend.empty(len(columns) * column_size, table.dtype)
+    sample = backend.empty(len(columns) * n_sampled, table.dtype)
     source = (whole.values, whole.row_stride, whole.column_stride, columns.start, len(columns), rows, n_sampled)
-    n_items = -(-len(columns) // FEATURES_PER_ITEM) * column_size
-    backend.map(gather_sample, n_items, *source, sample, column_size, cost=FEATURES_PER_ITEM)
-    backend.sort_columns(sample, column_size)
-    return sample, n_sampled, column_size
+    backend.map(
+        gather_sample, -(-len(columns) // FEATURES_PER_ITEM) * n_sampled, *source, sample, cost=FEATURES_PER_ITEM
+    )
+    backend.sort_columns(sample, n_sampled)
+    return sample
 
 
 def _max_bins(params: Params, n_columns: int) -> np.ndarray:

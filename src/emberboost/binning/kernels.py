@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from emberboost.binning.edge_kernels import snapped
 from emberboost.binning.features import Feature
 from emberboost.formulas.language import Array, Number, Real, device_function, f64, i32, i64, kernel, u8
@@ -32,16 +30,13 @@ def gather_sample(
     rows: Array[i64],
     n_sampled: i64,
     sample: Array[Real],
-    column_size: i64,
 ) -> None:
-    """Copy a few columns of one sampled row into columns that are padded with NaN."""
-    group = i // column_size
-    place = i - group * column_size
+    """Copy a few columns of one sampled row into sample[column, place]."""
+    group = i // n_sampled
+    place = i - group * n_sampled
+    first = rows[place] * row_stride + first_column * column_stride
     for column in range(group * FEATURES_PER_ITEM, min((group + 1) * FEATURES_PER_ITEM, n_columns)):
-        is_real = place < n_sampled
-        sample[column * column_size + place] = (
-            f64(values[rows[place] * row_stride + (first_column + column) * column_stride]) if is_real else math.nan
-        )
+        sample[column * n_sampled + place] = f64(values[first + column * column_stride])
 
 
 @device_function

@@ -7,7 +7,7 @@ import sys
 import typing
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,11 @@ class Signature:
     parameters: dict[str, Type]
     result: Type
     leaves: tuple[Type, ...]  # The parameters, with every struct flattened.
+
+    @cached_property
+    def generic_places(self) -> tuple[int, ...]:
+        """Of the leaves whose elements only a call settles."""
+        return tuple(i for i, leaf in enumerate(self.leaves) if getattr(leaf, "element", "") in GENERIC_ELEMENTS)
 
 
 def declared_type(annotation: Any) -> Any:
@@ -105,31 +110,62 @@ def c_identifier(name: str) -> str:
 
 def typed_arguments(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     """Give the scalars that follow a kernel's index their declared types, and check the arrays' types."""
-    pairs = zip(list(signature_of(function).parameters.items())[1:], arguments, strict=True)
-    return tuple([_typed(function.__name__, name, declared, value) for (name, declared), value in pairs])
+    fitters = remembered(function, "argument_fitters", _argument_fitters)
+    return tuple([fit(value) for fit, value in zip(fitters, arguments, strict=True)])
+
+
+def _argument_fitters(function: Callable[..., Any]) -> list[Callable[[Any], Any]]:
+    return [_fitter(function.__name__, *pair) for pair in signature_of(function).parameters.items()][1:]
 
 
 def typed_fields(struct: Struct) -> list[Any]:
     if "_typed" not in vars(struct):
-        declared = struct_type(type(struct))
-        pairs = zip(declared.names, declared.items, strict=True)
-        vars(struct)["_typed"] = [_typed(declared.struct, name, item, getattr(struct, name)) for name, item in pairs]
+        vars(struct)["_typed"] = [fit(getattr(struct, name)) for name, fit in _field_fitters(type(struct))]
     typed: list[Any] = vars(struct)["_typed"]
     return typed
 
 
+def _field_fitters(struct: Any) -> list[tuple[str, Callable[[Any], Any]]]:
+    if "_fitters" not in vars(struct):
+        declared = struct_type(struct)
+        pairs = zip(declared.names, declared.items, strict=True)
+        struct._fitters = [(name, _fitter(declared.struct, name, item)) for name, item in pairs]
+    fitters: list[tuple[str, Callable[[Any], Any]]] = struct._fitters
+    return fitters
+
+
 def leaves(values: Iterable[Any]) -> list[Any]:
-    return [leaf for v in values for leaf in (leaves(typed_fields(v)) if isinstance(v, Struct) else (v,))]
+    flat: list[Any] = []
+    for value in values:
+        if isinstance(value, Struct):
+            if "_leaves" not in vars(value):
+                vars(value)["_leaves"] = leaves(typed_fields(value))
+            flat += vars(value)["_leaves"]
+        else:
+            flat.append(value)
+    return flat
 
 
-def _typed(owner: str, name: str, declared: Type, value: Any) -> Any:
+def _fitter(owner: str, name: str, declared: Type) -> Callable[[Any], Any]:
+    """Return a function that casts a scalar to its declared type, or checks that anything else has it."""
     if isinstance(declared, str):
-        return value if declared == "Any" else np.bool_(value) if declared == "bool" else SCALARS[declared](value)
-    if isinstance(declared, TupleType):
-        if not isinstance(value, Struct) or struct_type(type(value)) != declared:
+        cast: Callable[[Any], Any] = {**SCALARS, "bool": np.bool_, "Any": lambda value: value}[declared]
+        return cast
+
+    def fit_struct(value: Any) -> Any:
+        found = struct_type(type(value)) if isinstance(value, Struct) else None
+        if found is not declared and found != declared:
             raise TypeError(f"'{name}' of '{owner}' is a {type(value).__name__}, not a {declared}")
         return value
+
+    if isinstance(declared, TupleType):
+        return fit_struct
     element = declared.element if isinstance(declared, ArrayType) else declared
-    if value.dtype != (SCALARS.get(element, value.dtype) if isinstance(element, str) else element.dtype):
-        raise TypeError(f"'{name}' of '{owner}' holds {value.dtype}, not {element}")
-    return value
+    wanted = (np.dtype(SCALARS[element]) if element in SCALARS else None) if isinstance(element, str) else element.dtype
+
+    def fit_array(value: Any) -> Any:
+        if (found := value.dtype) is not wanted and wanted is not None and found != wanted:
+            raise TypeError(f"'{name}' of '{owner}' holds {found}, not {element}")
+        return value
+
+    return fit_array

@@ -108,9 +108,5 @@ class Backend(ABC):
         """Make a 2-D NumPy or CuPy array readable by kernels, without a copy where it already is."""
 
     @abstractmethod
-    def sorted_column_size(self, n_values: int) -> int:
-        """Return the length that columns must be padded to for `sort_columns`."""
-
-    @abstractmethod
     def sort_columns(self, values: Buffer, column_size: int) -> None:
         """Sort each stretch of `column_size` floats in place, NaNs last."""

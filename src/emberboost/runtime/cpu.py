@@ -82,9 +82,6 @@ class CpuBackend(Backend):
     def place_matrix(self, block: Any) -> Matrix:
         return host_matrix(block)
 
-    def sorted_column_size(self, n_values: int) -> int:
-        return n_values
-
     def sort_columns(self, values: Buffer, column_size: int) -> None:
         columns = values.reshape(-1, column_size)
         self.run_ranges(len(columns), 4 * column_size, lambda start, stop: columns[start:stop].sort())

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from emberboost.compiler.notice import compiling
 from emberboost.compiler.signatures import (
-    GENERIC_ELEMENTS,
+    SCALARS,
     leaves,
     scalar_name,
     signature_of,
@@ -27,9 +27,12 @@ from emberboost.runtime.gpu.runtime import BuildError, DeviceBuffer, Launch, Run
 GROUP_THREADS = 256  # Every supported device allows work-groups of this size.
 MAP_GROUPS_PER_UNIT = 32
 SOLITARY_COST = 10_000  # A few items of this cost get a work-group each.
-SORT_BYTES = 32 << 10
+SORT_BYTES = 32 << 10  # Of local memory.
+SORT_ITEMS = 15  # For each thread. An odd number spreads the threads over the banks of local memory.
+SORT_SPARE_BYTES = 64 << 20
 CACHED_SECONDS = 0.3  # A driver loads a cached program in less.
 ALIGNMENT = 256  # Sizes round up to this, so that a vector load at the end of a buffer stays inside it.
+_AS_IS = frozenset(SCALARS.values())
 
 
 class Kernel:
@@ -38,10 +41,13 @@ class Kernel:
 
     def __call__(self, groups: int | tuple[int, int], threads: int, *arguments: Any, local_bytes: int = 0) -> None:
         """Queue a launch. A Python int is passed as i64, a float as f64 and a bool as u8."""
+        self.launch(groups if isinstance(groups, tuple) else (groups, 1), threads, leaves(arguments), local_bytes)
+
+    def launch(self, grid: tuple[int, int], threads: int, flat: list[Any], local_bytes: int) -> None:
         self._runtime.require_own()
-        grid = groups if isinstance(groups, tuple) else (groups, 1)
         if grid[0] > 0 and grid[1] > 0:
-            self._launch(grid, threads, [_passed(argument) for argument in leaves(arguments)], local_bytes)
+            passed = [x.memory if type(x) is DeviceBuffer else x if type(x) in _AS_IS else _passed(x) for x in flat]
+            self._launch(grid, threads, passed, local_bytes)
 
 
 def _passed(argument: Any) -> Any:
@@ -64,6 +70,7 @@ class GpuBackend(Backend):
         self._limited: dict[int, GpuBackend] = {}
         self._programs: dict[Program, Callable[[str], Launch]] = {}
         self._kernels: dict[tuple[Program, str], Kernel] = {}
+        self._mapped: dict[tuple[Any, ...], Kernel] = {}  # By the function, then its generic arrays' types.
 
     @property
     def runtime(self) -> Runtime:
@@ -152,13 +159,15 @@ class GpuBackend(Backend):
             ) from error
 
     def map(self, function: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:
-        typed = typed_arguments(function, arguments)
-        program = Program(mapped=function, mapped_elements=_generic_elements(function, typed))
-        kernel = self.kernel(program, map_kernel_name(function))
+        flat = leaves((np.int64(n), *typed_arguments(function, arguments)))
+        key = (function, *[flat[place].dtype for place in signature_of(function).generic_places])
+        if (kernel := self._mapped.get(key)) is None:
+            program = Program(mapped=function, mapped_elements=tuple(map(scalar_name, key[1:])))
+            kernel = self._mapped[key] = self.kernel(program, map_kernel_name(function))
         if cost >= SOLITARY_COST and n <= self.limits.n_units * MAP_GROUPS_PER_UNIT // 2:
-            kernel(int(n), 1, int(n), *typed)  # In one warp, their different branches would take turns.
+            kernel.launch((int(n), 1), 1, flat, 0)  # In one warp, their different branches would take turns.
         else:
-            kernel(self.groups_for(n), GROUP_THREADS, int(n), *typed)
+            kernel.launch((self.groups_for(n), 1), GROUP_THREADS, flat, 0)
 
     def groups_for(self, n_threads: int) -> int:
         """Return the work-groups for a kernel whose threads stride over `n_threads` items."""
@@ -175,31 +184,21 @@ class GpuBackend(Backend):
         row_stride, column_stride = (stride // block.dtype.itemsize for stride in block.strides)
         return Matrix(DeviceBuffer(memory, block.dtype, block.size), len(block), row_stride, column_stride)
 
-    def sorted_column_size(self, n_values: int) -> int:
-        return max(1 << (n_values - 1).bit_length(), 4)
-
     def sort_columns(self, values: Buffer, column_size: int) -> None:
-        capacity = min(self.limits.local_bytes // 2, SORT_BYTES) // values.dtype.itemsize
-        capacity = 1 << (capacity.bit_length() - 1)
-        program = Program(
-            ("runtime/gpu/sort.cl",),
-            constants=(("SORT_CAPACITY", capacity),),
-            types=(("Real", scalar_name(values.dtype)),),
-        )
-        near, far = self.kernel(program, "sort_near"), self.kernel(program, "sort_far")
-        size = min(capacity, column_size)
-        near(values.size // size, self.limits.max_group, values, size, 2, size, column_size)
-        for run in (2**power for power in range(size.bit_length(), column_size.bit_length())):
-            distance = run // 4
-            while 2 * distance >= size:
-                far(self.groups_for(values.size // 4), GROUP_THREADS, values, values.size, run, distance, column_size)
-                distance //= 4
-            near(values.size // size, self.limits.max_group, values, size, run, run, column_size)
-
-
-def _generic_elements(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[str, ...]:
-    """Say what each Real and Code stands for, given the arguments that follow a kernel's index."""
-    pairs = zip(signature_of(function).leaves[1:], leaves(arguments), strict=True)
-    return tuple(
-        [scalar_name(value.dtype) for held, value in pairs if getattr(held, "element", "") in GENERIC_ELEMENTS]
-    )
+        width = values.dtype.itemsize
+        room = min(self.limits.local_bytes, SORT_BYTES) // ((SORT_ITEMS + 1) * width)
+        threads = 1 << (min(room, self.limits.max_group).bit_length() - 1)
+        constants = (("THREADS", threads), ("ITEMS", SORT_ITEMS))
+        program = Program(("runtime/gpu/sort.cl",), constants=constants, types=(("Bits", f"u{8 * width}"),))
+        sort, merge = self.kernel(program, "sort_tiles"), self.kernel(program, "merge_tiles")
+        n_tiles = -(-column_size // (threads * SORT_ITEMS))
+        n_merges = (n_tiles - 1).bit_length()
+        batch = min(max(SORT_SPARE_BYTES // (column_size * width), 1) * column_size, values.size)
+        spare = self.empty(batch if n_merges else 0, values.dtype)
+        for first in range(0, values.size, batch):
+            n_groups = min(batch, values.size - first) // column_size * n_tiles
+            held, free = ((spare, 0), (values, first)) if n_merges % 2 else ((values, first), (spare, 0))
+            sort(n_groups, threads, values, first, *held, column_size, n_tiles)
+            for step in range(n_merges):
+                merge(n_groups, threads, *held, *free, column_size, n_tiles, threads * SORT_ITEMS << step)
+                held, free = free, held

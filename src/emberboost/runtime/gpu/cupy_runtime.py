@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Generator
+from contextlib import nullcontext, suppress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +15,9 @@ from emberboost.runtime.gpu.runtime import STAGE_BYTES, DeviceInfo, Launch, Limi
 from emberboost.runtime.gpu.staging import Stager, Write
 
 PORTABLE_AND_MAPPED = 1 | 2  # Flags of cudaHostAlloc and of hipHostMalloc.
+SLAB_BYTES = 16 << 20
+SMALL_BYTES = SLAB_BYTES // 4
+_ALREADY_CURRENT = nullcontext()
 
 
 def find_cupy_devices(device_type: str, install: str, compiler_problem: Callable[[Any, Any], str]) -> list[DeviceInfo]:
@@ -50,6 +54,8 @@ class CupyRuntime(Runtime):
         self._cupy = cupy
         self._api = cupy.cuda.runtime
         self._index = index
+        self._slab_left = 0
+        self._idle_events: list[Any] = []
         properties = self._api.getDeviceProperties(index)
         self.limits = Limits(
             n_units=properties["multiProcessorCount"],
@@ -63,7 +69,7 @@ class CupyRuntime(Runtime):
             self._stager = Stager(cupy, index, self._stream)
 
     def _device(self) -> Any:
-        return self._cupy.cuda.Device(self._index)
+        return _ALREADY_CURRENT if self._api.getDevice() == self._index else self._cupy.cuda.Device(self._index)
 
     def _queue(self) -> Any:
         return self._stream
@@ -73,6 +79,12 @@ class CupyRuntime(Runtime):
 
     def allocate(self, n_bytes: int) -> Any:
         with self._device(), self._stream:
+            if n_bytes <= SMALL_BYTES:
+                if n_bytes > self._slab_left:  # CuPy's pool cuts up a freed slab, which saves a driver call for each.
+                    with suppress(MemoryError):
+                        self._cupy.cuda.alloc(SLAB_BYTES)
+                    self._slab_left = SLAB_BYTES
+                self._slab_left -= n_bytes
             return self._cupy.ndarray(n_bytes, np.uint8)
 
     def allocate_on_host(self, n_bytes: int) -> Any:
@@ -98,6 +110,7 @@ class CupyRuntime(Runtime):
         if not self.is_inherited:
             with self._device():
                 self._cupy.get_default_memory_pool().free_all_blocks(self._stream)
+            self._slab_left = 0
 
     def clear(self, memory: Any, n_bytes: int) -> None:
         with self._device():
@@ -130,10 +143,14 @@ class CupyRuntime(Runtime):
 
     def read_later(self, memory: Any, n_bytes: int) -> Callable[[], Any]:
         with self._device():
-            pinned, copied = self._cupy.cuda.alloc_pinned_memory(n_bytes), self._cupy.cuda.Event(disable_timing=True)
+            pinned = self._cupy.cuda.alloc_pinned_memory(n_bytes)
+            try:
+                copied = self._idle_events.pop()
+            except IndexError:
+                copied = self._cupy.cuda.Event(disable_timing=True)
             self._api.memcpyAsync(pinned.ptr, memory.data.ptr, n_bytes, self._api.memcpyDefault, self._stream.ptr)
             copied.record(self._stream)
-        return _PendingRead(self, pinned, copied)
+        return _PendingRead(self, pinned, copied, self._idle_events)
 
     def compile(self, source: str) -> Callable[[str], Launch]:
         module = self._cupy.RawModule(code=source, options=self.compile_options)
@@ -171,17 +188,21 @@ class CupyRuntime(Runtime):
 
 
 class _PendingRead:
-    def __init__(self, runtime: Runtime, pinned: Any, copied: Any) -> None:
-        self._runtime, self._pinned, self._copied = runtime, pinned, copied
+    def __init__(self, runtime: Runtime, pinned: Any, copied: Any, idle_events: list[Any]) -> None:
+        self._runtime, self._pinned, self._copied, self._idle_events = runtime, pinned, copied, idle_events
+        self._has_arrived = False
 
     def __call__(self) -> Any:
         self._runtime.require_own()
-        self._copied.synchronize()
+        if not self._has_arrived:
+            self._copied.synchronize()
+            self._has_arrived = True
         return self._pinned
 
     def __del__(self) -> None:
         if not self._runtime.is_inherited:
-            self._copied.synchronize()  # If it was abandoned, its memory must not be reused while the copy runs.
+            self()  # If it was abandoned, its memory must not be reused while the copy runs.
+            self._idle_events.append(self._copied)
 
 
 class _HostMemory:
