@@ -3,16 +3,18 @@
 On a GPU a slot holds all gradient sums, then all hessian sums, then all counts. On the CPU a cell is *packed* into two
 words, which one vector instruction adds to: the gradient sum, and the hessian sum shifted above the count. The second
 is exact up to MAX_PACKED_ROWS rows and wraps around beyond. So larger nodes, and all nodes of a wide tree, keep their
-hessian sums apart as well, from which the counts follow.
+hessian sums apart as well, from which the counts follow. Packed cells are *running sums* over a feature's bins. A
+sibling's then follow by subtraction, so only the built child pays for summing them.
 """
 
 from __future__ import annotations
 
 from emberboost.binning.features import Feature
 from emberboost.formulas.language import Array, Struct, device_function, i64
-from emberboost.tree.state import Node, Sums, Tree
+from emberboost.tree.state import Node, Sums, Tree, minus
 
 COUNT_BITS = 17
+COUNT_MASK = (1 << COUNT_BITS) - 1
 MAX_PACKED_ROWS = 1 << (COUNT_BITS - 1)
 PLANAR_WORDS = 3
 
@@ -58,10 +60,15 @@ def cells_of(tree: Tree, node: Node, feature: Feature) -> Cells:
 
 
 @device_function
-def bin_sums(cells: Cells, b: i64) -> Sums:
+def cell_sums(cells: Cells, b: i64) -> Sums:
     hessian = cells.hessians[b * cells.hessian_stride] >> cells.hessian_shift
     count = cells.counts[b * cells.stride] - ((hessian if cells.is_packed else 0) << COUNT_BITS)
     return Sums(cells.gradients[b * cells.stride], hessian, count)
+
+
+@device_function
+def bin_sums(cells: Cells, b: i64) -> Sums:
+    return minus(cell_sums(cells, b), cell_sums(cells, b - 1)) if cells.is_packed and b > 0 else cell_sums(cells, b)
 
 
 @device_function

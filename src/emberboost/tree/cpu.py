@@ -20,7 +20,7 @@ from emberboost.runtime.thread_pool import ThreadPool
 from emberboost.tree.buffers import LEAST_SLOTS, GrowthTask, plan_sizes
 from emberboost.tree.cells import MAX_PACKED_ROWS
 from emberboost.tree.cpu_workspace import ROWS_AHEAD, Progress, Workspace
-from emberboost.tree.evaluate.cpu import VECTOR_BINS, adopt_splits, prepare_nodes, search_features
+from emberboost.tree.evaluate.cpu import adopt_splits, prepare_nodes, search_features
 from emberboost.tree.evaluate.tasks import scratch_per_bin
 from emberboost.tree.fixed_point import EXPONENT_COUNTS, N_EXPONENTS, choose_shifts, exponent_range, set_scales
 from emberboost.tree.grower import Grower, Stretches
@@ -78,13 +78,13 @@ class CpuGrower(Grower):
             "hessian_pool": np.zeros(pool_cells, np.int64),
         }
         self._allocate(sizes, n_outputs, features, row_lists=row_list, is_packed=True, **pools)
-        max_bins, floats_per_bin = -(-int(n_bins.max()) // VECTOR_BINS) * VECTOR_BINS, scratch_per_bin(task.constraints)
+        max_bins, floats_per_bin = (int(n_bins.max()) + 7) & -8, scratch_per_bin(task.constraints)
         node_of_row = self.node_of_row.reshape(len(self._batches), rows.n_rows)
         first = Workspace(
             batch=self._batches[0],
             n_threads=n_threads,
             floats_per_bin=floats_per_bin,
-            progress=cast(Progress, Progress.single()),
+            progress=cast(Progress, Progress.single(has_negative_hessians=self._is_distributed)),
             rows=own_rows,
             feature_order=order,
             node_of_row=node_of_row[0],
@@ -94,7 +94,8 @@ class CpuGrower(Grower):
             ranges=np.zeros((self.trees.capacity, 2), np.int64),
             leading_gains=aligned_zeros((1, sizes.max_tasks), np.int64)[0],
             cells=aligned_zeros((n_threads, max(THREAD_WORDS, 2 * max_bins)), np.int64),
-            prefix_sums=aligned_zeros((n_threads, 4 * max_bins), np.int64),
+            left_cells=aligned_zeros((n_threads, 2 * max_bins), np.int64),
+            gains=aligned_zeros((n_threads, 4 * max_bins), np.float64),
             scratch=aligned_zeros((n_threads, max(n_outputs * floats_per_bin, 1) * max_bins), np.float64),
             sides=aligned_zeros((n_threads, GROUP_VALUES), np.uint8),
         )

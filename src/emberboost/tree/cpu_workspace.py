@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from emberboost.compiler.jit import never_inline
 from emberboost.formulas.language import Record, Struct, i64
 from emberboost.runtime.thread_pool import parallel_for
 from emberboost.tree.state import Batch
@@ -14,6 +15,7 @@ TASKS_PER_THREAD = 4
 
 class Progress(Record):
     n_builds: i64
+    has_negative_hessians: i64  # So far, or for all that this worker knows.
 
 
 class Workspace(Struct):
@@ -31,13 +33,20 @@ class Workspace(Struct):
     leading_gains: Any  # [task]: the bits of the highest gain among its candidates so far.
     # [thread, ...]
     cells: Any  # Zero between jobs.
-    prefix_sums: Any
+    left_cells: Any
+    gains: Any  # [thread, 4 * bin]
     scratch: Any
     sides: Any  # [thread, bin]: 1 if it goes right at the node being partitioned.
 
 
 def run(work: Workspace, job_state: Any, n_jobs: int, job: Any) -> None:
     parallel_for(job_state, work.n_threads, n_jobs, job)
+
+
+@never_inline
+def clear(items: Any) -> None:
+    for i in range(len(items)):
+        items[i] = 0
 
 
 def divide_up(dividend: int, divisor: int) -> int:

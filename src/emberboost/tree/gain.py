@@ -43,9 +43,14 @@ def child_output(params: TreeParams, parent: Node, gradient: f64, hessian: f64, 
 
 
 @device_function
+def shrunk_gain_at(gradient: f64, hessian: f64, l2: f64, output: f64) -> f64:
+    return -(2 * gradient * output + (hessian + EPSILON + l2) * output * output)
+
+
+@device_function
 def gain_at(params: TreeParams, gradient: f64, hessian: f64, l2: f64, output: f64) -> f64:
     """Twice the drop in the second-order loss when a leaf predicts `output`."""
-    return -(2 * shrunk(gradient, params.l1) * output + (hessian + EPSILON + l2) * output * output)
+    return shrunk_gain_at(shrunk(gradient, params.l1), hessian, l2, output)
 
 
 @device_function

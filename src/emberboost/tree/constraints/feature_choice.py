@@ -90,11 +90,16 @@ def choose_features(tree: Tree, task: i64) -> None:
 
 
 @device_function
-def is_searched(tree: Tree, index: i64, f: i64) -> bool:
+def searched_features(tree: Tree, index: i64) -> Array[u8]:
     """As in LightGBM, a feature with no useful split in a node is not searched again below it.
 
     With vector leaves it is, as in XGBoost.
     """
     if index == 0 or tree.params.is_shared != 0:
-        return sample_of(tree)[f] != 0
-    return tree.batch.splittable[node_feature_index(tree, tree.nodes[index].parent, f)] != 0
+        return sample_of(tree)
+    return tree.batch.splittable[node_feature_index(tree, tree.nodes[index].parent, 0) :]
+
+
+@device_function
+def is_searched(tree: Tree, index: i64, f: i64) -> bool:
+    return searched_features(tree, index)[f] != 0

@@ -20,12 +20,10 @@ from emberboost.compiler.llvm.intrinsics import (
 from emberboost.formulas.language import Struct
 from emberboost.runtime.thread_pool import spin
 from emberboost.tree.cells import COUNT_BITS, MAX_PACKED_ROWS
-from emberboost.tree.constraints.feature_choice import is_searched
-from emberboost.tree.constraints.forced_splits import is_forced
 from emberboost.tree.cpu_workspace import ROWS_AHEAD, TASKS_PER_THREAD, Workspace, divide_up, run
 from emberboost.tree.evaluate.cpu import search_feature
 from emberboost.tree.fixed_point import fixed_gradient, fixed_hessian
-from emberboost.tree.histogram.cpu_cells import Cell, flush_into, row_cell, sum_cells
+from emberboost.tree.histogram.cpu_cells import Cell, flush_feature, needed_features, row_cell, sum_cells
 from emberboost.tree.histogram.cpu_packing import GROUP_VALUES, TILE_GROUPS, PackedRows, aligned_zeros, group_term
 from emberboost.tree.state import Tree, gradients_of, tree_of
 
@@ -129,12 +127,11 @@ def _build_piece(data: Any, job: int, thread: int) -> None:
 
 
 def _needed_groups(work: Workspace, first: int, last: int, groups: Any) -> Any:
-    tree, dense, n_groups = tree_of(work.batch, 0), work.rows, 0
-    index = tree.state.first_child
+    (flags, needs_all), dense, n_groups = needed_features(tree_of(work.batch, 0)), work.rows, 0
     for group in range(first, last):
-        is_needed = is_forced(tree, index) or is_forced(tree, index + 1)
+        is_needed = needs_all
         for member in range(dense.group_starts[group], dense.group_starts[group + 1]):
-            is_needed |= is_searched(tree, index, dense.members[member].feature)
+            is_needed |= flags[dense.members[member].feature] != 0
         groups[n_groups] = group
         n_groups += is_needed
     return groups[:n_groups]
@@ -264,7 +261,7 @@ def _flush_group(work: Workspace, tree: Tree, task: int, group: int, cells: Any,
         source, is_new_digit = spare[GROUP_WORDS:] if member.offset else digit, member.offset == 0
         if member.offset:
             _take_feature(digit, total, member.offset, feature.n_bins, source)
-        flush_into(tree, task, feature.first_cell, source[: 2 * feature.n_bins], state == number, limb)
+        flush_feature(tree, task, feature.first_cell, source[: 2 * feature.n_bins], state == number, limb)
     atomic_replace(states, group, LOCKED, number)
 
 

@@ -17,7 +17,7 @@ from emberboost.formulas.language import Struct, i64
 from emberboost.tree.cells import MAX_PACKED_ROWS, slot_start
 from emberboost.tree.cpu_workspace import TASKS_PER_THREAD, Workspace, run
 from emberboost.tree.evaluate.cpu import search_feature
-from emberboost.tree.histogram.cpu_cells import builds_hessians_apart, flush_into, row_cell
+from emberboost.tree.histogram.cpu_cells import builds_hessians_apart, flush, needed_features, row_cell
 from emberboost.tree.histogram.cpu_packing import aligned_zeros
 from emberboost.tree.state import Tree, gradients_of, tree_of
 
@@ -153,14 +153,17 @@ def _sum_stripe(data: Any, stripe: int, thread: int) -> None:
         for at in range(2 * max(first, bundle_start), 2 * last):
             cells[at - 2 * first] += copy[at - 2 * bundle_start]
             copy[at - 2 * bundle_start] = 0
-    flush_into(tree_of(work.batch, place), task, first, cells, adds, limb)
+    flush(tree_of(work.batch, place), task, first, cells, adds, limb)
 
 
 @never_inline
 def _complete_range(data: Any, job: int, thread: int) -> None:
     work, n_jobs, searches = data
     batch, layout, n_features = work.batch, work.rows.layout, len(work.feature_order)
+    flags, needs_all = needed_features(tree_of(batch, 0))
     for f in work.feature_order[n_features * job // n_jobs : n_features * (job + 1) // n_jobs]:
+        if flags[f] == 0 and not needs_all and not batch.policies.is_sequential:
+            continue
         for place in range(batch.sizes.n_outputs):
             tree = tree_of(batch, place)
             for task in tree.tasks[: tree.state.n_children]:
@@ -174,14 +177,17 @@ def _complete_range(data: Any, job: int, thread: int) -> None:
 
 @inline
 def _complete(tree: Tree, layout: RowCells, f: int, words: Any, width: int) -> None:
-    """Fetch a feature's bins from its bundle, and give zero's bin what they leave of the total."""
+    """Turn a feature's bins, or its codes in a bundle, into running sums. From zero's bin on, they lack the rest."""
     n_bins, zero_bin, first_code = tree.features[f].n_bins, tree.batch.columns.zero_bins[f], layout.first_code_cells[f]
     own = words[width * tree.features[f].first_cell :]
-    for code in range(n_bins - 1 if first_code >= 0 else 0):
-        for word in range(width):
-            own[width * (code + (code >= zero_bin)) + word] = words[width * (first_code + code) + word]
+    below, above = (own, own) if first_code < 0 else (words[width * first_code :], words[width * (first_code - 1) :])
     first, last = 0, 0
-    for b in range(n_bins):
-        first, last = first + own[width * b], last + own[width * b + width - 1]
-    own[width * zero_bin] = words[width * layout.total_cell] - first
-    own[width * zero_bin + width - 1] = words[width * layout.total_cell + width - 1] - last
+    for b in range(zero_bin):
+        first, last = first + below[width * b], last + below[width * b + width - 1]
+        own[width * b], own[width * b + width - 1] = first, last
+    first, last = words[width * layout.total_cell], words[width * layout.total_cell + width - 1]
+    for b in range(n_bins - 1, zero_bin, -1):
+        cell = above[width * b], above[width * b + width - 1]
+        own[width * b], own[width * b + width - 1] = first, last
+        first, last = first - cell[0], last - cell[1]
+    own[width * zero_bin], own[width * zero_bin + width - 1] = first, last

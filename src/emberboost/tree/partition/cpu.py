@@ -7,7 +7,7 @@ from typing import Any
 from emberboost.binning.binned_rows import dense_bin, first_at_least, nonzero_bin
 from emberboost.compiler.jit import inline, never_inline
 from emberboost.compiler.llvm.intrinsics import job_of, prefetch
-from emberboost.formulas.language import atomic_add
+from emberboost.formulas.language import atomic_add, bits_of_f32
 from emberboost.tree.cpu_workspace import ROWS_AHEAD, TASKS_PER_THREAD, Workspace, divide_up, run
 from emberboost.tree.fixed_point import EXPONENT_COUNTS, N_EXPONENTS, exponent_of
 from emberboost.tree.partition.routing import IN_FULL, bin_goes_right, left_child_of, pack_split, packed_side
@@ -55,11 +55,14 @@ def _count_exponents(data: Any, job: int, thread: int) -> None:
     counts, n_chunks, n_rows = work.cells[thread], len(work.n_lefts) - 1, len(work.row_list)
     first, last = n_chunks * job // n_jobs, n_chunks * (job + 1) // n_jobs
     for place in range(work.batch.sizes.n_outputs):
-        gradients = gradients_of(tree_of(work.batch, place))
+        gradients, signs = gradients_of(tree_of(work.batch, place)), 0
         for row in range(first * CHUNK_ROWS, min(last * CHUNK_ROWS, n_rows)):
             own = counts[(row & 1) * (EXPONENT_COUNTS + 8) :]  # Equal exponents in a row would wait for each other.
             own[exponent_of(gradients[2 * row])] += 1
             own[N_EXPONENTS + exponent_of(gradients[2 * row + 1])] += 1
+            signs |= bits_of_f32(gradients[2 * row + 1])
+        if signs >> 31:
+            work.progress.has_negative_hessians = 1
         for exponent in range(EXPONENT_COUNTS):
             twin = exponent + EXPONENT_COUNTS + 8
             if counts[exponent] + counts[twin]:
