@@ -2,13 +2,16 @@
 
 import json
 
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import xgboost
 from numpy.testing import assert_allclose
 from sklearn import metrics as sk
 
 import emberboost as lgb
+from emberboost.api.survival import concordance
 
 QUIET = {"verbosity": -1, "device_type": "cpu", "num_threads": 1, "num_leaves": 6}
 FEATURES = ["x", "city"]
@@ -233,3 +236,48 @@ def test_arrays_gaps_in_the_target_and_an_offset():
 def test_errors_name_the_cause(arguments, message):
     with pytest.raises(lgb.InputError, match=message):
         lgb.evaluate(classifier("sold"), NEW, **arguments)
+
+
+def logistic_loss(label, score):
+    return 1 / (1 + np.exp(-score)) - label, np.full(len(label), 0.25)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lightgbm.LGBMClassifier(n_jobs=1, verbosity=-1),
+        *(lgb.LGBMClassifier(objective=x, **QUIET) for x in ("cross_entropy_lambda", "regression", logistic_loss)),
+    ],
+)
+def test_any_classifier_is_judged_by_its_own_labels(model):
+    model.set_params(n_estimators=5).fit(OLD[["x"]], OLD["sold"])
+    is_custom = callable(model.objective)
+    p = model.predict_proba(NEW[["x"]], raw_score=is_custom)
+    expected = sk.log_loss(NEW["sold"], 1 / (1 + np.exp(-p)) if is_custom else p)
+    assert_allclose(lgb.evaluate(model, NEW, "sold")["log_loss"].value, expected)
+
+
+def test_labels_of_minus_one_and_one():
+    model, y = fit(np.where(OLD["sold"] == "yes", 1, -1), objective="binary"), np.where(NEW["sold"] == "yes", 1, -1)
+    assert_allclose(lgb.evaluate(model, NEW, y)["auc"].value, sk.roc_auc_score(y, model.predict(NEW)))
+
+
+@pytest.mark.parametrize("objective", ["binary:logitraw", "binary:hinge", "survival:cox", "reg:quantileerror"])
+def test_a_model_of_xgboost_keeps_its_task(objective):
+    x, is_sold, amount = NEW[["x"]], NEW["sold"] == "yes", NEW["amount"]
+    params = {"objective": objective, "nthread": 1} | ({"quantile_alpha": 0.8} if objective.startswith("reg") else {})
+    peer = xgboost.train(params, xgboost.DMatrix(x, is_sold if objective.startswith("binary") else amount), 3)
+    score = peer.predict(xgboost.DMatrix(x), output_margin=True)
+    if objective == "survival:cox":
+        event = np.ones(len(x))
+        got, expected = lgb.evaluate(peer, x, amount, event=event)["concordance"], concordance(amount, event, score)
+    elif objective == "reg:quantileerror":
+        got, expected = lgb.evaluate(peer, x, amount)["pinball@0.8"], sk.mean_pinball_loss(amount, score, alpha=0.8)
+    else:
+        got, expected = lgb.evaluate(peer, x, is_sold)["accuracy"], sk.accuracy_score(is_sold, score > 0)
+    assert_allclose(got.value, expected, rtol=1e-5)  # XGBoost adds float32.
+
+
+def test_rows_of_one_target_give_no_verdict():
+    result = lgb.evaluate(classifier("band"), NEW[NEW["band"] == "mid"], "band")
+    assert result.verdict == "unclear" and "same target" in result.sentence()

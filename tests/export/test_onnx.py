@@ -85,6 +85,8 @@ def test_every_kind_of_tree_routes_odd_values_alike(case):
         ({"objective": "multi:softmax", "num_class": 3}, lambda y: np.digitize(y, [-1, 1])),
         ({"objective": "multiclass", "num_class": 3, "linear_tree": True}, lambda y: np.digitize(y, [-1, 1])),
         ({"objective": "cross_entropy_lambda"}, lambda y: y > 0),
+        ({"objective": "binary:hinge"}, lambda y: y > 0),
+        ({"objective": "reg:expectileerror", "alpha": [0.1, 0.5, 0.9]}, lambda y: y),
         ({"objective": "quantile", "alpha": [0.1, 0.5, 0.9]}, lambda y: y),
         ({"objective": "regression"}, lambda y: np.column_stack([y, -y])),
     ],

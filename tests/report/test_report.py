@@ -68,6 +68,7 @@ def test_two_classes_by_a_model_of_xgboost(report):
     ("model", "target", "options", "title"),
     [
         (lambda: fit(OLD["grade"], objective="multiclass", num_class=3), "grade", {}, "Recall by class"),
+        (lambda: fit(OLD["y"], linear_tree=True), "y", {}, "Share of the gain"),
         (lambda: fit(OLD["y"], objective="quantile", alpha=[0.1, 0.9]), "y", {}, "Interval coverage"),
         (
             lambda: fit(OLD["grade"], [10] * 60, objective="lambdarank"),
@@ -83,7 +84,7 @@ def test_two_classes_by_a_model_of_xgboost(report):
         ),
         (lambda: fit(OLD["y"] > 0, objective="binary", min_data_in_leaf=999), [1], {"data": NEW[:1]}, "Confusion"),
     ],
-    ids=["classes", "quantiles", "ranking", "survival", "one row and no split"],
+    ids=["classes", "linear leaves", "quantiles", "ranking", "survival", "one row and no split"],
 )
 def test_each_task_has_its_charts(report, model, target, options, title):
     assert title in report(model(), target, **options)

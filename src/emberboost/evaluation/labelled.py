@@ -70,6 +70,7 @@ def as_booster(model: Any) -> Booster:
         booster = Booster(model_str=bytes(booster.save_raw("json")).decode())
     elif not isinstance(booster, Booster) and hasattr(booster, "model_to_string"):  # LightGBM's own.
         booster = Booster(model_str=booster.model_to_string())
+        booster.class_labels = np.asarray(getattr(model, "classes_", [])).tolist() or None
     if not isinstance(booster, Booster):
         raise TypeError(
             f"Cannot evaluate a {type(model).__name__}. Pass a Booster, a fitted estimator or a model file's path."
@@ -118,9 +119,13 @@ def read_labelled(booster: Booster, source: Any, roles: Roles, path: str | None 
         roles = replace(roles, group=source.query) if roles.group is None else roles
     side = DataFile(reader.table)
     side = side if path is None else with_side_files(side, path)
+    reader.require_target(roles.target, booster)
     label = _read_label(reader, roles.target, task)
     weight = side.weight if roles.weight is None else reader.numbers(roles.weight, "weight")
-    if weight is not None:
+    if roles.weight is not None and weight is not None and (weight < 0).any():
+        row = int(weight.argmin())
+        raise InputError(f"{reader.origin}Weights are not negative, but {reader.place(row)} has {weight[row]:g}.")
+    if weight is not None and weight.any():
         read_weight(weight, reader.n_rows)
     clusters = None if roles.group is None else reader.ids(roles.group, "group")
     if clusters is None and side.group is not None:
@@ -135,8 +140,10 @@ def read_labelled(booster: Booster, source: Any, roles: Roles, path: str | None 
     by = None if roles.by is None else reader.column(roles.by, "by", None, is_feature=True)
 
     rows = np.flatnonzero(~np.isnan(label).any(axis=1))
-    if len(rows) == 0 or (weight is not None and not weight[rows].any()):
-        raise InputError(f"{reader.origin}The target is empty in every row that has any weight.")
+    if len(rows) == 0:
+        raise InputError(f"{reader.origin}The target is empty in every row. A model is judged on labelled rows.")
+    if weight is not None and not weight[rows].any():
+        raise InputError(f"{reader.origin}Every labelled row has the weight 0. Give some a positive weight.")
     if len(rows) < len(label):
         first = reader.place(int(np.isnan(label).any(axis=1).argmax()))
         log.warning(f"{reader.origin}Left out {count(len(label) - len(rows), 'row')} with no target, from {first}.")
@@ -209,6 +216,8 @@ def _read_label(reader: _Reader, target: Any, task: Task) -> NDArray[np.float64]
 def _read_classes(reader: _Reader, target: Any, classes: list[Any]) -> NDArray[np.float64]:
     column = reader.column(target, "target", CATEGORY)
     label = class_numbers(column, list(map(plain_label, classes)))
+    if classes == [0, 1] and not (label == 0).any():  # Training takes -1 and 1 too.
+        label = np.fmin(label, class_numbers(column, [-1]))
     is_gap = column.is_missing()
     if column.kind == CATEGORY:  # Read as labels, a file's numbers keep their "NA".
         is_gap |= column.lookup(str(label).lower() in MISSING_IN_TEXT for label in column.labels) == 1
@@ -234,6 +243,16 @@ class _Reader:
         self.origin = f"{self._frame.path}: " if self._frame and self._frame.path else ""
         self._not_features: set[int] = set()
         self._maybe_features: set[int] = set()
+
+    def require_target(self, name: Any, booster: Booster) -> None:
+        """Rows to predict for are an easy mistake here, and no feature's name is then a useful suggestion."""
+        if isinstance(name, str) and self._frame and self._frame.names:
+            if find_columns([name], self._frame.names)[0] is None and not name.isdecimal():
+                if set(self._frame.names) <= set(booster.schema.column_names or booster.schema.feature_names):
+                    raise InputError(
+                        f"{self.origin}It has no column {name!r} for the target, only the features. "
+                        "A model is judged on labelled rows; for these, use predict."
+                    )
 
     def column(self, given: Any, role: str, kind: str | None, is_feature: bool = False) -> Column:
         if isinstance(given, str):

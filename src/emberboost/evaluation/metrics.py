@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from emberboost.api.survival import concordance
 from emberboost.base.errors import InputError
 from emberboost.evaluation.bootstrap import N_RESAMPLES, Bootstrap, Draws
-from emberboost.evaluation.outcomes import BINARY, MULTICLASS, RANKING, REGRESSION, SURVIVAL, Outcomes
+from emberboost.evaluation.outcomes import BINARY, HINGE, MULTICLASS, RANKING, REGRESSION, SURVIVAL, Outcomes
 
 HIGHER, LOWER, NEITHER = 1, -1, 0  # Which way a metric is better.
 
@@ -84,12 +84,13 @@ def _binary(outcomes: Outcomes, bootstrap: Bootstrap, threshold: float) -> Itera
     label, probability = outcomes.label[:, 0], outcomes.prediction[:, 0]
     share = bootstrap.mean(label)
     has_both = np.where((share > 0) & (bootstrap.sum(1 - label) > 0), 1.0, np.nan)
-    losses = (bootstrap.mean(log_losses(label, p)) for p in (probability, share[0]))
-    yield Measured("log_loss", LOWER, *losses)
+    if has_probabilities := outcomes.task.objective != HINGE:
+        yield Measured("log_loss", LOWER, *(bootstrap.mean(log_losses(label, p)) for p in (probability, share[0])))
     auc, average_precision = _areas(label, probability, bootstrap)
     yield Measured("auc", HIGHER, auc, 0.5 * has_both)
     yield Measured("average_precision", HIGHER, average_precision, np.where(share > 0, share, np.nan))
-    yield Measured("brier", LOWER, *(bootstrap.mean((label - p) ** 2) for p in (probability, share[0])))
+    if has_probabilities:
+        yield Measured("brier", LOWER, *(bootstrap.mean((label - p) ** 2) for p in (probability, share[0])))
 
     def decisions(says_yes: Any) -> dict[str, Draws]:
         hits, flagged, positive = bootstrap.sum(label * says_yes), bootstrap.sum(says_yes), bootstrap.sum(label)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from emberboost.api.booster import Booster
 from emberboost.api.distributions import family_of, mean
-from emberboost.api.survival import risk
+from emberboost.api.held_out import raw_scores
 from emberboost.base.device_arrays import to_host
 from emberboost.base.errors import InputError
 from emberboost.evaluation.intervals import predict_interval
@@ -23,6 +23,9 @@ TASKS = {
     **dict.fromkeys(("lambdarank", "rank_xendcg"), RANKING),
     **dict.fromkeys(("cox", "aft"), SURVIVAL),
 }
+HINGE = "binary:hinge"  # Its scores order the rows, but are no probabilities.
+_HIDDEN_BY_THEIR_LINES = {"survival:cox": "cox", "survival:aft": "aft", "binary:logitraw": "binary:logitraw"}
+_WITHOUT_A_LINK = ("custom", "binary:logitraw", HINGE, "multi:softmax")
 _LEVEL = 0.9  # Of the prediction intervals that are checked.
 _PER_ROW = ("label", "prediction", "weight", "clusters", "band")
 
@@ -41,8 +44,13 @@ class Task:
 
     @classmethod
     def of(cls, booster: Booster) -> Task:
-        words, n_outputs = booster._forest.objective.split() or ["custom"], booster.num_model_per_iteration()
-        name, classes = words[words[0] == "multi_output"], booster._forest.classes
+        forest, n_outputs = booster._forest, booster.num_model_per_iteration()
+        words, classes = forest.objective.split() or ["custom"], forest.classes
+        given = forest.attributes.get("xgboost_objective", forest.parameters.get("objective"))
+        name = _HIDDEN_BY_THEIR_LINES.get(str(given), words[words[0] == "multi_output"])
+        if classes is None and words[0] != "multi_output":  # A classifier may be trained with any objective.
+            labels = forest.class_labels or ([0, 1] if name.startswith("binary:") else [])
+            classes = labels if len(labels) == max(n_outputs, 2) else None
         if classes is not None:
             return cls(BINARY if n_outputs == 1 else MULTICLASS, name, classes=classes)
         if name == "binary":
@@ -97,18 +105,26 @@ def observe(
     """Predict for these rows. `options` are those of `Booster.predict`."""
     task = Task.of(booster)
     if task.kind == SURVIVAL:
-        prediction = risk(booster, features, **options)
+        prediction = raw_scores(booster, features, options)[0] * (1 if task.objective == "cox" else -1)
     elif family_of(booster) is not None:
         prediction = mean(booster, features, **options)
-    elif task.objective == "multi:softmax":  # It predicts a class, not probabilities.
-        scores = to_host(booster.predict(features, raw_score=True, **options))
-        prediction = np.exp(scores - scores.max(axis=1, keepdims=True))
+    elif task.classes is not None:
+        prediction = _probabilities(booster, features, task, options)
     else:
         prediction = to_host(booster.predict(features, **options))
     outcomes = outcomes_of(task, prediction, label, weight, clusters)
     with suppress(InputError):  # Most models have none, and a few were calibrated on too few rows.
         return replace(outcomes, band=predict_interval(booster, features, _LEVEL, **options), band_level=_LEVEL)
     return outcomes
+
+
+def _probabilities(booster: Booster, features: Any, task: Task, options: dict[str, Any]) -> NDArray[Any]:
+    """As a classifier's `predict_proba`. Scores without a link are taken as log-odds."""
+    if task.objective in _WITHOUT_A_LINK:
+        scores = raw_scores(booster, features, options)
+        return np.exp(-np.logaddexp(0, -scores) if task.kind == BINARY else scores - scores.max(axis=0)).T
+    predicted = to_host(booster.predict(features, **options))
+    return -np.expm1(-predicted) if task.objective == "cross_entropy_lambda" else np.clip(predicted, 0, 1)
 
 
 def outcomes_of(

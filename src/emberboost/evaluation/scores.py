@@ -10,7 +10,7 @@ from typing import Any
 from emberboost.base.text import aligned, count
 from emberboost.evaluation.bootstrap import CONFIDENCE, interval
 from emberboost.evaluation.metrics import measure
-from emberboost.evaluation.outcomes import BINARY, Outcomes
+from emberboost.evaluation.outcomes import BINARY, SURVIVAL, Outcomes
 
 BETTER, UNCLEAR, WORSE = "better", "unclear", "worse"
 _VERDICTS = {
@@ -45,6 +45,7 @@ class Evaluation(Mapping[str, Score]):
     verdict: str  # "better" or "worse" than the baseline if the interval of the difference says so, else "unclear".
     positive_class: Any = None
     threshold: float | None = None
+    has_one_target: bool = False  # A constant that knew this one class or value would be perfect.
     by: str | None = None
     segments: dict[str, Evaluation] = field(default_factory=dict)
 
@@ -58,12 +59,11 @@ class Evaluation(Mapping[str, Score]):
         _, better, model, baseline = metrics[0]
         assert baseline is not None
         least, most = interval(better * (model - baseline))
-        verdict = BETTER if least > 0 else WORSE if most < 0 else UNCLEAR
-        if task.kind == BINARY and task.classes is not None:
-            has_both = not any(math.isnan(score.value) for name, score in scores.items() if name.startswith("auc"))
-            verdict = verdict if has_both else UNCLEAR  # Always naming the one class there is would be perfect.
-            return cls(task.kind, len(outcomes.label), scores, verdict, task.classes[1], threshold)
-        return cls(task.kind, len(outcomes.label), scores, verdict)
+        targets = outcomes.label[outcomes.weight > 0, 0]
+        has_one_target = task.kind != SURVIVAL and bool((targets == targets[:1]).all())
+        verdict = UNCLEAR if has_one_target else BETTER if least > 0 else WORSE if most < 0 else UNCLEAR
+        cut = (task.classes[1], threshold) if task.kind == BINARY and task.classes else (None, None)
+        return cls(task.kind, len(outcomes.label), scores, verdict, *cut, has_one_target)
 
     def __getitem__(self, metric: str) -> Score:
         return self.scores[metric]
@@ -108,6 +108,8 @@ class Evaluation(Mapping[str, Score]):
         return rows
 
     def sentence(self) -> str:
+        if self.has_one_target:
+            return "Every row has the same target, so these rows cannot show that the model beats a constant."
         name, score = next(iter(self.items()))
         sentence = f"{_VERDICTS[self.verdict]}: {name} {figure(score.value)} against {figure(score.baseline)}"
         if self.verdict == BETTER and score.value < score.baseline:

@@ -72,9 +72,13 @@ def _linked(graph: Graph, scores: Value, link: Link, n_outputs: int) -> Value:
             return graph("Exp", scores)
         case links.LOGISTIC:  # onnxruntime's Sigmoid loses small probabilities.
             return graph("Div", 1.0, graph("Add", 1.0, graph("Exp", graph("Mul", scores, -link.slope))))
+        case links.STEP:
+            return graph("Cast", graph("Greater", scores, 0.0), to=DOUBLE)
         case links.SOFTPLUS:
-            rest = graph("Log", graph("Add", 1.0, graph("Exp", graph("Neg", graph("Abs", scores)))))
-            return graph("Add", graph("Max", scores, 0.0), rest)
+            return _softplus(graph, scores)
+        case links.RISING:
+            rises = graph("Add", _softplus(graph, scores), links.LEAST_RISE)
+            return graph("CumSum", graph("Where", np.arange(n_outputs) == 0, scores, rises), 1)
         case links.SOFTMAX:
             return graph("Softmax", scores, axis=1)
         case links.SORTED:
@@ -82,6 +86,11 @@ def _linked(graph: Graph, scores: Value, link: Link, n_outputs: int) -> Value:
         case links.LOCATION_SCALE:
             return graph("Where", np.arange(n_outputs) == 0, scores, graph("Exp", scores))
     raise InputError("Cannot export this model to ONNX: its objective's link has no ONNX form.")
+
+
+def _softplus(graph: Graph, scores: Value) -> Value:
+    rest = graph("Log", graph("Add", 1.0, graph("Exp", graph("Neg", graph("Abs", scores)))))
+    return graph("Add", graph("Max", scores, 0.0), rest)
 
 
 def _mean(graph: Graph, parameters: Value, objective: str) -> Value:

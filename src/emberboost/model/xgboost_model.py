@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any, NamedTuple, NoReturn
@@ -17,7 +18,7 @@ from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
 from emberboost.model.checks import MAX_NODES, excerpt, read_count, read_json, refuse
 from emberboost.model.forest import Forest
 from emberboost.model.tree import CATEGORICAL, MISSING_SHIFT, SPLIT, Tree, join_records
-from emberboost.model.xgboost_objectives import OBJECTIVES, objective_line
+from emberboost.model.xgboost_objectives import OBJECTIVES, objective_line, setting_text
 from emberboost.model.xgboost_trees import Section, TreeReader, write_nodes
 
 # A feature's category labels in the order of their codes: integers, or text as objects. None if it has no labels.
@@ -146,6 +147,11 @@ def to_forest(model: XGBoostModel) -> Forest:
         "objective": _PARAMETER_NAMES.get(name, name),
         "num_class": str(model.n_outputs if model.objective.startswith("multi:") else 1),
     }
+    if model.objective in ("survival:cox", "survival:aft", "binary:logitraw"):  # Their lines do not name the task.
+        forest.attributes["xgboost_objective"] = model.objective
+    levels = re.findall(r"\d\.\d+(?:e-\d+)?", setting_text(model.settings.get("quantile_alpha", "")))
+    if len(levels) == model.n_outputs:
+        forest.parameters["alpha"] = ",".join(f"{float(level):.7g}" for level in levels)
     if "best_iteration" in attributes:  # A model that was cut since may have fewer rounds than it says.
         best = read_count(attributes["best_iteration"], "best_iteration", 0, MAX_NODES)
         forest.best_iteration = sum(own.n_parallel for own in model.rounds[: best + 1])

@@ -130,8 +130,10 @@ def save_page(
     options = without_offsets(options)
     target = (labelled and labelled.target_name) or recorded(booster).get("target")
     shown = _sample(rows.table, SHAP_ROWS)
-    shap = shap_values(booster, shown, **options)[..., :-1]
-    by_size = np.argsort(-np.abs(shap).mean(axis=(0, 1)), kind="stable").tolist()
+    has_shap = all(tree.linear is None for tree in booster._forest.trees)
+    shap = shap_values(booster, shown, **options)[..., :-1] if has_shap else None
+    sizes = booster.feature_importance("gain") if shap is None else np.abs(shap).mean(axis=(0, 1))
+    by_size = np.argsort(-sizes, kind="stable").tolist()
     used = [feature for feature in by_size if feature not in booster.schema.unused]
     with styled():
         sections = (

@@ -21,9 +21,12 @@ _RANKED, _PLOTTED, _LABELS = 12, 6, 10  # How many features are ranked and plott
 _STRIP_DOTS, _DOTS = 150, 600
 
 
-def feature_sections(booster: Booster, rows: NDArray[Any], shap: NDArray[Any]) -> Iterator[Markup]:
+def feature_sections(booster: Booster, rows: NDArray[Any], shap: NDArray[Any] | None) -> Iterator[Markup]:
     """`shap` is [row, output, feature]."""
-    names, gains = booster.feature_name(), booster.feature_importance("gain")
+    names = booster.feature_name()
+    if shap is None:
+        yield section("Feature importance", "Linear trees have no SHAP values.", figures([_gains(booster)]))
+        return
     output = int(np.abs(shap).sum(axis=(0, 2)).argmax())
     values, classes = shap[:, output], booster._forest.classes
     sizes = np.abs(shap).mean(axis=(0, 1))
@@ -32,13 +35,9 @@ def feature_sections(booster: Booster, rows: NDArray[Any], shap: NDArray[Any]) -
         yield section("Feature importance", "No feature moves the predictions for these rows.")
         return
     columns = {i: feature_column(booster.schema, i, rows[:, i]) for i in top}
-    by_gain, by_shap = _largest(gains), _largest(sizes)
+    by_shap = _largest(sizes)
     drawn = [
-        figure(
-            "Share of the gain",
-            bars([names[i] for i in by_gain], gains[by_gain] / gains.sum(), "{:.1%}".format),
-            "How much a feature's splits lowered the loss in training.",
-        ),
+        _gains(booster),
         figure(
             "Mean size of the SHAP value",
             bars([names[i] for i in by_shap], sizes[by_shap], _three_digits),
@@ -60,6 +59,13 @@ def feature_sections(booster: Booster, rows: NDArray[Any], shap: NDArray[Any]) -
     yield section(
         "Dependence on each feature", "SHAP values by the feature's value or commonest labels.", figures(plots)
     )
+
+
+def _gains(booster: Booster) -> Markup:
+    names, gains = booster.feature_name(), booster.feature_importance("gain")
+    top = _largest(gains)
+    chart = bars([names[i] for i in top], gains[top] / gains.sum(), "{:.1%}".format)
+    return figure("Share of the gain", chart, "How much a feature's splits lowered the loss in training.")
 
 
 def _three_digits(value: float) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberboost.evaluation.metrics import class_weights_by_score, one_label, point_prediction, weighted_quantile
-from emberboost.evaluation.outcomes import BINARY, MULTICLASS, RANKING, REGRESSION, Outcomes
+from emberboost.evaluation.outcomes import BINARY, HINGE, MULTICLASS, RANKING, REGRESSION, Outcomes
 from emberboost.report.drawing import DOTS, GUIDE, MAIN, OTHER, bars, line, new_axes, short, svg
 from emberboost.report.page import Markup, figure
 
@@ -53,7 +53,8 @@ def _binary(outcomes: Outcomes, threshold: float) -> Iterator[Markup]:
         axes.set(xlim=(0, 1), ylim=(0, 1.03))
         yield figure("Precision and recall by threshold", svg(axes), f"Of the class {classes[1]!r}.")
     yield _confusion(label, probability > threshold, weight, classes, f"At a threshold of {threshold:g}.")
-    yield _calibration(probability, label, weight, "predicted probability", "observed share")
+    if outcomes.task.objective != HINGE:
+        yield _calibration(probability, label, weight, "predicted probability", "observed share")
     if has_both:
         axes = new_axes("share of the rows, highest probability first", "lift")
         share = (hits + false_alarms) / weight.sum()
