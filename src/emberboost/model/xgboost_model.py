@@ -149,7 +149,7 @@ def to_forest(model: XGBoostModel) -> Forest:
     }
     if model.objective in ("survival:cox", "survival:aft", "binary:logitraw"):  # Their lines do not name the task.
         forest.attributes["xgboost_objective"] = model.objective
-    levels = re.findall(r"\d\.\d+(?:e-\d+)?", setting_text(model.settings.get("quantile_alpha", "")))
+    levels = re.findall(r"\d+(?:\.\d+)?(?:[eE]-\d+)?", setting_text(model.settings.get("quantile_alpha", "")))
     if len(levels) == model.n_outputs:
         forest.parameters["alpha"] = ",".join(f"{float(level):.7g}" for level in levels)
     if "best_iteration" in attributes:  # A model that was cut since may have fewer rounds than it says.
