@@ -35,7 +35,7 @@ class EdgeSearch(Record):
     first_value: i64
     n_values: i64
     first_edge: i64
-    room: i64  # For edges, with as much again after it as scratch. 0 skips the column.
+    room: i64  # For edges, with as much again as scratch if some are forced. 0 skips the column.
     max_bin: i64
     first_forced: i64
     n_forced: i64

@@ -28,6 +28,7 @@ from emberboost.runtime.collective import Collective
 from emberboost.runtime.cpu import CpuBackend
 
 MAX_FORCED_BYTES = 64 << 20
+GATHERED_ROWS = 64
 MIN_BAND_BYTES = 256 << 20  # Of the sample, sorted at once.
 
 
@@ -97,7 +98,7 @@ def _search(
     if isinstance(table, SparseTable):
         backend = CpuBackend(params.num_threads)
         n_sampled = (rows := _sampled_rows(backend, table.n_rows, params)).size
-        sample, starts = sort_by_column(backend, table.select(rows), searches["n_forced"] > 0)
+        sample, starts = sort_by_column(backend, table, rows, searches["n_forced"] > 0)
         searches["first_value"], searches["n_values"] = starts[:-1], np.diff(starts)
     else:
         sample = _sorted_sample(backend, table, whole, columns, params)
@@ -106,11 +107,9 @@ def _search(
     # The sample cannot fill more bins than this, so a huge max_bin costs no memory.
     searches["room"] = np.minimum(max_bins, searches["n_values"] + 2 * searches["n_forced"] + 4)
     searches["room"][list(schema.categorical)] = 0
-    searches["max_bin"], searches["first_edge"] = max_bins, 2 * (searches["room"].cumsum() - searches["room"])
-    results, edges = (
-        backend.empty(searches.size, searches.dtype),
-        backend.zeros(2 * int(searches["room"].sum()), np.float64),
-    )
+    spans = searches["room"] * (1 + (searches["n_forced"] > 0))
+    searches["max_bin"], searches["first_edge"] = max_bins, spans.cumsum() - spans
+    results, edges = backend.empty(searches.size, searches.dtype), backend.zeros(int(spans.sum()), np.float64)
     backend.write(results, searches)
     missing_rule = (MISSING_ZERO if params.zero_as_missing else MISSING_NAN) if params.use_missing else MISSING_NONE
     all_forced = backend.upload(np.array([edge for column in sorted(forced) for edge in forced[column]], np.float64))
@@ -124,7 +123,8 @@ def _search(
         limits = (int(max_bins[column]), params.min_data_in_bin, params.use_missing, n_more_zeros)
         values = backend.download(sample, first, first + n_values)
         categorical[column] = categorical_mapper(schema.feature_names[column], values, *limits)
-    return Mappers.found(backend.download(results), backend.download(edges), categorical)
+    found = edges if isinstance(edges, np.ndarray) else backend.download(edges)
+    return Mappers.found(backend.download(results), found, categorical)
 
 
 def _sampled_rows(backend: Backend, n_rows: int, params: Params) -> Buffer:
@@ -152,10 +152,11 @@ def _sorted_sample(backend: Backend, table: Table, whole: Matrix | None, columns
             return whole.values
         rows = backend.upload(np.arange(n_sampled, dtype=np.int64))
     sample = backend.empty(len(columns) * n_sampled, table.dtype)
+    # A CPU thread takes a few rows, which stay in its cache, through all columns.
+    height, width = backend.pick(cpu=(GATHERED_ROWS, len(columns)), gpu=(1, FEATURES_PER_ITEM))
     source = (whole.values, whole.row_stride, whole.column_stride, columns.start, len(columns), rows, n_sampled)
-    backend.map(
-        gather_sample, -(-len(columns) // FEATURES_PER_ITEM) * n_sampled, *source, sample, cost=FEATURES_PER_ITEM
-    )
+    n_items = -(-len(columns) // width) * -(-n_sampled // height)
+    backend.map(gather_sample, n_items, height, width, *source, sample, cost=height * width)
     backend.sort_columns(sample, n_sampled)
     return sample
 

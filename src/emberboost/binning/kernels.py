@@ -22,6 +22,8 @@ def sample_row(i: i64, n_sampled: i64, n_rows: i64, seed: i64, rows: Array[i64])
 @kernel
 def gather_sample(
     i: i64,
+    height: i64,
+    width: i64,
     values: Array[Number],
     row_stride: i64,
     column_stride: i64,
@@ -31,12 +33,14 @@ def gather_sample(
     n_sampled: i64,
     sample: Array[Real],
 ) -> None:
-    """Copy a few columns of one sampled row into sample[column, place]."""
-    group = i // n_sampled
-    place = i - group * n_sampled
-    first = rows[place] * row_stride + first_column * column_stride
-    for column in range(group * FEATURES_PER_ITEM, min((group + 1) * FEATURES_PER_ITEM, n_columns)):
-        sample[column * n_sampled + place] = f64(values[first + column * column_stride])
+    """Copy `width` columns of `height` sampled rows into sample[column, place]."""
+    n_strips = (n_sampled + height - 1) // height
+    group = i // n_strips
+    first = (i - group * n_strips) * height
+    for column in range(group * width, min((group + 1) * width, n_columns)):
+        source, target = values[(first_column + column) * column_stride :], sample[column * n_sampled :]
+        for place in range(first, min(first + height, n_sampled)):
+            target[place] = f64(source[rows[place] * row_stride])
 
 
 @device_function

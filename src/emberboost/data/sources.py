@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from emberboost.base.device_arrays import import_array, is_foreign_array, library_of, to_host
 from emberboost.base.errors import InputError
-from emberboost.data.columns import read_column
+from emberboost.data.columns import Column, read_column
 from emberboost.data.frame import Frame, UnknownDataError, frame_of, is_pandas_frame
+from emberboost.data.schema import Wanted
 from emberboost.data.sequence import SequenceTable, is_sequence
-from emberboost.data.sparse_frames import is_sparse_type, sparse_positions, sparse_table
+from emberboost.data.sparse_frames import column_arrays, is_sparse_type, sparse_positions, sparse_table
 from emberboost.data.table import MAX_ROWS, ArrayTable, SparseTable, StackedTable, Table
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
@@ -117,10 +119,15 @@ def _from_pandas(frame: Any) -> Frame:
             return sparse_table(frame, positions)
         return ArrayTable(frame.to_numpy()) if uniform and list(positions) == list(range(len(names))) else None
 
+    arrays = cache(partial(column_arrays, frame))
+
+    def column(position: int, wanted: Wanted) -> Column:
+        array = arrays()[position]  # Making a Series takes as long as binning thousands of values.
+        is_plain = type(array) is np.ndarray and array.dtype.kind in "biuf"
+        return read_column(array if is_plain else frame.iloc[:, position], names[position], wanted)
+
     sparse = sparse_positions(frame.dtypes.tolist()) if any(map(is_sparse_type, dtypes)) else frozenset()
-    return Frame(
-        names, len(frame), len(names), lambda i, x: read_column(frame.iloc[:, i], names[i], x), numbers, sparse=sparse
-    )
+    return Frame(names, len(frame), len(names), column, numbers, sparse=sparse)
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> Frame:

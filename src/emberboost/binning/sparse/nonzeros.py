@@ -87,39 +87,41 @@ def _row_parts(host: CpuBackend, table: SparseTable) -> list[int]:
     return [0, *table.starts.searchsorted(np.arange(1, n_parts) * n_entries // n_parts).tolist(), table.n_rows]
 
 
-def first_places(counts: np.ndarray) -> np.ndarray:
-    """Turn counts[part, column] into where each part's entries go. Return where each column's start, and the end."""
-    starts = np.concatenate([[0], np.cumsum(counts.sum(axis=0))])
-    places = starts[:-1].copy()
-    for part in counts:
-        places += part
-        np.subtract(places, part, out=part)
-    return starts
+class ByColumn:
+    """Sorts the stored values of some columns, in the chosen rows, by column: it counts them, and then deals them."""
+
+    def __init__(self, host: CpuBackend, table: SparseTable, columns: np.ndarray, is_chosen: np.ndarray) -> None:
+        self._host, self._table, self._is_chosen, self._cuts = host, table, is_chosen, _row_parts(host, table)
+        self._slots = np.full(table.n_features, -1, np.int32)
+        self._slots[columns] = np.arange(len(columns))
+        self._counts = np.zeros((len(self._cuts) - 1, len(columns)), np.int64)  # [part, slot]
+        self._pass_over(_count)
+        self.sizes: np.ndarray = self._counts.sum(axis=0)
+
+    def deal(self, starts: np.ndarray, values: np.ndarray, rows: np.ndarray) -> None:
+        """Write each column's values from its start on, and their rows unless `rows` is empty. Call it once."""
+        places = starts[:-1].copy()
+        for part in self._counts:
+            places += part
+            np.subtract(places, part, out=part)
+        self._pass_over(_deal, values, rows)
+
+    def _pass_over(self, work: Callable[..., object], *arguments: Any) -> None:
+        def run(start: int, stop: int) -> None:
+            for part in range(start, stop):
+                for row, piece in self._table.pieces(self._cuts[part], self._cuts[part + 1]):
+                    entries = (piece.starts, piece.features, piece.values)
+                    work(row, entries, self._is_chosen, self._slots, self._counts[part], *arguments)
+
+        self._host.run_ranges(len(self._counts), ENTRY_COST * len(self._table.values) // len(self._counts), run)
 
 
 def bin_entries(host: CpuBackend, table: SparseTable, bins: Bins) -> Entries:
     """Sort the stored values by feature in one counting pass, then bin each while its edges are in the cache."""
-    cuts, n_features = _row_parts(host, table), len(bins.features)
-    feature_of_column = np.full(table.n_features, -1, np.int32)
-    feature_of_column[bins.features["column"]] = np.arange(n_features)
-    counts = np.zeros((len(cuts) - 1, n_features), np.int64)
-
-    def pass_over(work: Callable[[int, SparseTable, np.ndarray], object]) -> None:
-        def run(start: int, stop: int) -> None:
-            for part in range(start, stop):
-                for row, piece in table.pieces(cuts[part], cuts[part + 1]):
-                    work(row, piece, counts[part])
-
-        host.run_ranges(len(counts), ENTRY_COST * len(table.values) // len(counts), run)
-
-    pass_over(lambda row, piece, own: _count(piece.features, feature_of_column, own))
-    starts = first_places(counts)
+    n_features, stored = len(bins.features), ByColumn(host, table, bins.features["column"], np.ones(table.n_rows, bool))
+    starts = np.concatenate([[0], np.cumsum(stored.sizes)])
     rows, values = np.empty(starts[-1], np.int32), np.empty(starts[-1], table.dtype)
-    pass_over(
-        lambda row, piece, own: _deal(
-            row, piece.starts, piece.features, piece.values, feature_of_column, own, rows, values
-        )
-    )
+    stored.deal(starts, values, rows)
     found, n_kept = np.empty(len(rows), bin_type(bins)), np.zeros(n_features, np.int64)
     runs = cut_evenly(np.diff(starts), len(rows) // MIN_PART_ENTRIES + 1).tolist()
 
@@ -143,23 +145,26 @@ def cut_evenly(weights: np.ndarray, n_parts: int) -> np.ndarray:
 
 
 @jit
-def _count(columns: Any, feature_of_column: Any, counts: Any) -> None:
-    for at in range(len(columns)):
-        f = feature_of_column[columns[at]]
-        if f >= 0:
-            counts[f] += 1
+def _count(first_row: int, entries: Any, is_chosen: Any, slots: Any, counts: Any) -> None:
+    starts, columns, _ = entries
+    for row in range(len(starts) - 1):
+        for at in range(starts[row], starts[row + is_chosen[first_row + row]]):
+            slot = slots[columns[at]]
+            if slot >= 0:
+                counts[slot] += 1
 
 
 @jit
-def _deal(
-    first_row: int, starts: Any, columns: Any, stored: Any, feature_of_column: Any, places: Any, rows: Any, values: Any
-) -> None:
+def _deal(first_row: int, entries: Any, is_chosen: Any, slots: Any, places: Any, values: Any, rows: Any) -> None:
+    starts, columns, stored = entries
     for row in range(len(starts) - 1):
-        for at in range(starts[row], starts[row + 1]):
-            f = feature_of_column[columns[at]]
-            if f >= 0:
-                place = places[f]
-                rows[place], values[place], places[f] = first_row + row, stored[at], place + 1
+        for at in range(starts[row], starts[row + is_chosen[first_row + row]]):
+            slot = slots[columns[at]]
+            if slot >= 0:
+                place = places[slot]
+                values[place], places[slot] = stored[at], place + 1
+                if len(rows):
+                    rows[place] = first_row + row
 
 
 @jit
