@@ -15,7 +15,6 @@ import numpy as np
 
 from emberboost.dask_.connections import Connection, OutOfStepError, Scratch
 from emberboost.dask_.packing import pack, packed_room, unpack
-from emberboost.dask_.shared_memory import SharedMemory
 from emberboost.runtime.collective import Collective, Item
 
 # Longer arrays are halved at each step and put together again: twice the steps, but only twice their size in all.
@@ -35,8 +34,6 @@ def partners(rank: int, n_workers: int) -> list[int]:
 
 
 class DaskCollective(Collective):
-    shared_memory: SharedMemory | None = None  # If all workers are on one machine.
-
     def __init__(self, rank: int, n_workers: int, connections: Mapping[int, Connection]) -> None:
         self.rank, self.n_workers, self._connections = rank, n_workers, connections
         size = _core_size(n_workers)

@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 
+if TYPE_CHECKING:
+    from emberboost.runtime.peers import Peers
+
 Item = TypeVar("Item")
+
+
+class Sharing(Protocol):
+    peers: Peers
+
+    def all_reduce(self, values: np.ndarray) -> None: ...
+
+    def check(self) -> None:
+        """Raise the error that compiled code has met, if any."""
 
 
 class Collective:
@@ -15,6 +27,7 @@ class Collective:
 
     n_workers = 1
     rank = 0
+    shared_memory: Sharing | None = None  # If all workers are on one machine.
     # A worker holds runs of consecutive global row ids, in rising order: i64[run, (its first row here, that row's id)].
     runs = np.zeros((1, 2), np.int64)
 

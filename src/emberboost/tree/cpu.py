@@ -1,7 +1,7 @@
 """The stages on the CPU, where a step has one split and a batch one tree, with all its outputs.
 
 On its own, the calling thread runs the whole loop in compiled code, as hand-offs to the other threads take only a
-microsecond there. It comes back to Python between the stages only to meet other workers.
+microsecond there. It comes back to Python between the stages only to meet workers on other machines.
 """
 
 from __future__ import annotations
@@ -15,10 +15,12 @@ from emberboost.base.memory import require_room
 from emberboost.binning.sparse.bundles import row_cells
 from emberboost.binning.sparse.rows import SparseRows
 from emberboost.compiler.jit import jit, rarely_run
+from emberboost.formulas.language import i64
 from emberboost.runtime.cpu import CpuBackend
+from emberboost.runtime.peers import NO_PEERS, all_reduce, has_failed
 from emberboost.runtime.thread_pool import ThreadPool
 from emberboost.tree.buffers import LEAST_SLOTS, GrowthTask, plan_sizes
-from emberboost.tree.cells import MAX_PACKED_ROWS
+from emberboost.tree.cells import MAX_PACKED_ROWS, slot_start
 from emberboost.tree.cpu_workspace import ROWS_AHEAD, Progress, Workspace
 from emberboost.tree.evaluate.cpu import adopt_splits, prepare_nodes, search_features
 from emberboost.tree.evaluate.tasks import scratch_per_bin
@@ -80,9 +82,12 @@ class CpuGrower(Grower):
         self._allocate(sizes, n_outputs, features, row_lists=row_list, is_packed=True, **pools)
         max_bins, floats_per_bin = (int(n_bins.max()) + 7) & -8, scratch_per_bin(task.constraints)
         node_of_row = self.node_of_row.reshape(len(self._batches), rows.n_rows)
+        self._shared = task.collective.shared_memory
         first = Workspace(
             batch=self._batches[0],
+            peers=self._shared.peers if self._shared else NO_PEERS,
             n_threads=n_threads,
+            n_feature_cells=self._n_feature_cells,
             floats_per_bin=floats_per_bin,
             progress=cast(Progress, Progress.single(has_negative_hessians=self._is_distributed)),
             rows=own_rows,
@@ -114,12 +119,14 @@ class CpuGrower(Grower):
             return bool(self._run_stages(work, threads.job_state, stages))
 
     def _grow(self, batch: Batch) -> np.ndarray:
-        if self._is_distributed or batch.policies.has_lazy_costs:
+        if (self._is_distributed and not self._shared) or batch.policies.has_lazy_costs:
             return super()._grow(batch)
         self.backend.clear(batch.exponents)
         stages = COUNT | START | STEPS & ~PARTITION
         while not self._run(batch, stages):
             stages = STEPS
+        if self._shared:
+            self._shared.check()
         return self.backend.download(batch.tables.states)
 
     def _count_exponents(self, batch: Batch) -> None:
@@ -175,6 +182,18 @@ def _plan(batch: Batch) -> None:
         plan_one(tree_of(batch, place))
 
 
+@rarely_run
+def _all_reduce_built(work: Workspace) -> None:
+    batch, n_cells = work.batch, work.n_feature_cells
+    for place in range(batch.sizes.n_outputs):
+        tree = tree_of(batch, place)
+        for task in tree.tasks[: tree.state.n_children]:
+            if task.is_built:
+                first = slot_start(tree, task.slot)
+                all_reduce(work.peers, batch.pool[2 * first : 2 * (first + n_cells)])
+                all_reduce(work.peers, batch.hessian_pool[first : first + n_cells * i64(builds_hessians_apart(tree))])
+
+
 def _count_built_rows(work: Workspace) -> int:
     tree, n_rows = tree_of(work.batch, 0), 0
     for task in tree.tasks[: tree.state.n_children]:
@@ -186,9 +205,14 @@ def _compile_loop(build: Any) -> Any:
     def run_stages(work: Workspace, job_state: Any, stages: int) -> bool:
         """Run these stages of `Grower`'s loop. With REPEAT, go on until the tree is done or a pause is due."""
         state, sizes, effort = tree_of(work.batch, 0).state, work.batch.sizes, 0
+        shares = stages & REPEAT != 0 and work.peers.n_workers > 1
         while stages:
             if stages & COUNT:
                 list_root(work, job_state)
+                if shares:
+                    all_reduce(work.peers, work.batch.exponents)
+            if has_failed(work.peers):
+                return True
             if stages & START:
                 _start_root(work.batch)
             if stages & PARTITION:
@@ -198,7 +222,11 @@ def _compile_loop(build: Any) -> Any:
                 prepare_nodes(work)
             if stages & BUILD:
                 n_rows = _count_built_rows(work)
-                is_searched = build(work, job_state, n_rows, is_prepared)
+                is_searched = build(work, job_state, n_rows, is_prepared and not shares)
+                if shares:
+                    _all_reduce_built(work)
+                if has_failed(work.peers):
+                    return True
                 effort += sizes.n_outputs * (n_rows * sizes.n_features + 2 * state.n_tasks * sizes.n_cells)
             if stages & EVALUATE:
                 if not is_prepared:

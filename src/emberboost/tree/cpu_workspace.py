@@ -6,6 +6,7 @@ from typing import Any
 
 from emberboost.compiler.jit import never_inline
 from emberboost.formulas.language import Record, Struct, i64
+from emberboost.runtime.peers import Peers
 from emberboost.runtime.thread_pool import parallel_for
 from emberboost.tree.state import Batch
 
@@ -20,7 +21,9 @@ class Progress(Record):
 
 class Workspace(Struct):
     batch: Batch
+    peers: Peers
     n_threads: i64
+    n_feature_cells: i64  # Of a histogram. Any after them are this worker's own.
     floats_per_bin: i64  # Of `scratch`, for each output.
     progress: Progress
     rows: Any  # DenseRows or StripedRows.
