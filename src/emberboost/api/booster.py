@@ -52,6 +52,7 @@ from emberboost.params import (
 from emberboost.params.saved import as_lists
 
 if TYPE_CHECKING:
+    from emberboost.boosting.together import Together
     from emberboost.predict import Predictor
 
 # What a model file says about these concerned the run that wrote it.
@@ -468,10 +469,12 @@ class Booster(Stored):
         return twin
 
     @classmethod
-    def _continuing(cls, params: Mapping[str, Any], train_set: Dataset, init_forest: Forest | None) -> Self:
+    def _continuing(
+        cls, params: Mapping[str, Any], train_set: Dataset, init_forest: Forest | None, together: Together | None = None
+    ) -> Self:
         booster = object.__new__(cls)
         booster._clear()
-        booster._start(params, train_set, init_forest)
+        booster._start(params, train_set, init_forest, together)
         return booster
 
     @classmethod
@@ -495,8 +498,14 @@ class Booster(Stored):
         self._row_shape = (0, 0)
         self._device = {}
 
-    def _start(self, params: Mapping[str, Any], train_set: Dataset, init_forest: Forest | None) -> None:
-        self._session = Session(params, _dataset(train_set, "Training"), init_forest)
+    def _start(
+        self,
+        params: Mapping[str, Any],
+        train_set: Dataset,
+        init_forest: Forest | None,
+        together: Together | None = None,
+    ) -> None:
+        self._session = Session(params, _dataset(train_set, "Training"), init_forest, together)
         self.params = overlay(self._session.given, {"objective": "none"} if self._session.objective else {})
         self.train_set = train_set
         self.valid_sets: list[Dataset] = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
@@ -21,11 +21,15 @@ from emberboost.api.rounds import (
     settle_rounds,
     warn_about_command_params,
 )
+from emberboost.api.session import Session
 from emberboost.base.errors import InputError
 from emberboost.base.files import FilePath, checked_suffix, write_text_file
 from emberboost.boosting.evaluation import EvalResult
 from emberboost.boosting.fit import Fit
 from emberboost.params import overlay, resolve_params
+
+if TYPE_CHECKING:
+    from emberboost.boosting.together import Together
 
 
 class CVBooster(Stored):
@@ -102,6 +106,8 @@ def cv(
     return_cvbooster: add the CVBooster under "cvbooster".
     The other arguments are `train`'s.
     """
+    from emberboost.boosting.together import Together
+
     if not isinstance(train_set, Dataset):
         raise TypeError(f"cv() only accepts Dataset object, train_set has type '{type(train_set).__name__}'.")
     params = settle_rounds(params, num_boost_round)
@@ -112,36 +118,34 @@ def cv(
     callbacks = [record_evaluation(history), *gather_callbacks(callbacks, params)]
     init_forest = read_init_model(init_model)
 
-    names = train_set._build(params)[0].schema.feature_names
+    bins, _ = train_set._build(params)
+    resolved = resolve_params(params, bins.schema.feature_names, warn=False)
     if folds is None:
-        folds = make_folds(
-            train_set, resolve_params(params, names, warn=False).objective, nfold, stratified, shuffle, seed
-        )
-    together = CVBooster()
-    for train_rows, valid_rows in given_folds(folds, train_set):
+        folds = make_folds(train_set, resolved.objective, nfold, stratified, shuffle, seed)
+    folds = given_folds(folds, train_set)
+    models, together = CVBooster(), Together([resolved] * len(folds), bins.binned, eval_train_metric)
+    for train_rows, valid_rows in folds:
         fold = train_set.subset(np.sort(train_rows)), train_set.subset(np.sort(valid_rows)), dict(params)
         fold_train, fold_valid, fold_params = fold if fpreproc is None else fpreproc(*fold)
-        booster = Booster._continuing(fold_params, fold_train, init_forest).set_train_data_name("train")
-        together.boosters.append(booster.add_valid(fold_valid, "valid"))
-    if not together.boosters:
-        raise InputError("folds is empty. If it is a generator, an earlier call may have used it up.")
+        booster = Booster._continuing(fold_params, fold_train, init_forest, together).set_train_data_name("train")
+        models.boosters.append(booster.add_valid(fold_valid, "valid"))
 
-    fit = _FoldsFit(together, params, eval_train_metric, feval, callbacks)
+    fit = _FoldsFit(models, together, params, eval_train_metric, feval, callbacks)
     try:
         best_iteration = fit.run().best
     finally:
         close_callbacks(callbacks)
     if best_iteration:
-        together.best_iteration = best_iteration
+        models.best_iteration = best_iteration
         n_inherited = init_forest.n_rounds if init_forest else 0
-        for fold_number, booster in enumerate(together.boosters):
+        for fold_number, booster in enumerate(models.boosters):
             booster.best_iteration = fit.rounds_at(best_iteration, fold_number) or n_inherited + best_iteration
     summary: dict[str, Any] = {
         f"{data} {metric}": curve[: best_iteration or None]
         for data, curves in history.items()
         for metric, curve in curves.items()
     }
-    return summary | {"cvbooster": together} if return_cvbooster else summary
+    return summary | {"cvbooster": models} if return_cvbooster else summary
 
 
 class _FoldsFit(Fit):
@@ -151,20 +155,20 @@ class _FoldsFit(Fit):
 
     def __init__(
         self,
-        together: CVBooster,
+        models: CVBooster,
+        together: Together,
         params: dict[str, Any],
         measures_training: bool,
         feval: Metrics,
         callbacks: list[Callback],
     ) -> None:
-        trainers = [booster._training().trainer for booster in together.boosters]
+        trainers = [booster._training().trainer for booster in models.boosters]
         super().__init__(trainers[0], params["num_iterations"], callbacks, params=params, first_iteration=0)
-        self.trainers, self.model = trainers, together
+        self.trainers, self.model, self._together = trainers, models, together
         self._measures_training, self._feval = measures_training, as_list(feval)
 
     def update(self) -> None:
-        for booster in self.model.boosters:
-            booster.update()
+        Session.update_all([booster._training() for booster in self.model.boosters], self._together)
 
     def measure(self) -> list[EvalResult]:
         results = []

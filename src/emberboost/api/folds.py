@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any, Protocol
 
 import numpy as np
@@ -22,13 +21,15 @@ class Rows(Protocol):
     def get_group(self) -> Any: ...
 
 
-def given_folds(folds: Any, data: Rows) -> Iterable[Fold]:
+def given_folds(folds: Any, data: Rows) -> list[Fold]:
     if hasattr(folds, "split"):
         groups = _query_of_each_row(data) if data.get_group() is not None else np.zeros(data.num_data(), np.int32)
-        return folds.split(X=np.empty(data.num_data()), y=data.get_label(), groups=groups)
+        folds = folds.split(X=np.empty(data.num_data()), y=data.get_label(), groups=groups)
     if not hasattr(folds, "__iter__"):
         raise AttributeError("folds should be an iterable of (train_idx, test_idx) or a splitter with a split method")
-    return folds
+    if not (listed := list(folds)):
+        raise InputError("folds is empty. If it is a generator, an earlier call may have used it up.")
+    return listed
 
 
 def make_folds(data: Rows, objective: str, nfold: int, stratified: bool, shuffle: bool, seed: int) -> list[Fold]:

@@ -69,7 +69,9 @@ def read_init_model(init_model: Any) -> Forest | None:
     raise TypeError(f"init_model must be a Booster or a model file's path, not {type(init_model).__name__}.")
 
 
-def gather_callbacks(callbacks: Iterable[Callback] | None, params: Mapping[str, Any]) -> list[Callback]:
+def gather_callbacks(
+    callbacks: Iterable[Callback] | None, params: Mapping[str, Any], shows_progress: bool = True
+) -> list[Callback]:
     """The user's callbacks and those that `params` ask for."""
     gathered = list({id(callback): callback for callback in callbacks or ()}.values())
 
@@ -81,7 +83,11 @@ def gather_callbacks(callbacks: Iterable[Callback] | None, params: Mapping[str, 
         arguments = value("first_metric_only"), value("verbosity") > 0, value("early_stopping_min_delta")
         gathered.append(early_stopping(patience, *arguments))
     is_quiet = log.verbosity() < 1 if lookup(params, "verbosity") is None else value("verbosity") < 1
-    if not is_quiet and not any(isinstance(callback, Progress | LogEvaluation) for callback in gathered):
+    if (
+        shows_progress
+        and not is_quiet
+        and not any(isinstance(callback, Progress | LogEvaluation) for callback in gathered)
+    ):
         gathered.append(Progress(_SECONDS_BEFORE_PROGRESS))
     return gathered
 

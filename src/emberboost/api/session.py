@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from emberboost.api.bins import Bins
 from emberboost.api.continuing import continued_schema, initial_scores, raw_rows
@@ -20,6 +20,9 @@ from emberboost.params import MAIN_NAME, by_main_name, lookup, overlay, resolve_
 from emberboost.params.names import warn_unread
 from emberboost.params.resolve import apply_verbosity, is_loss_formula
 
+if TYPE_CHECKING:
+    from emberboost.boosting.together import Together
+
 _FIXED_DURING_TRAINING = ("num_class", "boosting", "metric", "device_type", "gpu_device_id")
 
 
@@ -28,7 +31,9 @@ def _host_function(objective: Any) -> Function | None:
 
 
 class Session:
-    def __init__(self, given: Mapping[str, Any], train_set: Dataset, init_forest: Forest | None) -> None:
+    def __init__(
+        self, given: Mapping[str, Any], train_set: Dataset, init_forest: Forest | None, together: Together | None = None
+    ) -> None:
         from emberboost.boosting.gbdt import GBDT
 
         apply_verbosity(given)
@@ -49,7 +54,8 @@ class Session:
         self._device_fields: dict[int, DeviceFields] = {}
         start = None if init_forest is None else replace(init_forest.copy(), best_iteration=0)
         earlier = start, self._scores(train_set)
-        self.trainer = GBDT(self.params, self.bins.binned, targets, self.bins.schema, *earlier, train_set._collective)
+        place = train_set._collective, together.backend_for(self.params) if together and not self.objective else None
+        self.trainer = GBDT(self.params, self.bins.binned, targets, self.bins.schema, *earlier, *place)
         self.trainer.forest.parameters = to_saved(self.params)
         self._release(train_set)
 
@@ -90,6 +96,18 @@ class Session:
         returned = objective(*self._arguments(objective, 0, raw=True))
         shape = self.datasets[0].num_data(), self.trainer.forest.n_outputs
         return self.trainer.update(read_gradients(returned, *shape, keep_on_device=self._uses_cupy()))
+
+    @staticmethod
+    def update_all(sessions: list[Session], together: Together) -> None:
+        """Run one round of each. Those with a Python objective take turns, on this thread."""
+        trainers = []
+        for session in sessions:
+            if session.objective is None and session.has_own_gradients:
+                session._follow_fields(0)
+                trainers.append(session.trainer)
+            else:
+                session.update(None)
+        together.update(trainers)
 
     def evaluate(self, index: int, name: str, feval: Metrics) -> list[EvalResult]:
         self._follow_fields(index)

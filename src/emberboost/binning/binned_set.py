@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -61,6 +62,8 @@ class BinnedSet:
         self._copies = [rows]  # One for each back end that has needed them.
         self.bins = rows.bins
         self.n_rows = rows.n_rows
+        self._whole: Callable[[], BinnedSet | None] = lambda: None  # That `subset` took it from.
+        self._places: np.ndarray | None = None
 
     @property
     def mappers(self) -> Mappers:
@@ -160,7 +163,15 @@ class BinnedSet:
         rows = np.asarray(rows)
         if rows.size and not 0 <= rows.min() <= rows.max() < self.n_rows:
             raise InputError(f"A subset's rows must lie from 0 to {self.n_rows - 1}, not {rows.min()} to {rows.max()}.")
-        return BinnedSet(self._copies[0].take(rows), None if self.values is None else take_values(self.values, rows))
+        part = BinnedSet(self._copies[0].take(rows), None if self.values is None else take_values(self.values, rows))
+        if 2 * rows.size >= self.n_rows and (rows[1:] > rows[:-1]).all():
+            part._whole, part._places = weakref.ref(self), rows
+        return part
+
+    def as_mask(self) -> tuple[BinnedSet, np.ndarray | None]:
+        """Return a set that is at most twice as long and holds these rows, and their places in it unless it is this."""
+        whole = self._whole()
+        return (self, None) if whole is None else (whole, self._places)
 
     def joined(self, other: BinnedSet) -> BinnedSet:
         """Return this set's columns followed by the other's."""

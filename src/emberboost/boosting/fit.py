@@ -92,10 +92,14 @@ class Fit:
         return self
 
     def step(self) -> None:
-        self._call(self._before, len(self.sizes), None)
-        if not self.is_over:
+        if self.begin_round():
             self.update()
             self.end_round(self.measure())
+
+    def begin_round(self) -> bool:
+        """Return whether the callbacks let the trainers make another."""
+        self._call(self._before, len(self.sizes), None)
+        return not self.is_over
 
     def end_round(self, results: list[EvalResult]) -> None:
         """Show the callbacks the round that the trainers have just made."""

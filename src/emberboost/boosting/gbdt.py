@@ -56,15 +56,15 @@ def _falls_back(method: Callable[Concatenate[GBDT, Arguments], Returned]) -> Cal
     return call
 
 
-def backend_for(params: Params, binned: BinnedSet, n_models: int = 1) -> Backend:
-    work = binned.n_cells * params.num_iterations * params.num_class * n_models
-    return select_backend(params, work, home=binned.backend)
+def work_of(params: Params, binned: BinnedSet) -> int:
+    """What `auto` weighs a GPU's start against."""
+    return binned.n_cells * params.num_iterations * params.num_class
 
 
 class GBDT:
     mode: Boosting
     objective: BoundObjective | None  # None if the caller brings the gradients.
-    _learner: TreeLearner | None  # None without a usable column.
+    learner: TreeLearner | None  # None without a usable column.
     _replay_addition: Callable[[], None] | None
 
     def __init__(
@@ -80,7 +80,7 @@ class GBDT:
     ) -> None:
         """`init_forest` is the trainer's to grow, and `init_scores` are its raw predictions, f64[output, row]."""
         self.params = params
-        self.backend = backend or backend_for(params, binned)
+        self.backend = backend or select_backend(params, work_of(params, binned), home=binned.backend)
         self._collective = collective or Collective()
         self._schema = schema
         self._n_labels = len(np.atleast_2d(targets.label))
@@ -100,6 +100,7 @@ class GBDT:
         self.keeps_level = True  # If not, initial scores get no constant, and DART rescales the start scores.
         self._base_scores: list[float] = []
         self.sets: list[ScoredSet] = []  # The training set is the first.
+        self.measured: dict[int, list[Result]] | None = None  # By set, beforehand. Any change makes it None.
         self._version = 0  # Counts the commits.
         self._is_torn = False
         self._learned: dict[str, np.ndarray] = {}  # Besides the trees, when the last change began.
@@ -117,17 +118,38 @@ class GBDT:
 
     @_falls_back
     def _add_round(self, gradients: tuple[Any, Any] | None) -> bool:
+        level, n_splits = self.open_round(gradients), [0] * self.forest.n_outputs
+        if self.learner:
+            self.learner.start(self.grown.round_number, gradients)
+            n_splits = self.learner.finish()
+        return not self.close_round(level, n_splits, self._add_grown_trees, gradients)
+
+    def open_round(self, gradients: tuple[Any, Any] | None = None) -> list[float]:
+        """Make the scores ready for a round's gradients, and return the constants that were added to them."""
         self._begin()
-        mode, learner, n_outputs = self.mode, self._learner, self.forest.n_outputs
-        keeps_stumps = self.params.xgboost_trees  # They learn the level, so no constant is forced on them.
-        is_first = gradients is None and not self.grown.weights and not mode.is_averaged
-        level = self.start_scores(is_forced=not (learner or keeps_stumps)) if is_first else [0.0] * n_outputs
-        self._add_constants(level)
-        rate, n_splits = mode.prepare(self.params, self.grown), [0] * n_outputs
-        if learner:
-            learner.start(self.grown.round_number, gradients)
-            n_splits = learner.finish()
-        if is_first and learner and 0 in n_splits and not (self.params.boost_from_average or keeps_stumps):
+        level = [0.0] * self.forest.n_outputs
+        if self._starts_level(gradients):  # XGBoost's stumps learn the level, so no constant is forced on them.
+            level = self.start_scores(is_forced=not (self.learner or self.params.xgboost_trees))
+            self._add_constants(level)
+        self.mode.prepare(self.params, self.grown)
+        return level
+
+    def close_round(
+        self,
+        level: list[float],
+        n_splits: list[int],
+        add_trees: Callable[[list[int], float], list[Tree]],
+        gradients: tuple[Any, Any] | None = None,
+    ) -> bool:
+        """`add_trees(n_splits, shrinkage)` returns the grown trees once all scores have them. Say if they are kept."""
+        mode, learner, keeps_stumps = self.mode, self.learner, self.params.xgboost_trees
+        rate = mode.prepare(self.params, self.grown)
+        if (
+            0 in n_splits
+            and learner
+            and self._starts_level(gradients)
+            and not (self.params.boost_from_average or keeps_stumps)
+        ):
             # As in LightGBM, an output that cannot split at all still predicts its best constant.
             level = [0.0 if n else score for n, score in zip(n_splits, self.start_scores(True), strict=True)]
             self._add_constants(level)
@@ -135,20 +157,22 @@ class GBDT:
         is_kept = any(n_splits) or mode.is_averaged or keeps_stumps
         if learner and is_kept:
             revision = mode.make_room(self.grown, self.sets[1:])
-            trees = self._add_grown_trees(learner, n_splits, rate)
+            trees = add_trees(n_splits, rate)
         elif keeps_stumps and not mode.is_averaged and (source := gradients or self.objective):
             trees = fit_stumps(self.params, rate, self.sets[0], mode.basis, source)
             revision = mode.make_room(self.grown, self.sets[1:])
             self._change(partial(ScoredSet.add_trees, trees=trees), is_noted=False)
         elif mode.is_averaged or any(level) or not self.forest.trees:
             n_rows = self._collective.total_rows(self.sets[0].n_rows)
-            trees = shifted([Tree.constant(0.0, n_rows)] * n_outputs, mode.biases)
+            trees = shifted([Tree.constant(0.0, n_rows)] * self.forest.n_outputs, mode.biases)
             self._change(partial(ScoredSet.add_trees, trees=trees), is_noted=False)
         self._commit_round(revision, trees, rate, level)
-        if is_kept:
-            return False
-        log.warning("Stopped training because there are no more leaves that meet the split requirements")
-        return True
+        if not is_kept:
+            log.warning("Stopped training because there are no more leaves that meet the split requirements")
+        return is_kept
+
+    def _starts_level(self, gradients: tuple[Any, Any] | None) -> bool:
+        return not self.grown.weights and gradients is None and not self.mode.is_averaged
 
     def start_scores(self, is_forced: bool = False, params: Params | None = None) -> list[float]:
         """Return the constants that the first round starts from, on top of any initial scores."""
@@ -177,8 +201,10 @@ class GBDT:
             self._change(partial(ScoredSet.add_constants, constants=constants))
             self.mode.forget()
 
-    def _add_grown_trees(self, learner: TreeLearner, n_splits: list[int], rate: float) -> list[Tree]:
+    def _add_grown_trees(self, n_splits: list[int], rate: float) -> list[Tree]:
         """Shrink the learner's trees, add them to all scores and fetch them."""
+        learner = self.learner
+        assert learner is not None
         mode, trees = self.mode, learner.grower.trees
         if self.params.linear_tree:
             grown = learner.read_linear_trees(n_splits, is_first=not self.forest.trees and not mode.is_averaged)
@@ -225,7 +251,7 @@ class GBDT:
     def _begin(self) -> None:
         self._mend()
         self._learned = self._learned_state()
-        self._is_torn = True
+        self._is_torn, self.measured = True, None
 
     def _note(self, change: Change) -> None:
         for scored in self.sets:
@@ -245,7 +271,7 @@ class GBDT:
 
     def _mend(self) -> None:
         if self._is_torn:
-            self._learner = self._replay_addition = None
+            self.learner = self._replay_addition = self.measured = None
             for index, scored in enumerate(self.sets):
                 self.sets[index] = scored.rebuilt(self.backend, self._version)
             self._adopt(self.params)
@@ -286,8 +312,8 @@ class GBDT:
 
     def _forget_coming_round(self) -> None:
         self.mode.forget()
-        if self._learner:
-            self._learner.abandon()
+        if self.learner:
+            self.learner.abandon()
 
     # Checkpoints
 
@@ -351,7 +377,7 @@ class GBDT:
         self._mend()
         scored = self._caught_up(binned, targets, init_scores, collective or self._collective)
         scored.bind_metrics(self.metrics)
-        index, self._replay_addition = index or len(self.sets), None
+        index, self._replay_addition, self.measured = index or len(self.sets), None, None
         self.sets[index : index + 1] = [scored]
 
     @_falls_back
@@ -395,8 +421,8 @@ class GBDT:
         if replace(previous, learning_rate=params.learning_rate) == params:
             self._replay_addition = None
             self.mode.forget()
-            if self._learner:
-                self._learner.set_learning_rate(params.learning_rate)
+            if self.learner:
+                self.learner.set_learning_rate(params.learning_rate)
         else:
             if params.num_threads != previous.num_threads:
                 self.backend = self.sets[0].backend = with_threads(self.backend, params.num_threads)
@@ -423,21 +449,24 @@ class GBDT:
         train, objective = self.sets[0], self._objective
         if params.linear_tree and any(params.monotone_constraints):
             raise InputError("The slopes of linear leaves would break monotone_constraints. Leave out one of the two.")
-        self._learner = self._replay_addition = None  # Frees the old one's memory first.
+        self.learner = self._replay_addition = None  # Frees the old one's memory first.
         self.objective = objective.bind(self.backend, train.targets, self._collective) if objective else None
         can_split = len(train.rows.bins.features) > 0
         start_scores = partial(self.start_scores, not can_split, params) if objective else None
         self.mode = (ParallelTrees if params.num_parallel_tree > 1 else MODES[params.boosting])(train, start_scores)
         if can_split:
             is_constant = bool(objective and objective.is_constant_hessian(train.targets))
-            self._learner = TreeLearner(params, train, self._schema, self.mode.basis, self.objective, is_constant)
+            self.learner = TreeLearner(params, train, self._schema, self.mode.basis, self.objective, is_constant)
         self.forest.objective = objective.text if objective else ""
 
     # Results
 
-    @_falls_back
     def evaluate(self, index: int) -> list[Result]:
         """Measure set `index`; 0 is the training set."""
+        return self.measured[index] if self.measured and index in self.measured else self._evaluate(index)
+
+    @_falls_back
+    def _evaluate(self, index: int) -> list[Result]:
         scores = self._scores(index, raw=True, to_fit=False)
         return self.sets[index].evaluate(self.metrics, scores)
 

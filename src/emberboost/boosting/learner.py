@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from emberboost.base.errors import InputError
+from emberboost.base.forking import cached_property
 from emberboost.boosting.leaf_fitter import LeafFitter, flat_leaves, without_zeros
 from emberboost.boosting.quantiser import Quantiser
 from emberboost.boosting.sampling import create_sampler
@@ -55,7 +56,7 @@ class TreeLearner:
         self._quantiser = Quantiser(params, train, self.gradients, fits_leaves) if params.use_quantized_grad else None
         is_constant_hessian = is_constant_hessian and not (sampler and sampler.reweights)
         total_rows = train.collective.total_rows(train.n_rows)
-        task = GrowthTask(
+        self.task = task = GrowthTask(
             rows=train.rows,
             params=tree_params(params, bins, n_outputs, total_rows, is_constant_hessian, has_bag=sampler is not None),
             features=constrained_features(params, bins, schema),
@@ -68,9 +69,12 @@ class TreeLearner:
             pool_bytes=max(int(params.histogram_pool_size * 2**20), 1) if params.histogram_pool_size > 0 else None,
             by_columns=params.force_col_wise or (False if params.force_row_wise else None),
         )
-        form: Callable[..., Grower] = backend.pick(cpu=CpuGrower, gpu=GpuGrower)
-        self.grower = form(backend, task)
-        self.reader = TreeReader(bins, task.params, needs_numbering=self.grower.takes_all)
+        if task.constraints.is_sequential or task.constraints.costs.size or train.collective.n_workers > 1:
+            _ = self.grower  # It may refuse the settings, opens CEGB's ledger, or meets the other workers.
+        self.renews_leaves = self._renews_by_percentile or self._renews_by_gradients
+        self.is_replayable = bool(  # Whether `fill_by` can stand in for `fill`.
+            objective and objective.is_replayable and not self._quantiser and (not sampler or sampler.is_replayable)
+        )
         self._replay_gradients: Callable[[], None] | None = None
         self._replay_renewals: dict[int, Callable[[], None]] = {}
         self._started_round: int | None = None
@@ -84,20 +88,47 @@ class TreeLearner:
             backend.runs_ahead and objective and not objective.state().size and train.collective.n_workers == 1
         )
 
+    @cached_property
+    def grower(self) -> Grower:
+        """A model whose trees grow in a batch never needs one."""
+        backend = self._train.backend
+        form: Callable[..., Grower] = backend.pick(cpu=CpuGrower, gpu=GpuGrower)
+        return form(backend, self.task)
+
+    @cached_property
+    def reader(self) -> TreeReader:
+        return TreeReader(self.task.rows.bins, self.task.params, needs_numbering=self.grower.takes_all)
+
     def start(self, round_number: int, derivatives: tuple[Any, Any] | None = None) -> None:
         """Begin a round from the present scores, or from a user's gradients and hessians, unless it has begun."""
+        if derivatives is not None or self._started_round != round_number:
+            self.fill(round_number, derivatives)
+            self.grower.start(round_number)
+            self._started_round = round_number
+
+    def fill(self, round_number: int, derivatives: tuple[Any, Any] | None = None) -> None:
+        """Queue the task's gradients and its bag."""
         if derivatives is not None:
             self._copy_derivatives(derivatives)
-        elif self._started_round == round_number:
-            return
         else:
             self._compute_gradients(round_number)
         if self._sampler:
             self._sampler.draw(round_number, self._learning_rate)
         if self._quantiser:
             self._quantiser.round(round_number)
-        self.grower.start(round_number)
-        self._started_round = round_number
+
+    def lend(self, round_number: int) -> None:
+        """From this round on a batch fills the task and grows the trees, until `start` is called again."""
+        self._started_round, self._next_round = None, -1
+        if self._objective:
+            self._objective.set_round(round_number)
+
+    def fill_by(self, round_numbers: Buffer, at: int) -> None:
+        """As `fill`, but for a graph: the device holds the round's number."""
+        assert self._objective is not None
+        _queue_gradients(self._objective, self._scores, self.gradients)
+        if self._sampler:
+            self._sampler.draw_by(round_numbers, at)
 
     def abandon(self) -> None:
         """Forget a round that was begun from scores that have changed since."""
@@ -114,9 +145,10 @@ class TreeLearner:
         round_number, self._started_round = self._started_round, None
         states = self.grower.finish()
         if any(states["n_not_finite"].tolist()):
-            self._refuse_gradients(round_number or 0)
-        if self._renews_by_percentile or self._renews_by_gradients:
-            self._renew_leaves()
+            self.refuse_gradients(round_number or 0)
+        if self.renews_leaves:
+            self.grower.trees.pack_splits()
+            self.renew_leaves(self.grower, 0, self.grower.node_of_row)
         n_splits: list[int] = states["n_commits"].tolist()
         return n_splits
 
@@ -128,7 +160,8 @@ class TreeLearner:
         for output, tree in enumerate(trees):
             linear = flat_leaves(tree)
             if tree.n_leaves > 1 and not is_first:
-                linear = self._fitter.fit_linear(self._params.linear_lambda, output, self._find_leaves(output), linear)
+                leaf_of_row = self._find_leaves(self.grower, output, self.grower.node_of_row)
+                linear = self._fitter.fit_linear(self._params.linear_lambda, output, leaf_of_row, linear)
             trees[output] = replace(tree, linear=without_zeros(linear))
         return trees
 
@@ -140,14 +173,7 @@ class TreeLearner:
             objective.set_round(round_number)
         self._next_round = round_number + 1
         if self._replay_gradients is None:
-            scores, gradients = self._scores, self.gradients
-            idle = [k for k in range(self._n_outputs) if not objective.needs_tree(k)]
-
-            def queue() -> None:
-                objective.compute_gradients(scores, gradients)
-                for output in idle:  # Without gradients it finds no split.
-                    train.backend.map(clear_gradient, train.n_rows, gradients, output * train.n_rows)
-
+            queue = partial(_queue_gradients, objective, self._scores, self.gradients)
             self._replay_gradients = train.backend.capture_graph(queue) if objective.is_replayable else queue
         self._replay_gradients()
 
@@ -158,23 +184,21 @@ class TreeLearner:
             source = (matrix.values, matrix.row_stride, matrix.column_stride)
             backend.map(copy_derivative, self._n_outputs * n_rows, *source, n_rows, self.gradients, kind)
 
-    def _find_leaves(self, output: int) -> Buffer:
-        self.grower.trees.find_leaves(
-            self._leaf_of_row, output, self._train.rows, self.grower.node_of_row, self._in_bag
-        )
+    def _find_leaves(self, grower: Grower, tree: int, node_of_row: Buffer) -> Buffer:
+        grower.trees.find_leaves(self._leaf_of_row, tree, self._train.rows, node_of_row, self._in_bag)
         return self._leaf_of_row
 
-    def _renew_leaves(self) -> None:
-        trees, values = self.grower.trees, self._leaf_values
-        trees.pack_splits()
+    def renew_leaves(self, grower: Grower, first_tree: int, node_of_row: Buffer = None) -> None:
+        """Refit the leaves of this model's packed trees."""
+        values = self._leaf_values
         for output in range(self._n_outputs):
-            leaf_of_row = self._find_leaves(output)
-            trees.get_leaf_values(output, values)
+            leaf_of_row = self._find_leaves(grower, first_tree + output, node_of_row)
+            grower.trees.get_leaf_values(first_tree + output, values)
             if self._objective and self._renews_by_percentile:
                 self._renew_by_percentile(self._objective, output)
             else:
                 self._fitter.fit_constants(self._params, output, leaf_of_row, values)
-            self.grower.set_leaf_values(output, values)
+            grower.set_leaf_values(first_tree + output, values)
 
     def _renew_by_percentile(self, objective: BoundObjective, output: int) -> None:
         if replay := self._replay_renewals.get(output):
@@ -185,7 +209,7 @@ class TreeLearner:
         queue()  # The first call allocates, so it cannot be recorded.
         self._replay_renewals[output] = train.backend.capture_graph(queue) if train.collective.n_workers == 1 else queue
 
-    def _refuse_gradients(self, round_number: int) -> None:
+    def refuse_gradients(self, round_number: int) -> None:
         gradients = self._train.backend.download(self.gradients)
         collective, places = self._train.collective, np.flatnonzero(~np.isfinite(gradients))[:1]
         outputs, rows = np.divmod(places // 2, self._train.n_rows)
@@ -196,3 +220,11 @@ class TreeLearner:
             "extreme labels, weights or init_score values, lower learning_rate, set max_delta_step, or correct the "
             "custom objective."
         )
+
+
+def _queue_gradients(objective: BoundObjective, scores: Buffer, gradients: Buffer) -> None:
+    objective.compute_gradients(scores, gradients)
+    n_rows = objective.targets.n_rows
+    for output in range(objective.objective.n_outputs):
+        if not objective.needs_tree(output):  # Without gradients it finds no split.
+            objective.backend.map(clear_gradient, n_rows, gradients, output * n_rows)

@@ -9,7 +9,15 @@ import numpy as np
 
 from emberboost.base import log
 from emberboost.base.errors import InputError
-from emberboost.boosting.sampling_kernels import bag_query, bag_row, keep_by_size, keep_one_side, sum_sizes, weigh_row
+from emberboost.boosting.sampling_kernels import (
+    bag_query,
+    bag_row,
+    bag_row_by_round,
+    keep_by_size,
+    keep_one_side,
+    sum_sizes,
+    weigh_row,
+)
 from emberboost.boosting.scored_set import ScoredSet
 from emberboost.numerics.exact_sums import ExactSums
 from emberboost.numerics.percentiles import Percentiles
@@ -21,6 +29,7 @@ class Sampler(ABC):
     """A round's sample depends on its number and its gradients, and not on what was drawn before."""
 
     reweights = False
+    is_replayable = False  # It has `draw_by`.
 
     def __init__(self, params: Params, train: ScoredSet) -> None:
         self._train = train
@@ -30,6 +39,10 @@ class Sampler(ABC):
     @abstractmethod
     def draw(self, round_number: int, learning_rate: float) -> None:
         """Queue the filling of `in_bag`."""
+
+    def draw_by(self, round_numbers: Buffer, at: int) -> None:
+        """As `draw`, for a graph."""
+        raise NotImplementedError
 
     def is_waiting(self, round_number: int, learning_rate: float) -> bool:
         """Whether this early round still takes every row."""
@@ -41,6 +54,7 @@ class Bagging(Sampler):
         super().__init__(params, train)
         self._period = params.bagging_freq
         self._bag_number: int | None = None
+        self.is_replayable = not params.bagging_by_query
         self._formula: Callable[..., None]
         self._arguments: tuple[object, ...]
         if params.bagging_by_query:
@@ -64,6 +78,10 @@ class Bagging(Sampler):
             key = (self._seed, bag_number, *self._train.runs)
             self._train.backend.map(self._formula, self._n_items, *key, *self._arguments, self.in_bag)
             self._bag_number = bag_number
+
+    def draw_by(self, round_numbers: Buffer, at: int) -> None:
+        key, self._bag_number = (self._seed, round_numbers, at, self._period, *self._train.runs), None
+        self._train.backend.map(bag_row_by_round, self._n_items, *key, *self._arguments, self.in_bag)
 
 
 class Goss(Sampler):

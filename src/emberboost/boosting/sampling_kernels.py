@@ -56,6 +56,23 @@ def bag_row(
 
 
 @kernel
+def bag_row_by_round(
+    row: i64,
+    seed: i64,
+    round_numbers: Array[i64],
+    at: i64,
+    period: i64,
+    runs: Array[i64],
+    n_runs: i64,
+    labels: Array[f32],
+    positive_share: f64,
+    other_share: f64,
+    in_bag: Array[u8],
+) -> None:
+    bag_row(row, seed, round_numbers[at] // period, runs, n_runs, labels, positive_share, other_share, in_bag)
+
+
+@kernel
 def bag_query(
     query: i64,
     seed: i64,

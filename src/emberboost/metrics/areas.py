@@ -6,8 +6,8 @@ import numpy as np
 
 from emberboost.base.errors import InputError
 from emberboost.metrics import area_kernels as areas
-from emberboost.metrics.auc_segments import AucSegments
-from emberboost.metrics.base import METRICS, BoundMetric, Result
+from emberboost.metrics.auc_segments import AucSegments, share_of_area
+from emberboost.metrics.base import METRICS, BoundMetric, Result, SummedMetric
 from emberboost.numerics.exact_sums import weight_scale
 from emberboost.objectives import labels
 from emberboost.runtime import Buffer
@@ -21,7 +21,7 @@ class SegmentMetric(BoundMetric):
         return self.targets.weights
 
 
-class AreaMetric(SegmentMetric):
+class AreaMetric(SegmentMetric, SummedMetric):
     """With several label columns, AUC is the mean over those that have both classes."""
 
     def prepare(self) -> None:
@@ -34,9 +34,13 @@ class AreaMetric(SegmentMetric):
         self._segments = AucSegments(self.backend, self.collective, np.arange(n_labels + 1) * targets.n_rows, kind)
         rows = (targets.n_rows, targets.label, *self.weights(), scale)
         self.backend.map(areas.enter_rows, self._segments.n_entries, *rows, self._segments.sides)
+        self.totals = self._segments.sums
 
-    def evaluate(self, scores: Buffer) -> list[Result]:
-        return [(self.name, self._segments.area(scores), True)]
+    def add_up(self, scores: Buffer) -> None:
+        self._segments.add_up(scores)
+
+    def results(self, totals: list[float]) -> list[Result]:
+        return [(self.name, share_of_area(totals), True)]
 
 
 class AucMu(SegmentMetric):

@@ -24,23 +24,24 @@ class AucSegments:
         self.sides = backend.empty(self.n_entries, np.int64)
         self._totals = RunningTotals(backend, 2 * self.n_entries + 1)
         mean_entries = -(-collective.total_rows(self.n_entries) // collective.n_workers)
-        self._sums = ExactSums(backend, collective, mean_entries, areas.N_SUMS)
+        self.sums = ExactSums(backend, collective, mean_entries, areas.N_SUMS)
 
     def area(self, scores: Buffer) -> float:
-        """Return the share of the full area, or 1 where one side is empty."""
+        self.add_up(scores)
+        return share_of_area(self.sums.take())
+
+    def add_up(self, scores: Buffer) -> None:
         backend, n, sorter, weights = self._backend, self.n_entries, self.sorter, self._totals.values
         keys, order = sorter.sort(scores)
         backend.map(areas.split_sides, n, n, order, self.sides, weights)
         if self._collective.n_workers == 1:
             self._totals.accumulate()
-            self._sums.add(areas.sum_areas, n, sorter.starts, sorter.segment_of, keys, weights, self._kind, cost=3)
+            self.sums.add(areas.sum_areas, n, sorter.starts, sorter.segment_of, keys, weights, self._kind, cost=3)
         else:
             segments = np.repeat(np.arange(sorter.n_segments, dtype=np.int32), np.diff(self._starts))
             sides = backend.download(weights, 0, 2 * n).reshape(2, n)
             table = self._place(self._deal(_merge_ties([segments, backend.download(keys), *sides])))
-            self._sums.add(areas.sum_listed_areas, table.shape[-1], backend.upload(table), self._kind, cost=3)
-        area, full = self._sums.take()
-        return min(area / full, 1.0) if full else 1.0
+            self.sums.add(areas.sum_listed_areas, table.shape[-1], backend.upload(table), self._kind, cost=3)
 
     def _deal(self, runs: Runs) -> Runs:
         """Give each worker one stretch of the order of all rows. No worker sees more than its share of the scores."""
@@ -75,6 +76,12 @@ class AucSegments:
         totals = np.stack(self._collective.gather(np.diff(limits)))  # [worker, side, segment]
         before = totals[: self._collective.rank].sum(axis=0) - limits[:, :-1]
         return np.stack([own, running[:, 1:] + before[:, segments], totals.sum(axis=0)[:, segments]])
+
+
+def share_of_area(sums: list[float]) -> float:
+    """It is 1 where one side is empty."""
+    area, full = sums
+    return min(area / full, 1.0) if full else 1.0
 
 
 def _merge_ties(runs: Runs) -> Runs:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from emberboost.base.errors import InputError
+from emberboost.numerics.exact_sums import ExactSums
 from emberboost.objectives import BoundTargets, Link, Objective
 from emberboost.objectives.labels import Labels, LabelSums, sum_labels
 from emberboost.objectives.link_kernels import LOGISTIC, SOFTMAX
@@ -58,3 +59,20 @@ class BoundMetric(ABC):
     @abstractmethod
     def evaluate(self, scores: Buffer) -> list[Result]:
         """Measure raw scores, f64[n_outputs, n_rows], over all workers."""
+
+
+class SummedMetric(BoundMetric):
+    """A function of some sums. On one worker they take launches alone, so many models' can be fetched at once."""
+
+    totals: ExactSums
+
+    @abstractmethod
+    def add_up(self, scores: Buffer) -> None:
+        """Queue the additions to `totals`."""
+
+    @abstractmethod
+    def results(self, totals: list[float]) -> list[Result]: ...
+
+    def evaluate(self, scores: Buffer) -> list[Result]:
+        self.add_up(scores)
+        return self.results(self.totals.take())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from emberboost.formulas.language import Array, device_function, f32, f64, i64, kernel, larger
 from emberboost.formulas.maths import exp, log
-from emberboost.metrics.base import METRICS, BoundMetric, Result
+from emberboost.metrics.base import METRICS, Result, SummedMetric
 from emberboost.numerics.accumulator import add_term, chunk_range, close_sum, sum_start
 from emberboost.numerics.exact_sums import ExactSums
 from emberboost.objectives import labels
@@ -61,11 +61,11 @@ def sum_class_losses(
     close_sum(words, at, high, low)
 
 
-class ClassMetric(BoundMetric):
+class ClassMetric(SummedMetric):
     def prepare(self) -> None:
         self.targets.require_labels(1, self.user)
         self._weight = self.sum_labels(labels.classes(self.n_outputs)).weight
-        self._sums = ExactSums(self.backend, self.collective, self.targets.n_rows)
+        self.totals = ExactSums(self.backend, self.collective, self.targets.n_rows)
         top_k = self.params.multi_error_top_k
         self._loss = {
             "multi_logloss": (CLASS_LOGLOSS, LEAST_PROBABILITY),
@@ -76,11 +76,13 @@ class ClassMetric(BoundMetric):
         if self.name == "multi_error" and top_k > 1:
             self.name += f"@{top_k}"
 
-    def evaluate(self, scores: Buffer) -> list[Result]:
+    def add_up(self, scores: Buffer) -> None:
         targets, link = self.targets, self.link
         rows = (scores, targets.n_rows, self.n_outputs, targets.label, *targets.weights)
-        self._sums.add(sum_class_losses, *rows, link.kind, link.slope, *self._loss, cost=2 * self.n_outputs)
-        return [(self.name, self._sums.take()[0] / self._weight, False)]
+        self.totals.add(sum_class_losses, *rows, link.kind, link.slope, *self._loss, cost=2 * self.n_outputs)
+
+    def results(self, totals: list[float]) -> list[Result]:
+        return [(self.name, totals[0] / self._weight, False)]
 
 
 METRICS.update(dict.fromkeys(("multi_logloss", "multi_error", "mlogloss", "merror"), ClassMetric))

@@ -14,7 +14,6 @@ from emberboost.objectives.labels import POSITIVE, PROBABILITIES, require_exposu
 from emberboost.objectives.link_kernels import LEAST_PROBABILITY, SOFTPLUS
 from emberboost.objectives.pointwise import LabelledRows
 from emberboost.objectives.regression import single_alpha
-from emberboost.runtime import Buffer
 
 NO_SPREAD = 1e-35  # Below this sum of squares, labels count as constant.
 LEAST_MEAN = float(f32(1e-10))
@@ -28,8 +27,7 @@ class ExplainedVariance(PointwiseMetric):
         columns = [LabelledRows(*place, column) for column in range(self.targets.n_labels)]
         self._spreads = [rows.total_of(squared_error, rows.mean) for rows in columns]
 
-    def evaluate(self, scores: Buffer) -> list[Result]:
-        totals = self.totals(scores)
+    def results(self, totals: list[float]) -> list[Result]:
         pairs = zip(totals, self._spreads * (len(totals) // len(self._spreads)), strict=True)
         shares = [float(left < NO_SPREAD) if spread < NO_SPREAD else 1 - left / spread for left, spread in pairs]
         return [(self.name, mean(shares), True)]

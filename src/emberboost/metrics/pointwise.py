@@ -11,7 +11,7 @@ import numpy as np
 
 from emberboost.base.errors import InputError
 from emberboost.formulas.language import Function, device_function
-from emberboost.metrics.base import METRICS, BoundMetric, Result
+from emberboost.metrics.base import METRICS, Result, SummedMetric
 from emberboost.numerics.exact_sums import ExactSums
 from emberboost.objectives import Link
 from emberboost.objectives.entry import OBJECTIVES, RowFunction, Settings
@@ -47,7 +47,7 @@ def metric(name: str, **traits: Any) -> Callable[[Function], Function]:
     return define
 
 
-class PointwiseMetric(BoundMetric):
+class PointwiseMetric(SummedMetric):
     def __init__(self, *place: Any, entry: RowMetric) -> None:
         self.entry = entry
         super().__init__(*place)
@@ -66,7 +66,7 @@ class PointwiseMetric(BoundMetric):
             self.targets.require_labels(entry.labels.n_columns, self.user)
         self.sums = self.sum_labels(entry.labels)
         self._settings = [(*level, *entry.settings(self.params)) for level in self._levels(n_copies)]
-        self._totals = ExactSums(self.backend, self.collective, self.targets.n_rows, n_copies)
+        self.totals = ExactSums(self.backend, self.collective, self.targets.n_rows, n_copies)
         self._kernel = sum_kernel(entry.value, entry.n_raw_scores or 1, entry.labels.n_columns, entry.takes_weight)
         if self.link.kind in OF_LEVELS:
             self._sorted = self.backend.empty(self.n_outputs * self.targets.n_rows, np.float64)
@@ -78,19 +78,18 @@ class PointwiseMetric(BoundMetric):
             return [[level] for level in np.atleast_1d(self.params.alpha)]
         return [single_alpha(self.params, self.name)] * n_copies
 
-    def totals(self, scores: Buffer) -> list[float]:
-        """Return the weighted sum of the values for each copy of the loss."""
+    def add_up(self, scores: Buffer) -> None:
+        """The totals are the weighted sums of the values, one for each copy of the loss."""
         targets, link = self.targets, self.link
         if link.kind in OF_LEVELS:
             link.apply(self.backend, scores, targets.n_rows, self.n_outputs, into=self._sorted)
             scores = self._sorted
         for copy, settings in enumerate(self._settings):
             rows = targets.rows(scores, copy, self._n_scores)
-            self._totals.add(self._kernel, copy, *rows, link.kind, link.slope, *settings, cost=4)
-        return self._totals.take()
+            self.totals.add(self._kernel, copy, *rows, link.kind, link.slope, *settings, cost=4)
 
-    def evaluate(self, scores: Buffer) -> list[Result]:
-        return [(self.name, self.entry.finish(mean(self.totals(scores)), self.sums), self.entry.higher_is_better)]
+    def results(self, totals: list[float]) -> list[Result]:
+        return [(self.name, self.entry.finish(mean(totals), self.sums), self.entry.higher_is_better)]
 
 
 def mean(values: list[float]) -> float:

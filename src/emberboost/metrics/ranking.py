@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from emberboost.metrics.base import METRICS, BoundMetric, Result
+from emberboost.metrics.base import METRICS, Result, SummedMetric
 from emberboost.numerics.exact_sums import ExactSums
 from emberboost.objectives import ranking_kernels as ranking
 from emberboost.objectives.queries import Queries, label_gains
@@ -13,7 +13,7 @@ from emberboost.runtime import Buffer
 DEFAULT_CUTOFFS = (1, 2, 3, 4, 5)
 
 
-class RankingMetric(BoundMetric):
+class RankingMetric(SummedMetric):
     n_sums = 1  # For each cutoff.
 
     def cutoffs(self) -> list[int]:
@@ -35,17 +35,19 @@ class RankingMetric(BoundMetric):
         (self._total_weight,) = total.take()
 
         self._terms = backend.empty(self.n_sums * queries.ideals.size, np.float64)
-        self._sums = ExactSums(backend, self.collective, queries.n_queries, self.n_sums * len(self._cutoffs))
+        self.totals = ExactSums(backend, self.collective, queries.n_queries, self.n_sums * len(self._cutoffs))
 
-    def evaluate(self, scores: Buffer) -> list[Result]:
+    def add_up(self, scores: Buffer) -> None:
         queries, terms = self._queries, self._terms
         queries.total_gains(scores, terms)
         self.backend.map(
             ranking.compare_with_ideal, terms.size, queries.n_queries, self._weights, queries.ideals, terms
         )
-        self._sums.add_rows(terms)
-        totals = zip(self._cutoffs, self._sums.take(), strict=True)
-        return [(f"{self.name}@{cutoff}", total / self._total_weight, True) for cutoff, total in totals]
+        self.totals.add_rows(terms)
+
+    def results(self, totals: list[float]) -> list[Result]:
+        pairs = zip(self._cutoffs, totals, strict=True)
+        return [(f"{self.name}@{cutoff}", total / self._total_weight, True) for cutoff, total in pairs]
 
 
 METRICS.update(ndcg=RankingMetric, map=RankingMetric)

@@ -201,7 +201,7 @@ class QueryMetric(RankingMetric):
     def gains(self) -> tuple[float, ...] | None:
         return {NDCG: ndcg_gains(self.params), ROC: LABELS_AS_GAINS}.get(self._kind)
 
-    def evaluate(self, scores: Buffer) -> list[Result]:
+    def add_up(self, scores: Buffer) -> None:
         run, queries, terms, n_queries = self.backend.map, self._queries, self._terms, self._queries.n_queries
         if self._kind in (NDCG, MAP):
             queries.total_gains(scores, terms)
@@ -211,8 +211,10 @@ class QueryMetric(RankingMetric):
             run(judge_query, n_queries, self._kind, self._cutoffs[0], *rows, terms, queries.ideals, cost=cost)
         unranked = -1.0 if self._kind in (ROC, PRECISION_CURVE) else float(not self.name.endswith("-"))
         run(weigh_shares, n_queries, n_queries, self._weights, queries.ideals, unranked, terms)
-        self._sums.add_rows(terms)
-        total, weight = self._sums.take()
+        self.totals.add_rows(terms)
+
+    def results(self, totals: list[float]) -> list[Result]:
+        total, weight = totals
         return [(self.name, total / weight if weight else math.nan, True)]
 
 

@@ -102,6 +102,14 @@ def whole_weight(weights: Array[f32], weighted: bool, row: i64, scale: f64) -> i
 
 
 @kernel
+def merge_copies(i: i64, words: Array[i64], n_copies: i64, merged: Array[i64], first_sum: i64) -> None:
+    total = 0
+    for copy in range(n_copies):
+        total += words[sum_start(copy, n_copies, i // WORDS) + i % WORDS]
+    merged[first_sum * WORDS + i] = total
+
+
+@kernel
 def sum_terms(
     lane: i64, n_lanes: i64, interleaved: bool, words: Array[i64], n_copies: i64, terms: Array[f64], n: i64, index: i64
 ) -> None:

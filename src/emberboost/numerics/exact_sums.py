@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from emberboost.numerics.accumulator import DIGIT_BITS, N_DIGITS, UNIT_EXPONENT, WORDS, sum_terms
+from emberboost.numerics.accumulator import DIGIT_BITS, N_DIGITS, UNIT_EXPONENT, WORDS, merge_copies, sum_terms
 from emberboost.runtime.backend import Backend, Buffer
 from emberboost.runtime.chunks import chunks_for
 from emberboost.runtime.collective import Collective
@@ -28,7 +28,7 @@ class ExactSums:
     def __init__(self, backend: Backend, collective: Collective, n_items: int, n_sums: int = 1, n_columns: int = 1):
         """With several columns, each has its own lanes: call `i` is lane `i % n_lanes` of column `i // n_lanes`."""
         self._backend, self._collective = backend, collective
-        self._n_items, self._n_sums, self._n_columns = n_items, n_sums, n_columns
+        self._n_items, self.n_sums, self._n_columns = n_items, n_sums, n_columns
         self._lanes = chunks_for(backend, n_items, n_columns)
         self._n_copies = min(-(-self._lanes.n_lanes // LANES_PER_COPY), max(1, MOST_COPIES_IN_ALL // n_sums))
         self._words = backend.empty(n_sums * self._n_copies * WORDS, np.int64)
@@ -47,27 +47,32 @@ class ExactSums:
 
     def add_rows(self, terms: Buffer) -> None:
         """Add each row of terms[n_sums, n_items] to its sum."""
-        for index in range(self._n_sums):
+        for index in range(self.n_sums):
             self.add(sum_terms, terms, self._n_items, index)
 
     def take(self) -> list[float]:
         """Return the totals over all shards, and start again from zero."""
         self._started = False
-        words = self._backend.download(self._words).reshape(self._n_sums, self._n_copies, WORDS).sum(axis=1)
-        return [_rounded(row) for row in self._collective.sum(words).tolist()]
+        words = self._backend.download(self._words).reshape(self.n_sums, self._n_copies, WORDS).sum(axis=1)
+        return [rounded(row) for row in self._collective.sum(words).tolist()]
+
+    def move_to(self, merged: Buffer, first_sum: int) -> None:
+        """As `take` on one worker, but only queue a copy into i64[sum, WORDS], whose rows `rounded` reads."""
+        self._started = False
+        self._backend.map(merge_copies, self.n_sums * WORDS, self._words, self._n_copies, merged, first_sum)
 
     def take_in_place(self) -> tuple[Buffer, int]:
         """As `take`, but for `read_sum`: return its first two arguments, valid until the next `add`."""
         self._started = False
         if self._collective.n_workers > 1:
-            words = self._backend.download(self._words).reshape(self._n_sums, self._n_copies, WORDS)
+            words = self._backend.download(self._words).reshape(self.n_sums, self._n_copies, WORDS)
             shared = np.zeros_like(words)
             shared[:, 0] = self._collective.sum(words.sum(axis=1))
             self._backend.write(self._words, shared)
         return self._words, self._n_copies
 
 
-def _rounded(words: list[int]) -> float:
+def rounded(words: list[int]) -> float:
     above, below, nans = words[N_DIGITS : N_DIGITS + 3]
     if nans or (above and below):
         return math.nan

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -102,6 +102,11 @@ class Backend(ABC):
         Nothing runs yet. The caller keeps the buffers alive.
         """
         return queue_work
+
+    def side_by_side(self, branches: Sequence[Callable[[], None]]) -> None:
+        """Queue work whose branches write nothing that another touches. In a graph they may run at once."""
+        for branch in branches:
+            branch()
 
     @abstractmethod
     def place_matrix(self, block: Any) -> Matrix:

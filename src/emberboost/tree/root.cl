@@ -42,6 +42,7 @@ KERNEL void begin_trees(BATCH) {
     GLOBAL i64 *counts = batch.exponents + tree.place * EXPONENT_COUNTS;
     const int exponent = LOCAL_ID, warp = LOCAL_ID / 64;
     if (exponent < 2) lowest[exponent] = THREADS, highest[exponent] = 0;
+    if (exponent == 0) counts[0] -= tree.params->n_absent, counts[THREADS] -= tree.params->n_absent;
     // The low half counts the gradients' exponents that occur, and the high half the hessians'.
     i64 present = (counts[exponent] > 0) + ((i64)(counts[THREADS + exponent] > 0) << 32), total;
     if (exponent == 0 || exponent == THREADS - 1) present = 0;
@@ -56,7 +57,7 @@ KERNEL void begin_trees(BATCH) {
         shifts[warp] = f_choose_shifts(counts + warp * THREADS, lowest[warp], highest[warp], warp == 1);
     BARRIER();
     if (LOCAL_ID == 0) {
-        f_set_scales(tree.state, counts, batch.sizes.total_rows, shifts[0], shifts[1]);
+        f_set_scales(tree.state, counts, batch.sizes.total_rows - tree.params->n_absent, shifts[0], shifts[1]);
         f_begin_tree(tree);
         packed_splits_of(&tree)[0] = 0;
         tree.state->n_listed = tree.tasks->list_end = batch.columns.n_rows + FLUSH_COST;

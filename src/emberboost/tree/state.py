@@ -51,6 +51,7 @@ class TreeParams(Record):
     has_bag: i64
     bag_start: i64  # Of its rows in `in_bag`.
     is_constant_hessian: i64
+    n_absent: i64  # Rows that are not its model's: out of the bag, with derivatives of zero. On a GPU only.
 
 
 class TreeState(Record):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -175,6 +175,10 @@ class GpuBackend(Backend):
 
     def capture_graph(self, queue_work: Callable[[], None]) -> Callable[[], None]:
         return self.runtime.capture_graph(queue_work)
+
+    def side_by_side(self, branches: Sequence[Callable[[], None]]) -> None:
+        if not self.runtime.fork_graph(branches):
+            super().side_by_side(branches)
 
     def place_matrix(self, block: Any) -> Matrix:
         memory = None if isinstance(block, np.ndarray) else self.runtime.borrow(block)

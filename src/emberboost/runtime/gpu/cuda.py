@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from emberboost.runtime.gpu.cupy_runtime import CupyRuntime, find_cupy_devices
 from emberboost.runtime.gpu.runtime import DeviceInfo, Runtime
 
 INSTALL = "Install emberboost[cuda13], or emberboost[cuda12] for a GPU before Turing or a driver older than 580."
+GRAPH_BRANCHES = 16  # Each costs the host a few microseconds in every launch of the graph.
 
 
 def find_devices() -> list[DeviceInfo]:
@@ -67,3 +68,21 @@ class CudaRuntime(CupyRuntime):
                 graph.launch(self._stream)
 
         return replay
+
+    def fork_graph(self, branches: Sequence[Callable[[], None]]) -> bool:
+        if (trunk := getattr(self._recording, "stream", None)) is None:
+            return False
+        with self._device():
+            streams = [self._cupy.cuda.Stream(non_blocking=True) for _ in branches[:GRAPH_BRANCHES]]
+            fork = trunk.record(self._cupy.cuda.Event(disable_timing=True))
+            for stream in streams:
+                stream.wait_event(fork)
+            try:
+                for number, branch in enumerate(branches):
+                    self._recording.stream = streams[number % len(streams)]
+                    branch()
+            finally:
+                self._recording.stream, self._recording.branches = trunk, streams  # They must outlive the capture.
+                for stream in streams:
+                    trunk.wait_event(stream.record(self._cupy.cuda.Event(disable_timing=True)))
+        return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -156,6 +156,10 @@ class Runtime(ABC):
     def capture_graph(self, queue_work: Callable[[], None]) -> Callable[[], None]:
         """Turn launches into a graph, where the runtime has graphs."""
         return queue_work
+
+    def fork_graph(self, branches: Sequence[Callable[[], None]]) -> bool:
+        """If a graph is being captured, record these as parallel branches of it and return True."""
+        return False
 
     def borrow(self, array: Any) -> Any | None:
         """Return a handle to the first element of another library's array, if it lies on this device."""
