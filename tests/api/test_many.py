@@ -145,6 +145,9 @@ def test_a_stopped_model_gives_its_place_to_a_waiting_one(rows, device, monkeypa
 def test_on_a_gpu_all_folds_share_one_grower(rows, device, monkeypatch):
     growers, create = [], Grower.__init__
     monkeypatch.setattr(Grower, "__init__", lambda self, *a, **k: growers.append(create(self, *a, **k)))
+    lgb.train_many([{"device_type": device, "num_leaves": n} for n in range(2, 12)], lgb.Dataset(*rows), 1, folds=2)
+    assert len(growers) == (20 if device == "cpu" else 1)
+    growers.clear()
     result = lgb.cv({"device_type": device}, lgb.Dataset(*rows), 4, eval_train_metric=True, return_cvbooster=True)
     assert len(growers) == (5 if device == "cpu" else 1)
     on_cpu = lgb.cv({"device_type": "cpu"}, lgb.Dataset(*rows), 5, eval_train_metric=True, return_cvbooster=True)

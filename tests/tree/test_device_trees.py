@@ -27,7 +27,7 @@ def test_a_tree_travels_to_the_device_and_back_intact(backend, case):
     nodes, bitsets = upload_trees(backend, binned.bins, [tree]).download()
 
     reader = TreeReader(binned.bins, TreeParams.single(max_leaves=tree.n_leaves), needs_numbering=False)
-    back = reader.read(nodes[0], bitsets[0], len(tree.splits), tree.shrinkage)
+    (back,) = reader.read(nodes, bitsets, [len(tree.splits)], [tree.shrinkage])
 
     assert tree.n_categorical > 2
     for field in ("splits", "leaves", "cat_boundaries", "cat_words"):

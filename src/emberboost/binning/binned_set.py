@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np

@@ -19,7 +19,6 @@ from emberboost.boosting.modes import Boosting
 from emberboost.boosting.scored_set import ScoredSet
 from emberboost.metrics import Result
 from emberboost.metrics.base import SummedMetric
-from emberboost.model.tree import Tree
 from emberboost.numerics.accumulator import WORDS
 from emberboost.numerics.exact_sums import rounded
 from emberboost.runtime import Buffer
@@ -35,13 +34,13 @@ def batch_key(trainer: GBDT) -> Hashable | None:
     task = learner.task
     if task.constraints.costs.size or any(scored.binned.is_sparse for scored in sets):
         return None
-    constraints = [np.asarray(value).tobytes() for value in vars(task.constraints).values()]
+    shapes = [*vars(task.constraints).values(), task.features["monotone"], task.features["gain_factor"]]
+    constraints = [np.asarray(value).tobytes() for value in shapes]
     return (
         trainer.backend,
         sets[0].binned.as_mask()[0],
         task.n_trees,
         task.pool_bytes,
-        task.features.tobytes(),
         *constraints,
     )
 
@@ -55,7 +54,6 @@ class Seat:
     learner: TreeLearner
     sets: list[ScoredSet]
     places: Buffer  # i32: of its rows among the shared ones.
-    reader: TreeReader
     metrics: dict[int, list[tuple[SummedMetric, int]]]  # By set, each with the place of its first sum.
 
 
@@ -75,6 +73,7 @@ class Batch:
         task = replace(learners[0].task, rows=rows, total_rows=rows.n_rows, gradients=gradients, in_bag=in_bag)
         self._grower = GpuGrower(backend, replace(task, params=params))  # type: ignore[arg-type]
         rates = np.repeat([trainer.params.learning_rate for trainer in trainers], self._n_outputs)
+        self._reader, self._rates = TreeReader(rows.bins, params, self._grower.takes_all), rates.tolist()
         self._shrinkages = backend.upload(params), backend.upload(rates)
         self._rounds = backend.empty(len(trainers), np.int64)
         self._n_sums, self._places = 0, dict[int, Buffer]()
@@ -98,8 +97,7 @@ class Batch:
             summed = [metric for metric in bound if isinstance(metric, SummedMetric)]
             if len(summed) == len(bound):
                 metrics[index] = [(metric, self._reserve(metric.totals.n_sums)) for metric in summed]
-        reader = TreeReader(binned.bins, learner.task.params, self._grower.takes_all)
-        return Seat(number, trainer, learner, list(trainer.sets), self._places[id(binned)], reader, metrics)
+        return Seat(number, trainer, learner, list(trainer.sets), self._places[id(binned)], metrics)
 
     def _reserve(self, n_sums: int) -> int:
         self._n_sums += n_sums
@@ -135,15 +133,14 @@ class Batch:
         if self._is_started:  # The device works on while the host reads these trees and runs callbacks.
             self._start(rounds, [seat for seat in seats if not seat.learner.is_replayable])
 
-        (nodes, bitsets), n_splits = fetch_trees(), states["n_commits"].reshape(self.size, -1).tolist()
+        n_splits = states["n_commits"].tolist()
+        trees = self._reader.read(*fetch_trees(), n_splits, self._rates)
         sums = [rounded(words) for words in fetch_sums().reshape(-1, WORDS).tolist()]
         for seat, level in zip(seats, levels, strict=True):
-            trainer, own_splits = seat.trainer, n_splits[seat.number]
-            may_shift = 0 in own_splits and not trainer.grown.weights  # A first stump can still get a start score.
-            trainer.close_round(
-                level, own_splits, partial(_read_trees, seat.reader, nodes, bitsets, seat.number * n_outputs)
-            )
-            trainer.measured = {} if may_shift else {index: _results(own, sums) for index, own in seat.metrics.items()}
+            trainer, own = seat.trainer, slice(seat.number * n_outputs, (seat.number + 1) * n_outputs)
+            may_shift = not trainer.grown.weights and 0 in n_splits[own]  # A first stump can still get a start score.
+            trainer.close_round(level, n_splits[own], lambda *_, own=own: trees[own])  # type: ignore[misc]
+            trainer.measured = {} if may_shift else {at: _results(its, sums) for at, its in seat.metrics.items()}
             self._is_started &= not may_shift
 
     def _start(self, rounds: np.ndarray, unfilled: list[Seat]) -> None:
@@ -185,12 +182,6 @@ class Batch:
 
         branches = [partial(queue_own, seat, self._hand_in(seat)) for seat in self._all_seats]
         return queue
-
-
-def _read_trees(
-    reader: TreeReader, nodes: np.ndarray, bitsets: np.ndarray, first: int, n_splits: list[int], rate: float
-) -> list[Tree]:
-    return [reader.read(nodes[k], bitsets[k], n, rate if n else 1.0) for k, n in enumerate(n_splits, first)]
 
 
 def _results(metrics: list[tuple[SummedMetric, int]], sums: list[float]) -> list[Result]:

@@ -212,10 +212,10 @@ class GBDT:
             self._change(partial(ScoredSet.add_trees, trees=linear), is_noted=False)
             return linear
         if self._replay_addition is None:
-            train, *others = self.sets
+            (train, *others), rounds_to_f32 = self.sets, self.params.xgboost_trees  # `self` would make a cycle.
 
             def queue() -> None:
-                trees.shrink(rate, self.params.xgboost_trees)
+                trees.shrink(rate, rounds_to_f32)
                 trees.pack_splits()
                 trees.add_to(train.scores, train.rows, node_of_row=learner.grower.node_of_row)
                 for other in others:
@@ -230,8 +230,7 @@ class GBDT:
         if learner.can_run_ahead and mode.basis is self.sets[0].scores and not is_last:
             # The device works on while the host reads these trees and runs callbacks.
             learner.start(self.grown.round_number + 1)
-        nodes, bitsets = fetch()
-        return [learner.reader.read(nodes[k], bitsets[k], n, rate if n else 1.0) for k, n in enumerate(n_splits)]
+        return learner.reader.read(*fetch(), n_splits, [rate] * len(n_splits))
 
     def _commit_round(self, revision: Revision, trees: list[Tree], rate: float, level: list[float]) -> None:
         """The scores have got the revision and the trees, which lack the `level`. Without trees the round is empty."""

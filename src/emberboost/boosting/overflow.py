@@ -11,6 +11,8 @@ from emberboost.model.tree import Tree
 def require_finite(trees: list[Tree], source: str) -> None:
     """`source` begins the error's sentence, as "Round 3" does."""
     for tree in trees:
+        if tree.linear is None and not np.count_nonzero(~np.isfinite(tree.leaves.view(np.float64))):
+            continue  # Read as floats, the counts are finite too.
         arrays = [tree.leaves["value"], tree.leaves["weight"]]
         if tree.linear is not None:
             arrays += [tree.linear.constants, tree.linear.coefficients]

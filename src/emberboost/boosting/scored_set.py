@@ -37,7 +37,6 @@ class ScoredSet:
         """The scores start as the sum of the `offsets`."""
         self.backend = backend
         self.collective = collective
-        self.runs = backend.upload(collective.runs), len(collective.runs)  # As `row_id` takes them.
         self.binned = binned
         self.rows = binned.on(backend)
         self.n_rows = binned.n_rows
@@ -49,6 +48,11 @@ class ScoredSet:
         self._offsets = offsets
         self._history: list[tuple[int, Change]] = []  # Since the offsets, each with the trainer's version before it.
         self._metrics: list[BoundMetric] | None = None
+
+    @cached_property
+    def runs(self) -> tuple[Buffer, int]:
+        """As `row_id` takes them."""
+        return self.backend.upload(self.collective.runs), len(self.collective.runs)
 
     @cached_property
     def raw(self) -> RawValues:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,7 @@ def rounded(words: list[int]) -> float:
         return math.nan
     if above or below:
         return math.inf if above else -math.inf
-    units = sum(word << (DIGIT_BITS * place) for place, word in enumerate(words) if word)
+    units = sum([words[place] << (DIGIT_BITS * place) for place in compress(range(N_DIGITS), words)])
     try:
         return units / (1 << -UNIT_EXPONENT)  # Python rounds a quotient of integers correctly.
     except OverflowError:

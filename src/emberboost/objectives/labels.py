@@ -90,6 +90,9 @@ def sum_labels(
     n_classes: int = 0,
 ) -> LabelSums:
     """Check the labels for `user`, such as "objective='binary'", and sum them: one launch and one wait."""
+    known: dict[object, LabelSums] = targets.sums if collective.n_workers == 1 else {}
+    if (key := (labels, summed, n_classes)) in known:
+        return known[key]
     if n_classes:
         targets.require_labels(1, user)
     n_columns = n_classes or targets.n_labels
@@ -102,7 +105,9 @@ def sum_labels(
     if not totals[WEIGHTS] > 0:
         raise InputError(f"{user} needs some weight, but the sum of weights is zero. Give some rows a positive weight.")
     n_hits = [int(count) for count in totals[N_HITS::N_SUMS]]
-    return LabelSums(collective.total_rows(targets.n_rows), totals[WEIGHTS], totals[WEIGHTED_VALUES::N_SUMS], n_hits)
+    n_rows = collective.total_rows(targets.n_rows)
+    known[key] = LabelSums(n_rows, totals[WEIGHTS], totals[WEIGHTED_VALUES::N_SUMS], n_hits)
+    return known[key]
 
 
 def _refuse_invalid_row(targets: BoundTargets, collective: Collective, labels: Labels, user: str) -> None:

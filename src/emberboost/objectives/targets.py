@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from emberboost.base.errors import InputError
 from emberboost.data.targets import Targets
 from emberboost.runtime import Backend, Buffer
+
+_in_use: WeakValueDictionary[tuple[object, int], BoundTargets] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,13 +23,18 @@ class BoundTargets:
     label: Buffer  # f32[n_labels, n_rows]
     weight: Buffer  # f32[n_rows]; unless `weighted`, the labels stand in, so that it can always be read
     weighted: bool
+    sums: dict[Any, Any] = field(default_factory=dict, init=False)  # What `sum_labels` has found.
 
     @classmethod
     def upload(cls, backend: Backend, targets: Targets) -> BoundTargets:
+        """Models that are under way on the same rows share one copy."""
+        if shared := _in_use.get(key := (backend.memory, id(targets))):
+            return shared
         label = backend.upload(targets.label)
         weight = label if targets.weight is None else backend.upload(targets.weight)
         n_labels, n_rows = np.atleast_2d(targets.label).shape
-        return cls(targets, n_rows, n_labels, label, weight, targets.weight is not None)
+        bound = _in_use[key] = cls(targets, n_rows, n_labels, label, weight, targets.weight is not None)
+        return bound
 
     @property
     def weights(self) -> tuple[Buffer, bool]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,40 +17,74 @@ from emberboost.tree.state import Node, TreeState
 
 
 class TreeReader:
-    """Reads the trees that were grown under the first of some TreeParams records."""
+    """Reads the trees that were grown under some TreeParams records, one for each."""
 
     def __init__(self, bins: Bins, params: np.ndarray, needs_numbering: bool) -> None:
         self._bins = bins
         self._params = params
         self._needs_numbering = needs_numbering  # The grower took every split without ranking them.
         self._state = np.zeros(1, TreeState.dtype)
-        self._scratch = np.empty(int(params["max_leaves"][0]) + 1, np.int32)
+        self._scratch = np.empty((len(params), int(params["max_leaves"].max()) + 1), np.int32)
 
-    def read(self, nodes: np.ndarray, bitsets: np.ndarray, n_splits: int, shrinkage: float) -> Tree:
-        bins, node_of_split = self._bins, self._scratch
-        splits, leaves = np.empty(n_splits, SPLIT), np.empty(n_splits + 1, LEAF)
-        if self._needs_numbering:
-            _number_splits(self._params, self._state, nodes, self._scratch)
-        n_categorical = _fill_tree(nodes, bins.features, bins.edges, node_of_split, splits, leaves)
-        if not n_categorical:
-            return Tree(splits, leaves, NO_BOUNDARIES, NO_WORDS, shrinkage)
+    def read(self, nodes: np.ndarray, bitsets: np.ndarray, n_splits: list[int], rates: Iterable[float]) -> list[Tree]:
+        """Take what `DeviceTrees.download` gives. Each tree gets memory of its own, as it may outlive the others."""
+        bins, counts, total = self._bins, np.array(n_splits, np.int64), sum(n_splits)
+        splits, leaves = bytearray(total * SPLIT.itemsize), bytearray((total + len(counts)) * LEAF.itemsize)
+        numbering = (self._needs_numbering, self._params, self._state, self._scratch)
+        filled = (np.frombuffer(splits, SPLIT), np.frombuffer(leaves, LEAF))
+        _fill_trees(nodes, bins.features, bins.edges, *numbering, counts, *filled)
+        trees, split_end, leaf_end = [], 0, 0
+        for k, (n, n_categorical, rate) in enumerate(zip(n_splits, counts.tolist(), rates, strict=True)):
+            own_splits = np.frombuffer(splits[split_end : (split_end := split_end + n * SPLIT.itemsize)], SPLIT)
+            own_leaves = np.frombuffer(leaves[leaf_end : (leaf_end := leaf_end + (n + 1) * LEAF.itemsize)], LEAF)
+            categories = NO_BOUNDARIES, NO_WORDS
+            if n_categorical:
+                categories = self._read_categories(nodes[k], bitsets[k], self._scratch[k, :n], n_categorical)
+            trees.append(Tree(own_splits, own_leaves, *categories, rate if n else 1.0))
+        return trees
+
+    def _read_categories(
+        self, nodes: np.ndarray, bitsets: np.ndarray, node_of_split: np.ndarray, n_categorical: int
+    ) -> tuple[Any, Any]:
+        bins = self._bins
         boundaries = np.zeros(n_categorical + 1, np.int32)
-        tables = (nodes, node_of_split[:n_splits], bins.features, bins.edges, bins.category_bins, bitsets)
+        tables = (nodes, node_of_split, bins.features, bins.edges, bins.category_bins, bitsets)
         _fill_categories(*tables, bins.n_bitset_words, boundaries, NO_WORDS)
         words = np.zeros(boundaries[-1], np.uint32)
         _fill_categories(*tables, bins.n_bitset_words, boundaries, words)
-        return Tree(splits, leaves, boundaries, words, shrinkage)
+        return boundaries, words
 
 
 @jit
-def _number_splits(params: Any, states: Any, nodes: Any, heap: Any) -> None:
-    states[0].n_commits, states[0].n_waiting = 0, 0
-    offer(states[0], nodes, heap, 0)
-    while states[0].n_waiting:
-        commit_best(params[0], states[0], nodes, heap)
+def _fill_trees(
+    nodes: Any,
+    features: Any,
+    edges: Any,
+    needs_numbering: bool,
+    params: Any,
+    states: Any,
+    scratch: Any,
+    counts: Any,
+    splits: Any,
+    leaves: Any,
+) -> None:
+    """Lay the trees out end to end. `counts` has their numbers of splits, and gets those of the categorical ones."""
+    start = 0
+    for k in range(len(counts)):
+        if needs_numbering:
+            _number_splits(params[k], states[0], nodes[k], scratch[k])
+        stop = start + counts[k]
+        counts[k] = _fill_tree(nodes[k], features, edges, scratch[k], splits[start:stop], leaves[start + k :])
+        start = stop
 
 
-@jit
+def _number_splits(params: Any, state: Any, nodes: Any, heap: Any) -> None:
+    state.n_commits, state.n_waiting = 0, 0
+    offer(state, nodes, heap, 0)
+    while state.n_waiting:
+        commit_best(params, state, nodes, heap)
+
+
 def _fill_tree(nodes: Any, features: Any, edges: Any, node_of_split: Any, splits: Any, leaves: Any) -> int:
     """Return the number of categorical splits."""
     node_of_split[0] = 0

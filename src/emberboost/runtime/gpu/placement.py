@@ -13,26 +13,26 @@ from emberboost.runtime.gpu.runtime import Runtime
 
 RESERVE_SHARE = 8  # An eighth of the limit is kept for small buffers, which are written to the most.
 TRIM_BYTES = 1 << 20
+ON_DEVICE, ON_HOST = 0, 1
 
 
 class _Tenancy:
-    """Lives as long as any buffer does, and knows their sizes by the ids of their leases."""
+    """Lives as long as any buffer does."""
 
     def __init__(self) -> None:
-        self.on_device: dict[int, int] = {}
-        self.on_host: dict[int, int] = {}
+        self.n_bytes = [0, 0]  # At ON_DEVICE and ON_HOST. An addition makes no call, so no thread can come between.
         self.has_paged = False
 
 
 class _Lease:
-    __slots__ = ("_sizes", "_tenancy")
+    __slots__ = ("_n_bytes", "_place", "_tenancy")
 
-    def __init__(self, tenancy: _Tenancy, sizes: dict[int, int], n_bytes: int) -> None:
-        self._tenancy, self._sizes = tenancy, sizes
-        sizes[id(self)] = n_bytes
+    def __init__(self, tenancy: _Tenancy, place: int, n_bytes: int) -> None:
+        self._tenancy, self._place, self._n_bytes = tenancy, place, n_bytes
+        tenancy.n_bytes[place] += n_bytes
 
     def __del__(self) -> None:
-        del self._sizes[id(self)]
+        self._tenancy.n_bytes[self._place] -= self._n_bytes
 
 
 class Placement:
@@ -44,11 +44,11 @@ class Placement:
     def allocate(self, n_bytes: int) -> tuple[Any, object]:
         """Return the runtime's handle, and a lease to be dropped after it."""
         tenancy = self._current_tenancy()
-        if n_bytes + min(n_bytes, self._limit // RESERVE_SHARE) <= self._limit - _total(tenancy.on_device):
+        if n_bytes + min(n_bytes, self._limit // RESERVE_SHARE) <= self._limit - tenancy.n_bytes[ON_DEVICE]:
             if n_bytes >= TRIM_BYTES and self._limit < self._runtime.limits.memory_bytes:
                 self._runtime.trim()  # Freed memory that is kept for reuse would count against a user's limit.
             try:
-                return self._runtime.allocate(n_bytes), _Lease(tenancy, tenancy.on_device, n_bytes)
+                return self._runtime.allocate(n_bytes), _Lease(tenancy, ON_DEVICE, n_bytes)
             except MemoryError:
                 pass  # Other work holds the rest.
         return self._allocate_on_host(tenancy, n_bytes)
@@ -56,7 +56,7 @@ class Placement:
     def _allocate_on_host(self, tenancy: _Tenancy, n_bytes: int) -> tuple[Any, object]:
         device = f"The {self._runtime.device_type} device, with {self._limit / 2**20:,.1f} MB to use,"
         try:
-            if _total(tenancy.on_host) + n_bytes > host_bytes() * 3 // 4:  # The system cannot swap this memory out.
+            if tenancy.n_bytes[ON_HOST] + n_bytes > host_bytes() * 3 // 4:  # The system cannot swap this memory out.
                 raise MemoryError("the host has no room either")
             memory = self._runtime.allocate_on_host(n_bytes)
         except MemoryError as error:
@@ -71,7 +71,7 @@ class Placement:
                 f"{device} has no room for another {n_bytes / 2**20:,.1f} MB. What does not fit pages from the host's "
                 "memory, which is slower and gives the same results."
             )
-        return memory, _Lease(tenancy, tenancy.on_host, n_bytes)
+        return memory, _Lease(tenancy, ON_HOST, n_bytes)
 
     def _current_tenancy(self) -> _Tenancy:
         """Freed memory is kept for reuse while any buffer lives, and goes back to the driver with the last one."""
@@ -81,7 +81,3 @@ class Placement:
             self._tenancy = weakref.ref(tenancy)
             weakref.finalize(tenancy, self._runtime.trim).atexit = False
         return tenancy
-
-
-def _total(sizes: dict[int, int]) -> int:
-    return sum(sizes.copy().values())  # Another thread, or the garbage collector, may drop a lease meanwhile.
