@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from emberboost.base.errors import InputError
 from emberboost.numerics import hashing
+from emberboost.objectives.ranking_cpu import LONGEST_QUERY
 from loss_kit import ALONE, CPU, bind, gradients_of, labels_for, on_shards, targets_of
 
 SIZES = [1, 2, 40, 7, 150, 33, 67]
@@ -51,6 +52,16 @@ def test_lambdas_stay_right_far_below_the_best_score():
     far, near = (gradients_of(CPU, bound, [best, 0.5, 0]) for best in (5000, 100))
     assert far[0][1] > 0.01
     assert_allclose(far, near, rtol=1e-6, atol=1e-30)
+
+
+@pytest.mark.parametrize("extra", [{}, {"lambdarank_norm": False, "lambdarank_truncation_level": 4}], ids=str)
+def test_the_cpus_pairs_sum_as_they_do_row_by_row(extra, monkeypatch):
+    rng, sizes = np.random.default_rng(0), [*SIZES, LONGEST_QUERY, 9, LONGEST_QUERY + 1]
+    targets, scores = targets_of(rng.integers(4, size=sum(sizes)), group=sizes), rng.normal(size=sum(sizes)).round(2)
+    scores[3:43], scores[60] = 0, 900
+    by_query = gradients_of(CPU, bind(CPU, LAMBDARANK | extra, targets), scores)
+    monkeypatch.setattr("emberboost.objectives.ranking.LONGEST_QUERY", 0)
+    assert_array_equal(by_query, gradients_of(CPU, bind(CPU, LAMBDARANK | extra, targets), scores))
 
 
 def test_xendcg_is_three_terms_of_the_newton_series():

@@ -6,6 +6,7 @@ import numpy as np
 
 from emberboost.base import log
 from emberboost.base.errors import InputError
+from emberboost.base.forking import cached_property
 from emberboost.numerics.exact_sums import ExactSums
 from emberboost.numerics.sorting import MAX_ITEMS
 from emberboost.objectives import labels
@@ -13,8 +14,10 @@ from emberboost.objectives import ranking_kernels as ranking
 from emberboost.objectives.base import BoundObjective
 from emberboost.objectives.entry import OBJECTIVES, Entry
 from emberboost.objectives.queries import DEFAULT_GAINS, Queries, label_gains
+from emberboost.objectives.ranking_cpu import LONGEST_QUERY, SCRATCH, sum_pairs_of_queries
 from emberboost.params import Params
 from emberboost.runtime import Backend, Buffer, Collective
+from emberboost.runtime.cpu import TASKS_PER_THREAD, CpuBackend
 
 MAX_POSITIONS = 100_000
 MAX_PAIRS_OF_A_QUERY = 10**10
@@ -48,12 +51,28 @@ class LambdaRank(BoundObjective):
     def truncation(self) -> int:
         return self.params.lambdarank_truncation_level
 
+    @cached_property
+    def _chunks(self) -> tuple[Buffer, Buffer] | None:
+        """On the CPU, the first query of each chunk and their scratch, unless most rows lie in very long queries."""
+        if not isinstance(self.backend, CpuBackend):
+            return None
+        starts, n_chunks = self._queries.starts, TASKS_PER_THREAD * self.backend.n_threads
+        sizes = np.diff(starts)
+        if 2 * sizes[sizes > LONGEST_QUERY].sum() > starts[-1]:
+            return None
+        return starts.searchsorted(np.arange(n_chunks + 1) * starts[-1] // n_chunks), np.empty(n_chunks * SCRATCH)
+
     def fill_pulls(self, contenders: Buffer, pulls: Buffer) -> bool:
         """Sum each row's pairs, and return whether large queries are then damped."""
         queries, normalised = self._queries, self.params.lambdarank_norm
         rows = (queries.starts, queries.query_of, contenders, queries.discounts, queries.ideals)
         rules, cost = (self._truncation, self.params.sigmoid, normalised), 2 * min(queries.mean_size, self._truncation)
-        self.backend.map(ranking.sum_pairs, self.targets.n_rows, *rows, *rules, pulls, cost=cost)
+        if self._chunks:
+            n_chunks = len(self._chunks[0]) - 1
+            cost = cost * self.targets.n_rows // (4 * n_chunks)
+            self.backend.map(sum_pairs_of_queries, n_chunks, *self._chunks, *rows, *rules, pulls, cost=cost)
+        else:
+            self.backend.map(ranking.sum_pairs, self.targets.n_rows, *rows, *rules, pulls, cost=cost)
         return normalised
 
     def compute_gradients(self, scores: Buffer, gradients: Buffer) -> None:

@@ -114,6 +114,12 @@ def upset_chance(score: f64, odds: f64, other_score: f64, other_odds: f64, gap: 
     return upset
 
 
+@device_function
+def store_pull(pull: Pull, gradient: f64, hessian: f64, size: f64, slope: f64, ideal: f64) -> None:
+    scale = slope / ideal if ideal > 0.0 else 0.0
+    pull.gradient, pull.hessian, pull.size = gradient * scale, hessian * scale * slope, size * scale
+
+
 @kernel
 def sum_pairs(
     place: i64,
@@ -137,6 +143,8 @@ def sum_pairs(
     for rank in range(stop - start if place - start < truncation else truncation):
         other = contenders[start + rank]
         gap = gain - other.gain
+        if gap == 0.0:  # It adds nothing, and NVIDIA's GPUs take several times as long to divide a zero.
+            continue
         stake = gap * abs(discount - discounts[rank])
         if by_distance:
             stake /= 0.01 + abs(score - other.score)
@@ -144,10 +152,7 @@ def sum_pairs(
         gradient -= stake * upset
         size += abs(stake) * upset
         hessian += abs(stake) * upset * (1.0 - upset)
-    scale = slope / ideals[query] if ideals[query] > 0.0 else 0.0
-    pulls[place].gradient = gradient * scale
-    pulls[place].hessian = hessian * scale * slope
-    pulls[place].size = size * scale
+    store_pull(pulls[place], gradient, hessian, size, slope, ideals[query])
 
 
 @kernel
