@@ -27,7 +27,7 @@ machine_list_file = mlist.txt
 def rows(run):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(400, 3))
-    y = x[:, 0] - x[:, 1] ** 2
+    y = x[:, 0] - x[:, 1] ** 2 + 1  # At the level of the initial scores, or a constant would be fitted first.
     np.savetxt("rows.train", np.column_stack([y, x]), delimiter="\t")
     np.savetxt("rows.train.init", x[:, 2])
     Path("train.conf").write_text(CONFIG)

@@ -192,6 +192,6 @@ def test_ctrl_c_keeps_the_best_round(run, sales, monkeypatch):
 
     options = f"{PRICE} eta=0.9 --holdout 0.2 early_stopping_round=100"
     run(f"{options} num_trees=40 --model whole.txt")
-    monkeypatch.setattr("emberboost.cli.training.progress_callbacks", lambda params: [interrupt])
+    monkeypatch.setattr("emberboost.cli.train.progress_callbacks", lambda params: [interrupt])
     assert "up to the best" in run(f"{options} num_trees=99", fails=True).err
     assert lgb.Booster(model_file="model.txt").current_iteration() < 40 and trees("model.txt") == trees("whole.txt")
