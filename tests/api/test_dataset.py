@@ -120,3 +120,11 @@ def test_a_validation_file_constructed_by_itself_keeps_its_own_layout(rows, tmp_
     train_set = lgb.Dataset(tmp_path / "train.csv", params={"label_column": "1"})
     valid = lgb.Dataset(tmp_path / "valid.csv", reference=train_set).construct()
     assert valid.get_label().tolist() == train_set.get_label().tolist()
+
+
+def test_save_binary_does_not_write_over_the_data(tmp_path):
+    path, text = tmp_path / "rows.txt", "1,2\n3,4\n"
+    path.write_text(text)
+    with pytest.raises(lgb.InputError, match="own data"):
+        lgb.Dataset(path).save_binary(path)
+    assert path.read_text() == text

@@ -3,9 +3,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+import emberboost as lgb
 from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.data import Schema, read_table, read_training_table
+from user_kit import BASE
 
 FRAME = pd.DataFrame({"Unit price": [1.5, 2.5], "wood": pd.Categorical(["elm", "ash"]), "zip": ["0123", "99"]})
 SCHEMA = read_training_table(FRAME)[1]
@@ -95,3 +97,19 @@ def test_an_unseen_label_gets_a_warning(rows, capsys, monkeypatch):
     read_table(FRAME.assign(wood=["elm", "ASH"], zip=[99, 7])[rows], SCHEMA)
     wood, code = capsys.readouterr().out.splitlines()
     assert "'wood' has a label that training did not see" in wood and "Did you mean 'ash'?" in wood and "'7'" in code
+
+
+@pytest.mark.parametrize("columns", [["w", "day"], ["day", "w"]])
+def test_a_continued_model_still_reads_text_as_the_first_one_did(columns, tmp_path):
+    days = pd.date_range("2024-01-01", periods=200)
+    clean = pd.DataFrame({"w": np.arange(200) % 13 / 4, "day": days})
+    label = clean["w"] + np.arange(200) / 50
+    text = {"w": [f"{w} kg".replace(".", ",") for w in clean["w"]], "day": days.strftime("%d/%m/%Y"), "y": label}
+    pd.DataFrame(text).to_csv(tmp_path / "rows.tsv", sep="\t", index=False)
+    first = lgb.train(BASE, lgb.Dataset(tmp_path / "rows.tsv", label="y"), 5)
+
+    model = lgb.train(BASE, lgb.Dataset(clean[columns], label), 2, init_model=first)
+
+    assert model.predict({"w": "1,500 kg", "day": "02/06/2024"}) == model.predict({"w": 1.5, "day": days[153]})
+    with pytest.raises(InputError, match="'kg'"):
+        model.predict({"w": "2 lb", "day": days[0]})

@@ -126,6 +126,7 @@ def test_of_two_forced_layouts_the_columns_win(capsys):
         ({"objective": "binary", "eval_at": [3]}, "metric=ndcg"),
         ({"rate_drop": 0.3}, "boosting=dart"),
         ({"linear_lambda": 2}, "linear_tree=true"),
+        ({"mc_penalty": 2}, "set monotone_constraints"),
     ],
 )
 def test_a_parameter_that_nothing_reads_is_reported_even_when_quiet(params, hint):
@@ -141,6 +142,7 @@ def test_a_parameter_that_a_metric_reads_or_that_asks_for_nothing_is_not_reporte
         {"alpha": 0.2, "metric": "quantile"},
         {"boosting": "goss", "top_rate": 0.3},
         {"is_unbalance": False, "scale_pos_weight": 1},
+        {"mc_method": "advanced", "mc": [0, 1]},
         listing,
     ):
         assert resolve_params(params | {"verbosity": -1}).verbosity == -1

@@ -34,7 +34,10 @@ def initial_scores(forest: Forest, dataset: Dataset, params: Params) -> NDArray[
 
 
 def continued_schema(old: Schema, new: Schema) -> Schema:
-    """`new` if the old trees can read its codes; else the old columns and codes, with new labels after the old."""
+    """`new` if the old trees can read its codes; else the old columns and codes, with new labels after the old.
+
+    Either way it keeps the decimal marks, day orders and units that the new data does not show.
+    """
     if old.n_features != new.n_features:
         raise InputError(f"init_model has {old.n_features} features, but the training data has {new.n_features}.")
     order = match_columns(new.column_names, new.n_features, old)
@@ -43,15 +46,16 @@ def continued_schema(old: Schema, new: Schema) -> Schema:
         new.labels[at] if not known else tuple(dict.fromkeys((*known, *(new.labels[at] or ()))))
         for known, at in zip(old.labels, order, strict=True)
     )
+    conventions = tuple(new.conventions[at].over(known) for known, at in zip(old.conventions, order, strict=True))
     if order == tuple(range(new.n_features)) and labels == new.labels and old.gaps_are_missing == new.gaps_are_missing:
-        return new
+        return replace(new, conventions=conventions)
     return replace(
         old,
         labels=labels,
         kinds=tuple(old.kinds[f] if old.labels[f] else new.kinds[at] for f, at in enumerate(order)),
         categorical=tuple(f for f, at in enumerate(order) if at in new.categorical or f in old.categorical),
         unplaced_labels=(),
-        conventions=tuple(new.conventions[at] for at in order),
+        conventions=conventions,
         offset=new.offset,
         unused=frozenset(f for f, at in enumerate(order) if at in new.unused),
     )

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from emberboost.api import fields
 from emberboost.api.bins import Bins
-from emberboost.api.dataset_file import load_dataset, save_dataset
+from emberboost.api.dataset_file import is_dataset_file, load_dataset, save_dataset
 from emberboost.api.dataset_params import DATASET_PARAMS, changed_setting, only, resolve_for_binning
 from emberboost.api.pickling import Stored
 from emberboost.api.raw_data import distinct_names, join_columns, take_rows
@@ -150,6 +150,9 @@ class Dataset(Stored):
 
     def save_binary(self, filename: FilePath) -> Self:
         """Save the bins and fields, for `Dataset(filename)` to load."""
+        if isinstance(self.data, str | os.PathLike) and os.path.exists(filename) and not is_dataset_file(filename):
+            if os.path.exists(self.data) and os.path.samefile(self.data, filename):
+                raise InputError(f"Writing to {filename} would destroy the Dataset's own data. Choose another name.")
         save_dataset(filename, *self.construct()._built("the bins"), self._has_label)
         return self
 

@@ -184,7 +184,9 @@ class Session:
     def _align_with(self, forest: Forest, train_set: Dataset) -> None:
         """Bin the rows again, for this fit only, if their columns or category codes differ from the old model's."""
         schema = continued_schema(forest.schema, self.bins.schema)
-        if schema is not self.bins.schema:
+        if replace(schema, conventions=self.bins.schema.conventions) == self.bins.schema:
+            self.bins = replace(self.bins, schema=schema)
+        else:
             data, rows = raw_rows(train_set, schema, "set predictor (init_model)")
             table = read_table(data, schema)
             table = table if rows is None else ArrayTable(table.take(rows), table.on_device)

@@ -31,6 +31,10 @@ class Conventions(NamedTuple):
     day_first: bool | None = None
     unit: str | None = None  # A currency sign, a word such as "kg", or both.
 
+    def over(self, other: Conventions) -> Conventions:
+        """These, and the other's where these are not known."""
+        return self._make(theirs if own is None else own for own, theirs in zip(self, other, strict=True))
+
 
 NO_CONVENTIONS = Conventions()
 
@@ -120,9 +124,7 @@ class Schema:
         """What to ask a frame for."""
         if self.kinds[feature] == CATEGORY:
             return CATEGORY
-        own, usual = self.conventions[feature], self.usual_conventions
-        day_first = usual.day_first if own.day_first is None else own.day_first
-        return Trained(self.kinds[feature], Conventions(own.decimal_mark or usual.decimal_mark, day_first, own.unit))
+        return Trained(self.kinds[feature], self.conventions[feature].over(self.usual_conventions))
 
     def without_values_of(self, features: Container[int]) -> Schema:
         """The same columns, with no labels or unit for these."""

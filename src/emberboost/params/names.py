@@ -109,8 +109,10 @@ def warn_unread(params: Params, names: Collection[str]) -> None:
 def _missing_reader(spec: Spec, params: Params) -> tuple[str, str] | None:
     """If nothing reads the parameter: the setting at fault, and those under which something would."""
     if other := spec.needs.partition("=")[0]:
-        present = f"{other}={getattr(params, other)}".lower()
-        if present != spec.needs:
+        value = getattr(params, other)
+        if other == spec.needs and not any(value):
+            return f"no {other}", other
+        if other != spec.needs and (present := f"{other}={value}".lower()) != spec.needs:
             return present, spec.needs
     if params.objective in spec.objectives or set(params.metric).intersection(spec.metrics):
         return None

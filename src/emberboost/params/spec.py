@@ -57,7 +57,7 @@ class Spec:
     saved: bool  # Whether the model text records it.
     objectives: tuple[str, ...]  # If this or `metrics` names any, nothing else reads the parameter.
     metrics: tuple[str, ...]
-    needs: str  # Such as "boosting=dart": another setting, without which nothing reads this one.
+    needs: str  # A setting such as "boosting=dart", or a list's name, without which nothing reads this one.
 
 
 class Section:

@@ -297,12 +297,14 @@ class Params:
         "How tightly leaves are bounded. Later methods give up less accuracy and take longer.",
         "monotone_constraining_method mc_method",
         Choice.of("basic", "intermediate", "advanced"),
+        needs="monotone_constraints",
     )
     monotone_penalty: float = constraint(
         0.0,
         "Forbids splits on monotone features in this many top levels, and discourages them just below.",
         "monotone_splits_penalty ms_penalty mc_penalty",
         NOT_NEGATIVE,
+        needs="monotone_constraints",
     )
     interaction_constraints: tuple[tuple[int, ...], ...] = constraint(
         (), "Groups of features, by number or name. A branch uses features of one group only.", "", NOT_NEGATIVE
