@@ -11,7 +11,7 @@ from math import inf, nan
 from emberboost.boosting.sampling_kernels import widened
 from emberboost.data.missing import ZERO_BAND
 from emberboost.formulas.language import Array, Real, Record, atomic_add, device_function, f32, f64, i32, i64, kernel
-from emberboost.numerics.accumulator import add_term, close_sum, read_sum, sum_start
+from emberboost.numerics.accumulator import Accumulators, add_term, close_sum, open_sum, read_sum
 from emberboost.tree.gain import smoothed_output
 from emberboost.tree.state import TreeParams
 
@@ -83,10 +83,7 @@ def variable(x: Array[Real], at: i64, column: i64) -> f64:
 @kernel
 def sum_chunk(
     item: i64,
-    n_lanes: i64,
-    interleaved: bool,
-    words: Array[i64],
-    n_copies: i64,
+    sums: Accumulators,
     first_sum: i64,
     most_sums: i64,
     chunks: Array[Chunk],
@@ -111,13 +108,13 @@ def sum_chunk(
     kind = i64(i <= j)
     column_j = i64(columns[plan.first_column + j - 1]) if j > 0 else -1
     column_i = i64(columns[plan.first_column + i - 1]) if 0 < i <= j else -1
-    at = sum_start(0, n_copies, plan.first_sum - first_sum + number)
+    at = open_sum(sums, 0, plan.first_sum - first_sum + number)
     high, low = 0.0, 0.0
     for place in range(chunk.start, chunk.stop):
         row = i64(order[place])
         product = variable(x, row * width, column_j) * variable(x, row * width, column_i)
-        high, low = add_term(words, at, high, low, widened(gradients[2 * (first + row) + kind]) * product)
-    close_sum(words, at, high, low)
+        high, low = add_term(sums, at, high, low, widened(gradients[2 * (first + row) + kind]) * product)
+    close_sum(sums, at, high, low)
 
 
 @kernel

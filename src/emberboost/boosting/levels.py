@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from emberboost.formulas.language import Array, f32, f64, i64, kernel, larger
-from emberboost.numerics.accumulator import add_term, chunk_range, close_sum, sum_start
+from emberboost.numerics.accumulator import Accumulators, add_term, chunk_of, close_sum, open_sum
 from emberboost.numerics.exact_sums import ExactSums
+from emberboost.numerics.weights import Weights, row_weight
 from emberboost.objectives import BoundObjective
-from emberboost.objectives.row_kernels import row_weight
 from emberboost.runtime import Buffer
 
 FAR_OFF = 0.5  # Three quarters of the gradients, by size, pull one way.
@@ -19,30 +19,21 @@ N_SUMS = 4
 
 @kernel
 def sum_pulls(
-    call: i64,
-    n_chunks: i64,
-    interleaved: bool,
-    words: Array[i64],
-    n_copies: i64,
-    scores: Array[f64],
-    gradients: Array[f32],
-    weights: Array[f32],
-    weighted: bool,
-    n_rows: i64,
+    chunk: i64, sums: Accumulators, scores: Array[f64], gradients: Array[f32], weights: Weights, n_rows: i64
 ) -> None:
     """For each output, sum the gradients of either sign, the weighted scores and the weights."""
-    index, chunk = call // n_chunks, call % n_chunks
-    at, first, kind = sum_start(chunk, n_copies, index), index // N_SUMS * n_rows, index % N_SUMS
+    index = chunk // sums.n_chunks
+    at, first, kind = open_sum(sums, chunk, index), index // N_SUMS * n_rows, index % N_SUMS
     high, low = 0.0, 0.0
-    start, stop, step = chunk_range(chunk, n_chunks, interleaved, n_rows)
+    start, stop, step = chunk_of(sums, chunk, n_rows)
     for row in range(start, stop, step):
-        term = row_weight(weights, weighted, row)
+        term = row_weight(weights, row)
         if kind == SCORE:
             term *= scores[first + row]
         elif kind != WEIGHT:
             term = larger(f64(gradients[2 * (first + row)]) * (1.0 if kind == DOWN else -1.0), 0.0)
-        high, low = add_term(words, at, high, low, term)
-    close_sum(words, at, high, low)
+        high, low = add_term(sums, at, high, low, term)
+    close_sum(sums, at, high, low)
 
 
 def measure_level(objective: BoundObjective, scores: Buffer) -> list[tuple[float, float]]:
@@ -51,7 +42,7 @@ def measure_level(objective: BoundObjective, scores: Buffer) -> list[tuple[float
     gradients, n_sums = backend.empty(2 * scores.size, np.float32), N_SUMS * objective.objective.n_outputs
     objective.compute_gradients(scores, gradients)
     sums = ExactSums(backend, objective.collective, targets.n_rows, n_sums, n_sums)
-    sums.add(sum_pulls, scores, gradients, *targets.weights, targets.n_rows)
+    sums.add(sum_pulls, scores, gradients, targets.weights, targets.n_rows)
     return [
         (abs(down - up) / (down + up) if down + up and objective.needs_tree(output) else 0.0, score / weight)
         for output, (down, up, score, weight) in enumerate(np.reshape(sums.take(), (-1, N_SUMS)).tolist())

@@ -18,7 +18,7 @@ from emberboost.formulas.language import (
     u8,
     u64,
 )
-from emberboost.numerics.accumulator import add_term, chunk_range, close_sum, sum_start
+from emberboost.numerics.accumulator import Accumulators, add_term, chunk_of, chunk_range, close_sum, open_sum
 from emberboost.numerics.hashing import BAGGING, GOSS, ROUNDING, draw, mix, row_id, uniform
 from emberboost.tree.fixed_point import SMALLEST_NORMAL
 
@@ -135,26 +135,16 @@ def row_size(gradients: Array[f32], n_outputs: i64, n_rows: i64, row: i64) -> f6
 
 
 @kernel
-def sum_sizes(
-    call: i64,
-    n_chunks: i64,
-    interleaved: bool,
-    words: Array[i64],
-    n_copies: i64,
-    gradients: Array[f32],
-    n_outputs: i64,
-    n_rows: i64,
-    certain: f64,
-) -> None:
+def sum_sizes(chunk: i64, sums: Accumulators, gradients: Array[f32], n_outputs: i64, n_rows: i64, certain: f64) -> None:
     """Sum 0 adds up the sizes below `certain`, and sum 1 counts the other rows."""
-    index, chunk = call // n_chunks, call % n_chunks
-    at, high, low = sum_start(chunk, n_copies, index), 0.0, 0.0
-    start, stop, step = chunk_range(chunk, n_chunks, interleaved, n_rows)
+    index = chunk // sums.n_chunks
+    at, high, low = open_sum(sums, chunk, index), 0.0, 0.0
+    start, stop, step = chunk_of(sums, chunk, n_rows)
     for row in range(start, stop, step):
         size = row_size(gradients, n_outputs, n_rows, row)
         if (size < certain) == (index == 0):
-            high, low = add_term(words, at, high, low, size if index == 0 else 1.0)
-    close_sum(words, at, high, low)
+            high, low = add_term(sums, at, high, low, size if index == 0 else 1.0)
+    close_sum(sums, at, high, low)
 
 
 @kernel

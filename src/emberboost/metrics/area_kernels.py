@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from emberboost.formulas.language import Array, device_function, f32, f64, i32, i64, kernel, u64
 from emberboost.formulas.maths import log1p
-from emberboost.numerics.accumulator import add_term, chunk_range, close_sum, deposit, sum_start, whole_weight
+from emberboost.numerics.accumulator import Accumulators, add_term, chunk_of, close_sum, deposit, open_sum
+from emberboost.numerics.weights import Weights, whole_weight
 
 # Segments count by their pairs, equally, or by their hits. The precision is in steps, or follows its curve.
 ROC, MEAN_ROC, WEIGHTED_ROC, PRECISION, PRECISION_CURVE = range(5)
@@ -16,11 +17,9 @@ AREA, FULL_AREA, N_SUMS = 0, 1, 2
 
 
 @kernel
-def enter_rows(
-    entry: i64, n_rows: i64, labels: Array[f32], weights: Array[f32], weighted: bool, scale: f64, sides: Array[i64]
-) -> None:
+def enter_rows(entry: i64, n_rows: i64, labels: Array[f32], weights: Weights, sides: Array[i64]) -> None:
     """Each label column is a segment."""
-    weight = whole_weight(weights, weighted, entry % n_rows, scale)
+    weight = whole_weight(weights, entry % n_rows)
     sides[entry] = weight if f64(labels[entry]) > 0.0 else -weight
 
 
@@ -32,9 +31,7 @@ def enter_classes(
     pairs: Array[i32],
     class_starts: Array[i64],
     rows_by_class: Array[i32],
-    weights: Array[f32],
-    weighted: bool,
-    scale: f64,
+    weights: Weights,
     rows: Array[i32],
     sides: Array[i64],
 ) -> None:
@@ -43,7 +40,7 @@ def enter_classes(
     high, low = i64(pairs[2 * segment]), i64(pairs[2 * segment + 1])
     beyond_high = entry - starts[segment] - (class_starts[high + 1] - class_starts[high])
     row = i64(rows_by_class[(class_starts[high + 1] if beyond_high < 0 else class_starts[low]) + beyond_high])
-    weight = whole_weight(weights, weighted, row, scale)
+    weight = whole_weight(weights, row)
     rows[entry] = row
     sides[entry] = weight if beyond_high < 0 else -weight
 
@@ -131,10 +128,7 @@ def _strip(
 @kernel
 def sum_areas(
     chunk: i64,
-    n_chunks: i64,
-    interleaved: bool,
-    words: Array[i64],
-    n_copies: i64,
+    sums: Accumulators,
     n: i64,
     starts: Array[i64],
     segment_of: Array[i32],
@@ -143,9 +137,9 @@ def sum_areas(
     kind: i64,
 ) -> None:
     """The last of each run of equal scores adds the run's strip."""
-    at = sum_start(chunk, n_copies, AREA)
+    at = open_sum(sums, chunk, AREA)
     high, low = 0.0, 0.0
-    first, last, step = chunk_range(chunk, n_chunks, interleaved, n)
+    first, last, step = chunk_of(sums, chunk, n)
     for place in range(first, last, step):
         start, stop, after = starts[segment_of[place]], starts[segment_of[place] + 1], place + 1
         if after < stop and keys[after] == keys[place]:
@@ -160,24 +154,22 @@ def sum_areas(
             before[stop] - before[start],
             before[n + stop] - before[n + start],
         )
-        high, low = add_term(words, at, high, low, strip)
+        high, low = add_term(sums, at, high, low, strip)
         if after == stop:
-            deposit(words, sum_start(chunk, n_copies, FULL_AREA), full)
-    close_sum(words, at, high, low)
+            deposit(sums.words, open_sum(sums, chunk, FULL_AREA), full)
+    close_sum(sums, at, high, low)
 
 
 @kernel
-def sum_listed_areas(
-    chunk: i64, n_chunks: i64, interleaved: bool, words: Array[i64], n_copies: i64, n: i64, runs: Array[i64], kind: i64
-) -> None:
+def sum_listed_areas(chunk: i64, sums: Accumulators, n: i64, runs: Array[i64], kind: i64) -> None:
     """As `sum_areas`, where runs[6, n] holds what `_strip` takes, for runs that have some weight."""
-    at = sum_start(chunk, n_copies, AREA)
+    at = open_sum(sums, chunk, AREA)
     high, low = 0.0, 0.0
-    first, last, step = chunk_range(chunk, n_chunks, interleaved, n)
+    first, last, step = chunk_of(sums, chunk, n)
     for run in range(first, last, step):
         hits, misses, all_hits, all_misses = runs[2 * n + run], runs[3 * n + run], runs[4 * n + run], runs[5 * n + run]
         strip, full = _strip(kind, runs[run], runs[n + run], hits, misses, all_hits, all_misses)
-        high, low = add_term(words, at, high, low, strip)
+        high, low = add_term(sums, at, high, low, strip)
         if hits == all_hits and misses == all_misses:
-            deposit(words, sum_start(chunk, n_copies, FULL_AREA), full)
-    close_sum(words, at, high, low)
+            deposit(sums.words, open_sum(sums, chunk, FULL_AREA), full)
+    close_sum(sums, at, high, low)

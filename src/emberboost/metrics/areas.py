@@ -8,31 +8,22 @@ from emberboost.base.errors import InputError
 from emberboost.metrics import area_kernels as areas
 from emberboost.metrics.auc_segments import AucSegments, share_of_area
 from emberboost.metrics.base import METRICS, BoundMetric, Result, SummedMetric
-from emberboost.numerics.exact_sums import weight_scale
 from emberboost.objectives import labels
 from emberboost.runtime import Buffer
 
 
-class SegmentMetric(BoundMetric):
-    def weights(self) -> tuple[Buffer, bool]:
-        """As `BoundTargets.weights`, on a scale that all workers share."""
-        if any(self.collective.gather(self.targets.weighted)) and not self.targets.weighted:
-            return self.backend.upload(np.ones(self.targets.n_rows, np.float32)), True
-        return self.targets.weights
-
-
-class AreaMetric(SegmentMetric, SummedMetric):
+class AreaMetric(SummedMetric):
     """With several label columns, AUC is the mean over those that have both classes."""
 
     def prepare(self) -> None:
         n_labels = self.targets.n_labels
         if self.name != "auc" or n_labels == 1:
             self.require_one_output()
-        scale = weight_scale(self.sum_labels(labels.FINITE).weight * n_labels)
+        weights = self.whole_weights(labels.FINITE, n_labels)
         targets = self.targets
         kind = areas.PRECISION if self.name != "auc" else areas.ROC if n_labels == 1 else areas.MEAN_ROC
         self._segments = AucSegments(self.backend, self.collective, np.arange(n_labels + 1) * targets.n_rows, kind)
-        rows = (targets.n_rows, targets.label, *self.weights(), scale)
+        rows = (targets.n_rows, targets.label, weights)
         self.backend.map(areas.enter_rows, self._segments.n_entries, *rows, self._segments.sides)
         self.totals = self._segments.sums
 
@@ -43,13 +34,13 @@ class AreaMetric(SegmentMetric, SummedMetric):
         return [(self.name, share_of_area(totals), True)]
 
 
-class AucMu(SegmentMetric):
+class AucMu(BoundMetric):
     """The mean AUC over each pair of classes that have rows."""
 
     def prepare(self) -> None:
         backend, n_classes = self.backend, self.n_outputs
         self.targets.require_labels(1, self.user)
-        scale = weight_scale(self.sum_labels(labels.classes(n_classes)).weight * n_classes)
+        weights = self.whole_weights(labels.classes(n_classes), n_classes)
         self._costs = backend.upload(self._read_costs())
         targets = self.targets
         self._n_rows = targets.n_rows
@@ -66,7 +57,7 @@ class AucMu(SegmentMetric):
         self._margins = backend.empty(segments.n_entries, np.float64)
         layout = (segments.sorter.starts, segments.sorter.segment_of, self._pairs)
         by_class = map(backend.upload, (_starts_of(sizes), np.argsort(classes, kind="stable").astype(np.int32)))
-        entries = (*layout, *by_class, *self.weights(), scale, self._rows, segments.sides)
+        entries = (*layout, *by_class, weights, self._rows, segments.sides)
         backend.map(areas.enter_classes, segments.n_entries, *entries)
 
     def _read_costs(self) -> np.ndarray:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from emberboost.base.errors import InputError
-from emberboost.numerics.exact_sums import ExactSums
+from emberboost.numerics.exact_sums import ExactSums, weight_scale
+from emberboost.numerics.weights import Weights
 from emberboost.objectives import BoundTargets, Link, Objective
 from emberboost.objectives.labels import Labels, LabelSums, sum_labels
 from emberboost.objectives.link_kernels import LOGISTIC, SOFTMAX
@@ -47,6 +48,11 @@ class BoundMetric(ABC):
 
     def sum_labels(self, labels: Labels) -> LabelSums:
         return sum_labels(self.backend, self.targets, self.collective, labels, self.user)
+
+    def whole_weights(self, labels: Labels, n_repeats: int) -> Weights:
+        """Check the labels, and scale the weights so that `n_repeats` times their sum fits an integer."""
+        scale = weight_scale(self.sum_labels(labels).weight * n_repeats)
+        return replace(self.targets.shared_weights(self.backend, self.collective), scale=scale)
 
     def require_one_output(self) -> None:
         if self.n_outputs > 1:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from emberboost.formulas.language import Array, device_function, f32, f64, i64, kernel, larger
 from emberboost.formulas.maths import exp, log
 from emberboost.metrics.base import METRICS, Result, SummedMetric
-from emberboost.numerics.accumulator import add_term, chunk_range, close_sum, sum_start
+from emberboost.numerics.accumulator import Accumulators, add_term, chunk_of, close_sum, open_sum
 from emberboost.numerics.exact_sums import ExactSums
+from emberboost.numerics.weights import Weights, row_weight
 from emberboost.objectives import labels
 from emberboost.objectives.link_kernels import LEAST_PROBABILITY, SOFTMAX, best_class, linked, softmax_scale
 from emberboost.runtime import Buffer
@@ -37,28 +38,24 @@ def _class_loss(
 @kernel
 def sum_class_losses(
     chunk: i64,
-    n_chunks: i64,
-    interleaved: bool,
-    words: Array[i64],
-    n_copies: i64,
+    sums: Accumulators,
     scores: Array[f64],
     n_rows: i64,
     n_classes: i64,
     labels: Array[f32],
-    weights: Array[f32],
-    weighted: bool,
+    weights: Weights,
     link: i64,
     slope: f64,
     kind: i64,
     limit: f64,
 ) -> None:
-    at = sum_start(chunk, n_copies, 0)
+    at = open_sum(sums, chunk, 0)
     high, low = 0.0, 0.0
-    start, stop, step = chunk_range(chunk, n_chunks, interleaved, n_rows)
+    start, stop, step = chunk_of(sums, chunk, n_rows)
     for row in range(start, stop, step):
         loss = _class_loss(scores, row, n_rows, n_classes, i64(f64(labels[row])), link, slope, kind, limit)
-        high, low = add_term(words, at, high, low, loss * (f64(weights[row]) if weighted else 1.0))
-    close_sum(words, at, high, low)
+        high, low = add_term(sums, at, high, low, loss * row_weight(weights, row))
+    close_sum(sums, at, high, low)
 
 
 class ClassMetric(SummedMetric):
@@ -78,7 +75,7 @@ class ClassMetric(SummedMetric):
 
     def add_up(self, scores: Buffer) -> None:
         targets, link = self.targets, self.link
-        rows = (scores, targets.n_rows, self.n_outputs, targets.label, *targets.weights)
+        rows = (scores, targets.n_rows, self.n_outputs, targets.label, targets.weights)
         self.totals.add(sum_class_losses, *rows, link.kind, link.slope, *self._loss, cost=2 * self.n_outputs)
 
     def results(self, totals: list[float]) -> list[Result]:

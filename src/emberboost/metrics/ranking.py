@@ -29,7 +29,7 @@ class RankingMetric(SummedMetric):
         self._queries = queries = Queries(backend, targets, self.collective, self.user, self.gains(), self._cutoffs)
 
         self._weights = backend.empty(queries.n_queries, np.float64)
-        backend.map(ranking.weigh_queries, queries.n_queries, queries.starts, *targets.weights, self._weights, cost=20)
+        backend.map(ranking.weigh_queries, queries.n_queries, queries.starts, targets.weights, self._weights, cost=20)
         total = ExactSums(backend, self.collective, queries.n_queries)
         total.add_rows(self._weights)
         (self._total_weight,) = total.take()

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from emberboost.base.errors import InputError
-from emberboost.formulas.language import Array, f32, f64, i32, i64, kernel, u64
+from emberboost.formulas.language import Array, f64, i32, i64, kernel, u64
 from emberboost.formulas.maths import log
 from emberboost.metrics.area_kernels import first_tied
 from emberboost.metrics.base import METRICS, BoundMetric, Result
@@ -15,10 +15,10 @@ from emberboost.metrics.pointwise import metric
 from emberboost.numerics.exact_sums import ExactSums, weight_scale
 from emberboost.numerics.sorting import RunningTotals, Sorter
 from emberboost.numerics.sorting_kernels import FIRST_RUN
+from emberboost.numerics.weights import Weights, row_weight
 from emberboost.objectives.aft import BOUNDS
 from emberboost.objectives.all_rows import AllRows, time_keys
 from emberboost.objectives.cox import RiskSets, Timeline, relative_score, times_and_events
-from emberboost.objectives.row_kernels import row_weight
 from emberboost.runtime import Buffer, Collective
 
 ROW_BITS = 30
@@ -31,10 +31,8 @@ def is_within_bounds(time: f64, lower: f64, upper: f64) -> f64:
 
 
 @kernel
-def cox_terms(
-    row: i64, line: Timeline, scores: Array[f64], weights: Array[f32], weighted: bool, terms: Array[f64]
-) -> None:
-    terms[row], weight = 0.0, row_weight(weights, weighted, row)
+def cox_terms(row: i64, line: Timeline, scores: Array[f64], weights: Weights, terms: Array[f64]) -> None:
+    terms[row], weight = 0.0, row_weight(weights, row)
     if line.is_event[row] > 0 and weight > 0.0:
         at_risk = line.hazard_totals[line.n_at_risk[line.n_passed[row] - 1]]
         terms[row] = weight * (log(at_risk) - relative_score(scores[row], line.reference[0]))
@@ -57,7 +55,7 @@ class CoxMetric(BoundMetric):
 
     def evaluate(self, scores: Buffer) -> list[Result]:
         self._risk_sets.total_hazards(scores)
-        rows = (self._risk_sets.line, scores, *self.targets.weights)
+        rows = (self._risk_sets.line, scores, self.targets.weights)
         self.backend.map(cox_terms, self.targets.n_rows, *rows, self._terms, cost=5)
         self._sum.add_rows(self._terms)
         return [(self.name, self._sum.take()[0] / (self._n_events or 1.0), False)]

@@ -13,7 +13,6 @@ from emberboost.base.errors import InputError
 from emberboost.formulas.language import Array, f32, f64, i32, i64, kernel, larger, sqrt
 from emberboost.formulas.maths import log, log1p
 from emberboost.metrics import area_kernels as areas
-from emberboost.metrics.areas import SegmentMetric
 from emberboost.metrics.auc_segments import AucSegments
 from emberboost.metrics.base import METRICS, BoundMetric, Metric, Result
 from emberboost.metrics.classes import XGBOOST_LEAST_PROBABILITY
@@ -22,9 +21,8 @@ from emberboost.metrics.pointwise import PointwiseMetric, metric
 from emberboost.metrics.ranking import RankingMetric
 from emberboost.metrics.survival import CoxMetric
 from emberboost.model.xgboost_objectives import EPSILON
-from emberboost.numerics.accumulator import whole_weight
-from emberboost.numerics.exact_sums import weight_scale
 from emberboost.numerics.sorting import MAX_ITEMS
+from emberboost.numerics.weights import Weights, whole_weight
 from emberboost.objectives import BoundTargets, labels
 from emberboost.objectives.queries import LABELS_AS_GAINS
 from emberboost.objectives.special import log_gamma
@@ -108,25 +106,23 @@ METRICS["xgboost:cox-nloglik"] = SignedCoxMetric
 
 
 @kernel
-def enter_one_against_rest(
-    entry: i64, n_rows: i64, classes: Array[f32], weights: Array[f32], weighted: bool, scale: f64, sides: Array[i64]
-) -> None:
-    weight = whole_weight(weights, weighted, entry % n_rows, scale)
+def enter_one_against_rest(entry: i64, n_rows: i64, classes: Array[f32], weights: Weights, sides: Array[i64]) -> None:
+    weight = whole_weight(weights, entry % n_rows)
     sides[entry] = weight if i64(f64(classes[entry % n_rows])) == entry // n_rows else -weight
 
 
-class CurveArea(SegmentMetric):
+class CurveArea(BoundMetric):
     """The mean over label columns, or over each class against the rest; under ROC a class counts by its weight."""
 
     def prepare(self) -> None:
         targets, n_outputs = self.targets, self.n_outputs
         self._has_classes = n_outputs > targets.n_labels
         valid = labels.classes(n_outputs) if self._has_classes else labels.FINITE
-        scale = weight_scale(self.sum_labels(valid).weight * n_outputs)
+        weights = self.whole_weights(valid, n_outputs)
         by_roc = areas.WEIGHTED_ROC if self._has_classes else areas.MEAN_ROC
         kind = areas.PRECISION_CURVE if self.name.endswith("aucpr") else by_roc
         self._segments = AucSegments(self.backend, self.collective, np.arange(n_outputs + 1) * targets.n_rows, kind)
-        rows = (targets.n_rows, targets.label, *self.weights(), scale, self._segments.sides)
+        rows = (targets.n_rows, targets.label, weights, self._segments.sides)
         self.backend.map(enter_one_against_rest if self._has_classes else areas.enter_rows, rows[-1].size, *rows)
         self._chances = self.backend.empty(self._segments.n_entries * self._has_classes, np.float64)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from math import nan
 
-from emberboost.formulas.language import Array, atomic_add, bits_of, device_function, f32, f64, i64, kernel
+from emberboost.formulas.language import Array, Struct, atomic_add, bits_of, device_function, f64, i64, kernel
 from emberboost.formulas.maths import exact_sum, two_to
 
 DIGIT_BITS = 28  # Leaves each word room for 2^35 deposits.
@@ -20,6 +20,15 @@ WORDS = 80
 UNIT_EXPONENT = -1074
 FRACTION_MASK = 2**52 - 1
 LARGEST_HELD = 2.0**960  # Running totals of smaller terms cannot overflow.
+
+
+class Accumulators(Struct):
+    """The sums of an `ExactSums`, and how their items are cut into chunks."""
+
+    n_chunks: i64
+    interleaved: bool
+    words: Array[i64]  # [sum, copy, word]
+    n_copies: i64
 
 
 @device_function
@@ -34,6 +43,17 @@ def chunk_range(lane: i64, n_lanes: i64, interleaved: bool, n: i64) -> tuple[i64
 def sum_start(lane: i64, n_copies: i64, index: i64) -> i64:
     """Where a lane deposits into sum `index`. Chunks spread over copies, to contend less."""
     return (index * n_copies + lane % n_copies) * WORDS
+
+
+@device_function
+def open_sum(sums: Accumulators, chunk: i64, index: i64) -> i64:
+    return sum_start(chunk, sums.n_copies, index)
+
+
+@device_function
+def chunk_of(sums: Accumulators, chunk: i64, n: i64) -> tuple[i64, i64, i64]:
+    """As `chunk_range`. The chunks of several columns are numbered on."""
+    return chunk_range(chunk % sums.n_chunks, sums.n_chunks, sums.interleaved, n)
 
 
 @device_function
@@ -60,19 +80,19 @@ def deposit(words: Array[i64], start: i64, term: f64) -> None:
 
 
 @device_function
-def add_term(words: Array[i64], start: i64, high: f64, low: f64, term: f64) -> tuple[f64, f64]:
+def add_term(sums: Accumulators, start: i64, high: f64, low: f64, term: f64) -> tuple[f64, f64]:
     """Add to a lane's running total, which starts at (0, 0) and ends in `close_sum`."""
     if abs(term) < LARGEST_HELD:
         high, term = exact_sum(high, term)
         low, term = exact_sum(low, term)
-    deposit(words, start, term)
+    deposit(sums.words, start, term)
     return high, low
 
 
 @device_function
-def close_sum(words: Array[i64], start: i64, high: f64, low: f64) -> None:
-    deposit(words, start, high)
-    deposit(words, start, low)
+def close_sum(sums: Accumulators, start: i64, high: f64, low: f64) -> None:
+    deposit(sums.words, start, high)
+    deposit(sums.words, start, low)
 
 
 @device_function
@@ -92,15 +112,6 @@ def read_sum(words: Array[i64], n_copies: i64, index: i64) -> f64:
     return total if n_not_finite == 0 and carry == 0 else nan
 
 
-@device_function
-def whole_weight(weights: Array[f32], weighted: bool, row: i64, scale: f64) -> i64:
-    """A row's weight as an integer, on a scale from `weight_scale`. No positive weight becomes zero."""
-    if not weighted:
-        return 1
-    weight = f64(weights[row])
-    return max(i64(weight * scale + 0.5), i64(weight > 0.0))
-
-
 @kernel
 def merge_copies(i: i64, words: Array[i64], n_copies: i64, merged: Array[i64], first_sum: i64) -> None:
     total = 0
@@ -110,13 +121,11 @@ def merge_copies(i: i64, words: Array[i64], n_copies: i64, merged: Array[i64], f
 
 
 @kernel
-def sum_terms(
-    lane: i64, n_lanes: i64, interleaved: bool, words: Array[i64], n_copies: i64, terms: Array[f64], n: i64, index: i64
-) -> None:
+def sum_terms(chunk: i64, sums: Accumulators, terms: Array[f64], n: i64, index: i64) -> None:
     """Add row `index` of terms[n_sums, n] to the sum of that number."""
-    at = sum_start(lane, n_copies, index)
+    at = open_sum(sums, chunk, index)
     high, low = 0.0, 0.0
-    start, stop, step = chunk_range(lane, n_lanes, interleaved, n)
+    start, stop, step = chunk_of(sums, chunk, n)
     for i in range(start, stop, step):
-        high, low = add_term(words, at, high, low, terms[index * n + i])
-    close_sum(words, at, high, low)
+        high, low = add_term(sums, at, high, low, terms[index * n + i])
+    close_sum(sums, at, high, low)

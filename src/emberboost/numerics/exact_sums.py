@@ -9,7 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from emberboost.numerics.accumulator import DIGIT_BITS, N_DIGITS, UNIT_EXPONENT, WORDS, merge_copies, sum_terms
+from emberboost.numerics.accumulator import (
+    DIGIT_BITS,
+    N_DIGITS,
+    UNIT_EXPONENT,
+    WORDS,
+    Accumulators,
+    merge_copies,
+    sum_terms,
+)
 from emberboost.runtime.backend import Backend, Buffer
 from emberboost.runtime.chunks import chunks_for
 from emberboost.runtime.collective import Collective
@@ -33,17 +41,17 @@ class ExactSums:
         self._lanes = chunks_for(backend, n_items, n_columns)
         self._n_copies = min(-(-self._lanes.n_lanes // LANES_PER_COPY), max(1, MOST_COPIES_IN_ALL // n_sums))
         self._words = backend.empty(n_sums * self._n_copies * WORDS, np.int64)
+        self._sums = Accumulators(*self._lanes, self._words, self._n_copies)
         self._started = False
 
     def add(self, formula: Callable[..., None], *arguments: Any, cost: int = 1) -> None:
-        """Queue `formula(lane, n_lanes, interleaved, words, n_copies, *arguments)`; `cost` is that of one item."""
+        """Queue `formula(chunk, accumulators, *arguments)`; `cost` is that of one item."""
         if not self._started:
             self._backend.clear(self._words)
             self._started = True
         n_lanes = self._lanes.n_lanes
-        leading = (*self._lanes, self._words, self._n_copies)
         self._backend.map(
-            formula, n_lanes * self._n_columns, *leading, *arguments, cost=cost * self._n_items // n_lanes
+            formula, n_lanes * self._n_columns, self._sums, *arguments, cost=cost * self._n_items // n_lanes
         )
 
     def add_rows(self, terms: Buffer) -> None:

@@ -20,8 +20,9 @@ from emberboost.formulas.language import (
     kernel,
     u64,
 )
-from emberboost.numerics.accumulator import chunk_range, whole_weight
+from emberboost.numerics.accumulator import chunk_range
 from emberboost.numerics.sorting_kernels import SIGN_BIT, key_value, order_key
+from emberboost.numerics.weights import Weights, whole_weight
 
 BYTE_BITS = 8
 N_BUCKETS = 2**BYTE_BITS
@@ -48,12 +49,6 @@ class Residuals(Struct):
     first: i64
     leaf_of_row: Array[i32]
     is_given: bool = True
-
-
-class Weights(Struct):
-    values: Array[f32]
-    is_given: bool
-    scale: f64
 
 
 class Selection(Struct):
@@ -97,7 +92,7 @@ def sift_candidates(
     for at in range(start, stop if depth <= 1 else state.stops[chunk], step):
         row = at if depth <= 1 else i64(candidates[at])  # The first pass drops nothing, so it lists nothing.
         leaf = tree.leaf_of_row[row] if tree.is_given else 0
-        weight = whole_weight(weights.values, weights.is_given, row, weights.scale)
+        weight = whole_weight(weights, row)
         if leaf < 0 or weight == 0:
             continue
         key = order_key(f64(labels[first_label + row]) - (tree.scores[tree.first + row] if tree.is_given else 0.0))
@@ -133,7 +128,7 @@ def merge_buckets(i: i64, n_copies: i64, size: i64, buckets: Array[i64], merged:
 
 @kernel
 def choose_bytes(
-    leaf: i64, depth: i64, level: f64, weighted: bool, merged: Array[i64], searches: Array[Search]
+    leaf: i64, depth: i64, level: f64, weights: Weights, merged: Array[i64], searches: Array[Search]
 ) -> None:
     search = searches[leaf]
     if depth == 0:
@@ -143,7 +138,7 @@ def choose_bytes(
         search.key = u64(0)
         search.weight = total
         search.weight_below = 0
-        if weighted:
+        if weights.is_given:
             search.rank = min(i64(f64(total) * level), total - 1)
         else:
             search.rank = total - 1 - i64(f64(total - 1) * (1.0 - level))
@@ -168,11 +163,11 @@ def read_marks(leaf: i64, state: Selection, weights: Weights) -> None:
     search.key_below, search.first_row, search.first_weight = key_below, 0, 0
     if first_row != UNMARKED:
         search.first_row = -first_row
-        search.first_weight = whole_weight(weights.values, weights.is_given, -first_row, weights.scale)
+        search.first_weight = whole_weight(weights, -first_row)
 
 
 @kernel
-def interpolate(leaf: i64, level: f64, weighted: bool, scale: f64, searches: Array[Search], values: Array[f64]) -> None:
+def interpolate(leaf: i64, level: f64, weights: Weights, searches: Array[Search], values: Array[f64]) -> None:
     """Go from the chosen value toward the one below it, by LightGBM's rules."""
     search = searches[leaf]
     if search.weight == 0:
@@ -181,10 +176,10 @@ def interpolate(leaf: i64, level: f64, weighted: bool, scale: f64, searches: Arr
     through_first = search.weight_below + search.first_weight
     if search.weight_below > 0 and search.rank < through_first:
         below = key_value(u64(search.key_below) ^ u64(SIGN_BIT))
-        if not weighted:
+        if not weights.is_given:
             from_top = f64(search.weight - 1) * (1.0 - level)
             value -= (value - below) * (from_top - f64(i64(from_top)))
         elif through_first < search.weight:
             share = (f64(search.weight) * level - f64(search.weight_below)) / f64(search.first_weight)
-            value = share * (value - below) + below if f64(search.first_weight) >= scale else below
+            value = share * (value - below) + below if f64(search.first_weight) >= weights.scale else below
     values[leaf] = value

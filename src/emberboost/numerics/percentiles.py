@@ -7,8 +7,9 @@ import numpy as np
 from emberboost.base.errors import InputError
 from emberboost.numerics import percentile_kernels as kernels
 from emberboost.numerics.exact_sums import weight_scale
-from emberboost.numerics.percentile_kernels import N_BUCKETS, N_MARKS, N_PASSES, Search, Selection, Weights
+from emberboost.numerics.percentile_kernels import N_BUCKETS, N_MARKS, N_PASSES, Search, Selection
 from emberboost.numerics.percentile_kernels import Residuals as Residuals
+from emberboost.numerics.weights import Weights
 from emberboost.runtime.backend import Backend, Buffer
 from emberboost.runtime.chunks import chunks_for
 from emberboost.runtime.collective import Collective
@@ -29,9 +30,8 @@ class Percentiles:
         if n_rows > MAX_ROWS:
             raise InputError(f"Percentiles are limited to {MAX_ROWS:,} rows on one device, not {n_rows:,}.")
         self._backend, self._collective, self._n_rows = backend, collective, n_rows
-        self._weighted = total_weight is not None
-        self._scale = 1.0 if total_weight is None else weight_scale(total_weight)
-        self._weights = Weights(weights, self._weighted, self._scale)
+        scale = 1.0 if total_weight is None else weight_scale(total_weight)
+        self._weights = Weights(weights, total_weight is not None, scale)
         self._chunks = chunks_for(backend, n_rows)
         self._candidates = backend.empty(n_rows, np.int32)
         self._stops = backend.empty(self._chunks.n_lanes, np.int64)
@@ -73,10 +73,10 @@ class Percentiles:
             if depth < N_PASSES:
                 run(kernels.merge_buckets, size, n_copies, size, self._buckets, self._merged)
                 self._share_buckets(size)
-                run(kernels.choose_bytes, n_leaves, depth, level, self._weighted, self._merged, self._searches, cost=64)
+                run(kernels.choose_bytes, n_leaves, depth, level, self._weights, self._merged, self._searches, cost=64)
         run(kernels.read_marks, n_leaves, state, self._weights)
         self._share_marks(n_leaves)
-        run(kernels.interpolate, n_leaves, level, self._weighted, self._scale, self._searches, values)
+        run(kernels.interpolate, n_leaves, level, self._weights, self._searches, values)
 
     def _share_buckets(self, size: int) -> None:
         if self._collective.n_workers > 1:

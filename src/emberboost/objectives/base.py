@@ -36,7 +36,7 @@ class Objective:
 
     def is_constant_hessian(self, targets: Targets | BoundTargets) -> bool:
         """Whether every hessian is 1 in every round."""
-        weighted = targets.weighted if isinstance(targets, BoundTargets) else targets.weight is not None
+        weighted = targets.weights.is_given if isinstance(targets, BoundTargets) else targets.weight is not None
         return self.entry.unit_hessian and not weighted
 
     def bind(self, backend: Backend, targets: BoundTargets, collective: Collective) -> BoundObjective:

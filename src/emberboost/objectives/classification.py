@@ -11,6 +11,7 @@ from emberboost.base.errors import InputError
 from emberboost.formulas import maths
 from emberboost.formulas.language import Array, f32, f64, i64, kernel, larger, smaller
 from emberboost.formulas.maths import exp, expm1, log1p
+from emberboost.numerics.weights import Weights, row_weight
 from emberboost.objectives import labels
 from emberboost.objectives.base import BoundObjective
 from emberboost.objectives.entry import OBJECTIVES, Entry
@@ -19,7 +20,7 @@ from emberboost.objectives.labels import PROBABILITIES, LabelError, LabelSums, s
 from emberboost.objectives.link_kernels import LEAST_PROBABILITY, LOGISTIC, SOFTMAX, SOFTPLUS
 from emberboost.objectives.links import number_text
 from emberboost.objectives.pointwise import Pointwise, objective
-from emberboost.objectives.row_kernels import row_weight, store_gradients
+from emberboost.objectives.row_kernels import store_gradients
 from emberboost.params import Params
 from emberboost.runtime import Buffer
 
@@ -143,8 +144,7 @@ def softmax_gradients(
     n_rows: i64,
     n_classes: i64,
     labels: Array[f32],
-    weights: Array[f32],
-    weighted: bool,
+    weights: Weights,
     curvature: f64,
     least_hessian: f64,
     tops: Array[f64],
@@ -168,7 +168,7 @@ def softmax_gradients(
     for k in range(n_classes):
         for row in range(start, stop):
             p = exp(scores[k * n_rows + row] - tops[row]) * totals[row]
-            weight = row_weight(weights, weighted, row)
+            weight = row_weight(weights, row)
             gradient = (p - f64(f64(labels[row]) == f64(k))) * weight
             hessian = larger(curvature * p * (1.0 - p) * weight, least_hessian)
             store_gradients(gradients, k * n_rows + row, gradient, hessian)
@@ -194,7 +194,7 @@ class Softmax(BoundObjective):
     def compute_gradients(self, scores: Buffer, gradients: Buffer) -> None:
         targets, n_classes = self.targets, self.objective.n_outputs
         hessian = (2.0, XGBOOST_LEAST_HESSIAN) if self._as_xgboost else (n_classes / (n_classes - 1), 0.0)
-        rows = (scores, targets.n_rows, n_classes, targets.label, *targets.weights)
+        rows = (scores, targets.n_rows, n_classes, targets.label, targets.weights)
         block_rows = self.backend.pick(cpu=BLOCK_ROWS, gpu=1)
         arguments = (block_rows, *rows, *hessian, *self._scratch, gradients)
         n_blocks = -(-targets.n_rows // block_rows)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from emberboost.formulas.language import Array, f32, f64, i64, kernel
-from emberboost.numerics.accumulator import add_term, chunk_range, close_sum, sum_start
+from emberboost.numerics.accumulator import Accumulators, add_term, chunk_of, close_sum, open_sum
 from emberboost.numerics.exact_sums import ExactSums
 from emberboost.runtime import Backend, Buffer, Collective
 
@@ -27,17 +27,15 @@ def add_constants(i: i64, offsets: Array[f64], n_rows: i64, constants: Array[f64
 
 
 @kernel
-def sum_derivatives(
-    call: i64, n_chunks: i64, interleaved: bool, words: Array[i64], n_copies: i64, gradients: Array[f32], n_rows: i64
-) -> None:
+def sum_derivatives(chunk: i64, sums: Accumulators, gradients: Array[f32], n_rows: i64) -> None:
     """Sum 2k is of output k's gradients, and the next of its hessians."""
-    index, chunk = call // n_chunks, call % n_chunks
-    at, first = sum_start(chunk, n_copies, index), (index >> 1) * 2 * n_rows + (index & 1)
+    index = chunk // sums.n_chunks
+    at, first = open_sum(sums, chunk, index), (index >> 1) * 2 * n_rows + (index & 1)
     high, low = 0.0, 0.0
-    start, stop, step = chunk_range(chunk, n_chunks, interleaved, n_rows)
+    start, stop, step = chunk_of(sums, chunk, n_rows)
     for row in range(start, stop, step):
-        high, low = add_term(words, at, high, low, f64(gradients[first + 2 * row]))
-    close_sum(words, at, high, low)
+        high, low = add_term(sums, at, high, low, f64(gradients[first + 2 * row]))
+    close_sum(sums, at, high, low)
 
 
 @dataclass

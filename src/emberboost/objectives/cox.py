@@ -13,12 +13,13 @@ from emberboost.base.errors import InputError
 from emberboost.formulas.language import Array, Struct, device_function, f32, f64, i32, i64, kernel, larger, smaller, u8
 from emberboost.formulas.maths import exp
 from emberboost.numerics.ordered_totals import OrderedTotals
+from emberboost.numerics.weights import Weights, row_weight
 from emberboost.objectives.all_rows import AllRows, time_keys
 from emberboost.objectives.base import BoundObjective
 from emberboost.objectives.entry import OBJECTIVES, Entry
 from emberboost.objectives.labels import Labels, sum_labels
 from emberboost.objectives.link_kernels import EXP
-from emberboost.objectives.row_kernels import row_weight, store_gradients
+from emberboost.objectives.row_kernels import store_gradients
 from emberboost.objectives.targets import BoundTargets
 from emberboost.runtime import Backend, Buffer, Collective
 
@@ -68,10 +69,8 @@ def fill_steps(time: i64, line: Timeline) -> None:
 
 
 @kernel
-def cox_gradients(
-    row: i64, line: Timeline, scores: Array[f64], weights: Array[f32], weighted: bool, gradients: Array[f32]
-) -> None:
-    weight, at = row_weight(weights, weighted, row), 2 * i64(line.n_passed[row])
+def cox_gradients(row: i64, line: Timeline, scores: Array[f64], weights: Weights, gradients: Array[f32]) -> None:
+    weight, at = row_weight(weights, row), 2 * i64(line.n_passed[row])
     hazard = weight * exp(relative_score(scores[row], line.reference[0]))
     expected = hazard * line.step_totals[at]
     hessian = larger(expected - hazard * hazard * line.step_totals[at + 1], 0.0)
@@ -141,7 +140,7 @@ class Cox(BoundObjective):
 
     def compute_gradients(self, scores: Buffer, gradients: Buffer) -> None:
         self.risk_sets.total_steps(scores)
-        rows = (self.risk_sets.line, scores, *self.targets.weights)
+        rows = (self.risk_sets.line, scores, self.targets.weights)
         self.backend.map(cox_gradients, self.targets.n_rows, *rows, gradients, cost=3)
 
 

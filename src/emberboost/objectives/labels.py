@@ -9,15 +9,7 @@ import numpy as np
 
 from emberboost.base.errors import InputError
 from emberboost.numerics.exact_sums import ExactSums
-from emberboost.objectives.label_kernels import (
-    N_HITS,
-    N_INVALID,
-    N_SUMS,
-    VALUE,
-    WEIGHTED_VALUES,
-    WEIGHTS,
-    total_labels,
-)
+from emberboost.objectives.label_kernels import N_HITS, N_INVALID, N_SUMS, VALUE, WEIGHTED_VALUES, WEIGHTS, total_labels
 from emberboost.objectives.targets import BoundTargets
 from emberboost.runtime import Backend, Collective
 
@@ -98,7 +90,7 @@ def sum_labels(
     n_columns = n_classes or targets.n_labels
     sums = ExactSums(backend, collective, targets.n_rows, n_columns * N_SUMS, n_columns)
     limits = (labels.least, labels.most, labels.whole, labels.not_zero)
-    sums.add(total_labels, targets.label, *targets.weights, targets.n_rows, summed, *limits)
+    sums.add(total_labels, targets.label, targets.weights, targets.n_rows, summed, *limits)
     totals = sums.take()
     if labels.test or any(totals[N_INVALID::N_SUMS]):
         _refuse_invalid_row(targets, collective, labels, user)

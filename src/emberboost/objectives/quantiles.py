@@ -11,6 +11,7 @@ from emberboost.base.errors import InputError
 from emberboost.formulas.language import f32, f64, larger
 from emberboost.formulas.maths import sign_of
 from emberboost.numerics.percentiles import Percentiles, Residuals
+from emberboost.numerics.weights import Weights
 from emberboost.objectives.label_kernels import weigh_by_size
 from emberboost.objectives.labels import FINITE, sum_labels
 from emberboost.objectives.links import SEVERAL_LEVELS, number_text
@@ -30,17 +31,18 @@ class Quantiles(Pointwise):
         if self.objective.name == "mape":
             self._percentiles = [self._relative(output) for output in range(self.objective.n_outputs)]
             return
-        weighted = any(self.collective.gather(targets.weighted))
-        weight = backend.upload(np.ones(n_rows, np.float32)) if weighted and not targets.weighted else targets.weight
-        shared = Percentiles(backend, self.collective, n_rows, weight, self.sums.weight if weighted else None)
+        weights = targets.shared_weights(backend, self.collective)
+        shared = Percentiles(
+            backend, self.collective, n_rows, weights.values, self.sums.weight if weights.is_given else None
+        )
         self._percentiles = [shared] * self.objective.n_outputs
 
     def _relative(self, output: int) -> Percentiles:
         """Percentiles in which each row weighs less as its label grows."""
         backend, targets = self.backend, self.targets
         weight = backend.empty(targets.n_rows, np.float32)
-        backend.map(weigh_by_size, targets.n_rows, targets.label, targets.first_label(output), *targets.weights, weight)
-        reweighted = replace(targets, weight=weight, weighted=True)
+        backend.map(weigh_by_size, targets.n_rows, targets.label, targets.first_label(output), targets.weights, weight)
+        reweighted = replace(targets, weights=Weights(weight, True))
         total = sum_labels(backend, reweighted, self.collective, FINITE, self.user).weight
         return Percentiles(backend, self.collective, targets.n_rows, weight, total)
 

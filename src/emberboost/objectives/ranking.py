@@ -85,7 +85,7 @@ class LambdaRank(BoundObjective):
         damping = (queries.starts, self._pulls, self.fill_pulls(self._contenders, self._pulls), self._factors)
         run(ranking.damp_queries, queries.n_queries, *damping, cost=queries.mean_size)
         pulls = (queries.query_of, order, self._pulls, self._factors)
-        run(ranking.store_pulls, n_rows, *pulls, *self.targets.weights, gradients)
+        run(ranking.store_pulls, n_rows, *pulls, self.targets.weights, gradients)
         if self._positions:
             self._positions.learn(gradients)
 
@@ -144,7 +144,7 @@ class CrossEntropyNdcg(BoundObjective):
 
     def compute_gradients(self, scores: Buffer, gradients: Buffer) -> None:
         targets, run = self.targets, self.backend.map
-        rows = (self._starts, scores, targets.label, *targets.weights)
+        rows = (self._starts, scores, targets.label, targets.weights)
         cost = 10 * targets.n_rows // max(self._n_queries, 1)
         run(ranking.xendcg_gradients, self._n_queries, *rows, *self._draws, *self._scratch, gradients, cost=cost)
         run(ranking.count_round, 1, self._round)

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from emberboost.formulas.language import Array, Record, device_function, f32, f64, i32, i64, kernel, larger
 from emberboost.formulas.maths import LOG2_E, exp, log, log1p, logistic, two_to
-from emberboost.numerics.accumulator import chunk_range, deposit, read_sum, sum_start
+from emberboost.numerics.accumulator import Accumulators, chunk_of, deposit, open_sum, read_sum
 from emberboost.numerics.hashing import RANKING, draw, row_id, uniform
+from emberboost.numerics.weights import Weights, row_weight
 from emberboost.objectives.link_kernels import softmax_scale
 from emberboost.objectives.row_kernels import store_gradients
 
@@ -72,12 +73,12 @@ def total_gains(
 
 
 @kernel
-def weigh_queries(query: i64, starts: Array[i64], weights: Array[f32], weighted: bool, means: Array[f64]) -> None:
+def weigh_queries(query: i64, starts: Array[i64], weights: Weights, means: Array[f64]) -> None:
     mean = 1.0
-    if weighted:
+    if weights.is_given:
         total = 0.0
         for row in range(starts[query], starts[query + 1]):
-            total += f64(weights[row])
+            total += row_weight(weights, row)
         mean = total / f64(starts[query + 1] - starts[query])
     means[query] = mean
 
@@ -170,12 +171,11 @@ def store_pulls(
     order: Array[i32],
     pulls: Array[Pull],
     factors: Array[f64],
-    weights: Array[f32],
-    weighted: bool,
+    weights: Weights,
     gradients: Array[f32],
 ) -> None:
     row = i64(order[place])
-    factor = factors[query_of[place]] * (f64(weights[row]) if weighted else 1.0)
+    factor = factors[query_of[place]] * row_weight(weights, row)
     store_gradients(gradients, row, pulls[place].gradient * factor, pulls[place].hessian * factor)
 
 
@@ -185,20 +185,11 @@ def add_biases(row: i64, scores: Array[f64], positions: Array[i32], biases: Arra
 
 
 @kernel
-def sum_by_position(
-    chunk: i64,
-    n_chunks: i64,
-    interleaved: bool,
-    words: Array[i64],
-    n_copies: i64,
-    n_rows: i64,
-    positions: Array[i32],
-    gradients: Array[f32],
-) -> None:
-    start, stop, step = chunk_range(chunk, n_chunks, interleaved, n_rows)
+def sum_by_position(chunk: i64, sums: Accumulators, n_rows: i64, positions: Array[i32], gradients: Array[f32]) -> None:
+    start, stop, step = chunk_of(sums, chunk, n_rows)
     for row in range(start, stop, step):
         for part in range(2):
-            deposit(words, sum_start(chunk, n_copies, 2 * positions[row] + part), f64(gradients[2 * row + part]))
+            deposit(sums.words, open_sum(sums, chunk, 2 * positions[row] + part), f64(gradients[2 * row + part]))
 
 
 @kernel
@@ -218,8 +209,7 @@ def xendcg_gradients(
     starts: Array[i64],
     scores: Array[f64],
     labels: Array[f32],
-    weights: Array[f32],
-    weighted: bool,
+    weights: Weights,
     seed: i64,
     round_number: Array[i64],
     runs: Array[i64],
@@ -248,7 +238,7 @@ def xendcg_gradients(
         rest = larger(1.0 - chance, NEGLIGIBLE)
         second = chance * (first_total - errors[row] / rest)
         gradient = errors[row] + second + chance * (second_total - second / rest)
-        weight = f64(weights[row]) if weighted else 1.0
+        weight = row_weight(weights, row)
         store_gradients(gradients, row, gradient * weight, chance * (1.0 - chance) * weight)
 
 

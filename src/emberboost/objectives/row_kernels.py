@@ -12,33 +12,32 @@ from emberboost.compiler.source import syntax_of
 from emberboost.formulas import language
 from emberboost.formulas.language import Array, device_function, f32, f64, i64, remembered
 from emberboost.numerics import accumulator
+from emberboost.numerics.weights import Weights, row_weight
 from emberboost.objectives.entry import RowFunction
 from emberboost.objectives.link_kernels import linked
 
 LEAST_NORMAL_F32 = 2.0**-126
 
 # `scores` is f64[output, row] and `labels` f32[column, row]; the function's own start at `first` and `first_label`.
-_ROWS = """scores: Array[f64], first: i64, labels: Array[f32], first_label: i64, n_rows: i64,
-    weights: Array[f32], weighted: bool"""
+_ROWS = """scores: Array[f64], first: i64, labels: Array[f32], first_label: i64, n_rows: i64, weights: Weights"""
 
 _GRADIENTS = """\
 def over_rows(row: i64, {rows}, gradients: Array[f32]{settings}) -> None:
-    weight = row_weight(weights, weighted, row)
+    weight = row_weight(weights, row)
     {results} = function({arguments})
 """
 _STORE = "    store_gradients(gradients, first + {k} * n_rows + row, gradient_{k}{weigh}, hessian_{k}{weigh})\n"
 
 _SUM = """\
-def over_rows(chunk: i64, n_chunks: i64, interleaved: bool, words: Array[i64], n_copies: i64, index: i64,
-    {rows}, link: i64, slope: f64{settings}) -> None:
-    at = sum_start(chunk, n_copies, index)
+def over_rows(chunk: i64, sums: Accumulators, index: i64, {rows}, link: i64, slope: f64{settings}) -> None:
+    at = open_sum(sums, chunk, index)
     high, low = 0.0, 0.0
-    start, stop, step = chunk_range(chunk, n_chunks, interleaved, n_rows)
+    start, stop, step = chunk_of(sums, chunk, n_rows)
     for row in range(start, stop, step):
-        weight = row_weight(weights, weighted, row)
+        weight = row_weight(weights, row)
         if weight != 0.0:
-            high, low = add_term(words, at, high, low, function({arguments}){weigh})
-    close_sum(words, at, high, low)
+            high, low = add_term(sums, at, high, low, function({arguments}){weigh})
+    close_sum(sums, at, high, low)
 """
 
 
@@ -52,12 +51,6 @@ def narrowed(x: f64) -> f32:
 def store_gradients(gradients: Array[f32], at: i64, gradient: f64, hessian: f64) -> None:
     gradients[2 * at] = narrowed(gradient)
     gradients[2 * at + 1] = narrowed(hessian)
-
-
-@device_function
-def row_weight(weights: Array[f32], weighted: bool, row: i64) -> f64:
-    weight = f64(weights[row])  # Read even from the placeholder: a branch here would keep loops from vectorising.
-    return weight if weighted else 1.0
 
 
 def gradient_kernel(function: RowFunction, n_scores: int, n_labels: int, takes_weight: bool) -> Callable[..., None]:
@@ -89,7 +82,7 @@ def _write(
     file = f"<row kernel {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)  # For `inspect` and tracebacks.
     names: dict[str, Any] = {**vars(language), **vars(accumulator), "__name__": __name__, "function": function}
-    names |= {"linked": linked, "row_weight": row_weight, "store_gradients": store_gradients}
+    names |= {"linked": linked, "Weights": Weights, "row_weight": row_weight, "store_gradients": store_gradients}
     exec(compile(source, file, "exec"), names)
     written: Callable[..., None] = language.kernel(names["over_rows"])
     syntax_of(written)  # Now, before anybody clears the line cache.

@@ -10,7 +10,8 @@ import numpy as np
 
 from emberboost.base.errors import InputError
 from emberboost.data.targets import Targets
-from emberboost.runtime import Backend, Buffer
+from emberboost.numerics.weights import Weights
+from emberboost.runtime import Backend, Buffer, Collective
 
 _in_use: WeakValueDictionary[tuple[object, int], BoundTargets] = WeakValueDictionary()
 
@@ -21,8 +22,7 @@ class BoundTargets:
     n_rows: int
     n_labels: int  # Label columns.
     label: Buffer  # f32[n_labels, n_rows]
-    weight: Buffer  # f32[n_rows]; unless `weighted`, the labels stand in, so that it can always be read
-    weighted: bool
+    weights: Weights
     sums: dict[Any, Any] = field(default_factory=dict, init=False)  # What `sum_labels` has found.
 
     @classmethod
@@ -33,13 +33,14 @@ class BoundTargets:
         label = backend.upload(targets.label)
         weight = label if targets.weight is None else backend.upload(targets.weight)
         n_labels, n_rows = np.atleast_2d(targets.label).shape
-        bound = _in_use[key] = cls(targets, n_rows, n_labels, label, weight, targets.weight is not None)
+        bound = _in_use[key] = cls(targets, n_rows, n_labels, label, Weights(weight, targets.weight is not None))
         return bound
 
-    @property
-    def weights(self) -> tuple[Buffer, bool]:
-        """The two arguments by which kernels take weights."""
-        return self.weight, self.weighted
+    def shared_weights(self, backend: Backend, collective: Collective) -> Weights:
+        """They are given on every worker if they are on any, so that their integers have one scale."""
+        if any(collective.gather(self.weights.is_given)) and not self.weights.is_given:
+            return Weights(backend.upload(np.ones(self.n_rows, np.float32)), True)
+        return self.weights
 
     def first_label(self, output: int) -> int:
         """Where an output's labels start. One column serves all outputs."""
@@ -47,7 +48,7 @@ class BoundTargets:
 
     def rows(self, scores: Buffer, copy: int, n_scores: int) -> tuple[object, ...]:
         """The arguments by which a row function's kernel finds the scores and labels of one copy of a loss."""
-        return scores, copy * n_scores * self.n_rows, self.label, self.first_label(copy), self.n_rows, *self.weights
+        return scores, copy * n_scores * self.n_rows, self.label, self.first_label(copy), self.n_rows, self.weights
 
     def require_labels(self, n_labels: int, user: str) -> None:
         if self.n_labels != n_labels:

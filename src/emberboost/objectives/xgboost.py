@@ -11,6 +11,7 @@ from emberboost.formulas.language import Array, device_function, f32, f64, i64, 
 from emberboost.formulas.maths import LOG2_E, expm1, log1p, logistic, softplus
 from emberboost.model.xgboost_objectives import EPSILON, OBJECTIVES
 from emberboost.numerics.exact_sums import ExactSums
+from emberboost.numerics.weights import Weights, row_weight
 from emberboost.objectives.aft import BOUNDS, aft_loss, aft_settings, aft_terms
 from emberboost.objectives.classification import XGBOOST_LEAST_HESSIAN, cross_entropy_gradients, log_odds
 from emberboost.objectives.constants import newton_step
@@ -21,7 +22,7 @@ from emberboost.objectives.labels import FINITE, PROBABILITIES, Labels, sum_labe
 from emberboost.objectives.link_kernels import IDENTITY, LEAST_RISE, RISING, STEP
 from emberboost.objectives.pointwise import Pointwise, objective
 from emberboost.objectives.quantiles import Quantiles, expectile_gradients, line_of_levels, rising_levels
-from emberboost.objectives.row_kernels import row_weight, store_gradients, sum_kernel
+from emberboost.objectives.row_kernels import store_gradients, sum_kernel
 from emberboost.objectives.targets import BoundTargets
 from emberboost.params import Params
 from emberboost.runtime import Backend, Buffer, Collective
@@ -160,8 +161,7 @@ def rising_expectile_gradients(
     scores: Array[f64],
     n_rows: i64,
     labels: Array[f32],
-    weights: Array[f32],
-    weighted: bool,
+    weights: Weights,
     levels: Array[f64],
     n_levels: i64,
     gradients: Array[f32],
@@ -170,7 +170,7 @@ def rising_expectile_gradients(
     expectile = scores[row]
     for k in range(1, n_levels):
         expectile += LEAST_RISE + softplus(scores[k * n_rows + row])
-    weight, gradient, hessian = row_weight(weights, weighted, row), 0.0, 0.0
+    weight, gradient, hessian = row_weight(weights, row), 0.0, 0.0
     for from_top in range(n_levels):
         k = n_levels - 1 - from_top
         own_gradient, own_hessian = expectile_gradients(expectile, f64(labels[row]), levels[k])
@@ -194,7 +194,7 @@ class RisingExpectiles(Pointwise):
 
     def compute_gradients(self, scores: Buffer, gradients: Buffer) -> None:
         targets, levels = self.targets, self._levels
-        rows = (scores, targets.n_rows, targets.label, *targets.weights, levels, levels.size, gradients)
+        rows = (scores, targets.n_rows, targets.label, targets.weights, levels, levels.size, gradients)
         self.backend.map(rising_expectile_gradients, targets.n_rows, *rows, cost=4 * levels.size)
 
 
