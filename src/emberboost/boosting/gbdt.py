@@ -228,6 +228,8 @@ class GBDT:
         fetch = trees.download_later()
         is_last = len(self.grown.weights) + 1 >= self.params.num_iterations
         if learner.can_run_ahead and mode.basis is self.sets[0].scores and not is_last:
+            for scored in self.sets:
+                scored.measure_ahead(self._version + 1)
             # The device works on while the host reads these trees and runs callbacks.
             learner.start(self.grown.round_number + 1)
         return learner.reader.read(*fetch(), n_splits, [rate] * len(n_splits))
@@ -467,7 +469,7 @@ class GBDT:
     @_falls_back
     def _evaluate(self, index: int) -> list[Result]:
         scores = self._scores(index, raw=True, to_fit=False)
-        return self.sets[index].evaluate(self.metrics, scores)
+        return self.sets[index].evaluate(self.metrics, scores, self._version)
 
     @_falls_back
     def scores(self, index: int, raw: bool, to_fit: bool = False, on_device: bool = False) -> Any:

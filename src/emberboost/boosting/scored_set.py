@@ -11,6 +11,7 @@ from emberboost.base.forking import cached_property
 from emberboost.binning.binned_set import BinnedSet
 from emberboost.binning.raw_values import RawValues
 from emberboost.boosting.score_kernels import add_constant, divide_score
+from emberboost.boosting.watch import Watch
 from emberboost.data.targets import Targets
 from emberboost.metrics import BoundMetric, Metric, Result
 from emberboost.model.tree import Tree
@@ -48,6 +49,7 @@ class ScoredSet:
         self._offsets = offsets
         self._history: list[tuple[int, Change]] = []  # Since the offsets, each with the trainer's version before it.
         self._metrics: list[BoundMetric] | None = None
+        self._watch = Watch(backend, [], self.scores)
 
     @cached_property
     def runs(self) -> tuple[Buffer, int]:
@@ -106,13 +108,21 @@ class ScoredSet:
     def bind_metrics(self, metrics: list[Metric]) -> list[BoundMetric]:
         if self._metrics is None:
             self._metrics = [metric.bind(self.backend, self.targets, self.collective) for metric in metrics]
+            self._watch = Watch(self.backend, self._metrics, self.scores)
         return self._metrics
 
     def forget_metrics(self) -> None:
-        self._metrics = None
+        self._metrics, self._watch = None, Watch(self.backend, [], self.scores)
 
-    def evaluate(self, metrics: list[Metric], scores: Buffer) -> list[Result]:
-        return [result for metric in self.bind_metrics(metrics) for result in metric.evaluate(scores)]
+    def measure_ahead(self, version: int) -> None:
+        """The queued work leaves the scores as they will be at this version of the trainer."""
+        self._watch.measure_ahead(version)
+
+    def evaluate(self, metrics: list[Metric], scores: Buffer, version: int) -> list[Result]:
+        bound = self.bind_metrics(metrics)
+        if scores is self.scores and (results := self._watch.results(version)):
+            return results
+        return [result for metric in bound for result in metric.evaluate(scores)]
 
 
 def starting_scores(backend: Backend, n_outputs: int, n_rows: int, *offsets: np.ndarray | None) -> Buffer:

@@ -62,8 +62,16 @@ class ExactSums:
     def take(self) -> list[float]:
         """Return the totals over all shards, and start again from zero."""
         self._started = False
-        words = self._backend.download(self._words).reshape(self.n_sums, self._n_copies, WORDS).sum(axis=1)
-        return [rounded(row) for row in self._collective.sum(words).tolist()]
+        return self._totals(self._backend.download(self._words))
+
+    def take_later(self) -> Callable[[], list[float]]:
+        """As `take`, but return a function that waits for these sums alone."""
+        self._started, fetch = False, self._backend.download_later(self._words)
+        return lambda: self._totals(fetch())
+
+    def _totals(self, words: np.ndarray) -> list[float]:
+        merged = words.reshape(self.n_sums, self._n_copies, WORDS).sum(axis=1)
+        return [rounded(row) for row in self._collective.sum(merged).tolist()]
 
     def move_to(self, merged: Buffer, first_sum: int) -> None:
         """As `take` on one worker, but only queue a copy into i64[sum, WORDS], whose rows `rounded` reads."""
