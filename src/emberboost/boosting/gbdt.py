@@ -121,8 +121,26 @@ class GBDT:
         level, n_splits = self.open_round(gradients), [0] * self.forest.n_outputs
         if self.learner:
             self.learner.start(self.grown.round_number, gradients)
+            if gradients is None and (is_kept := self._add_round_on_trust(self.learner, level)) is not None:
+                return not is_kept
             n_splits = self.learner.finish()
         return not self.close_round(level, n_splits, self._add_grown_trees, gradients)
+
+    def _add_round_on_trust(self, learner: TreeLearner, level: list[float]) -> bool | None:
+        """Queue the started trees' addition and the next round without waiting, so that the device never idles.
+
+        If the trees turn out incomplete, they have added nothing: start them again, and return None.
+        """
+        is_routine = self._replay_addition and not self.mode.biases and self.mode.basis is self.sets[0].scores
+        if not (is_routine and learner.can_run_ahead and learner.grower.is_trusted and not learner.renews_leaves):
+            return None
+        fetch_states = learner.grower.finish_later()
+        read = self._queue_addition(learner, self.mode.prepare(self.params, self.grown))
+        if (states := fetch_states()) is not None:
+            return self.close_round(level, states["n_commits"].tolist(), read)
+        learner.abandon()
+        learner.start(self.grown.round_number)
+        return None
 
     def open_round(self, gradients: tuple[Any, Any] | None = None) -> list[float]:
         """Make the scores ready for a round's gradients, and return the constants that were added to them."""
@@ -205,17 +223,23 @@ class GBDT:
         """Shrink the learner's trees, add them to all scores and fetch them."""
         learner = self.learner
         assert learner is not None
-        mode, trees = self.mode, learner.grower.trees
+        mode = self.mode
         if self.params.linear_tree:
             grown = learner.read_linear_trees(n_splits, is_first=not self.forest.trees and not mode.is_averaged)
             linear = shifted([tree.scaled(rate) if tree.n_leaves > 1 else tree for tree in grown], mode.biases)
             self._change(partial(ScoredSet.add_trees, trees=linear), is_noted=False)
             return linear
+        return self._queue_addition(learner, rate)(n_splits, rate)
+
+    def _queue_addition(self, learner: TreeLearner, rate: float) -> Callable[[list[int], float], list[Tree]]:
+        """Return what reads the trees, given their numbers of splits and the rate."""
+        mode, trees = self.mode, learner.grower.trees
+        learner.abandon()
         if self._replay_addition is None:
             (train, *others), rounds_to_f32 = self.sets, self.params.xgboost_trees  # `self` would make a cycle.
 
             def queue() -> None:
-                trees.shrink(rate, rounds_to_f32)
+                trees.shrink(rate, rounds_to_f32, are_sure=not learner.grower.is_trusted)
                 trees.pack_splits()
                 trees.add_to(train.scores, train.rows, node_of_row=learner.grower.node_of_row)
                 for other in others:
@@ -232,7 +256,7 @@ class GBDT:
                 scored.measure_ahead(self._version + 1)
             # The device works on while the host reads these trees and runs callbacks.
             learner.start(self.grown.round_number + 1)
-        return learner.reader.read(*fetch(), n_splits, [rate] * len(n_splits))
+        return lambda n_splits, rate: learner.reader.read(*fetch(), n_splits, [rate] * len(n_splits))
 
     def _commit_round(self, revision: Revision, trees: list[Tree], rate: float, level: list[float]) -> None:
         """The scores have got the revision and the trees, which lack the `level`. Without trees the round is empty."""

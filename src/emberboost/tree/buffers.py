@@ -95,7 +95,7 @@ def arrays_of_one_tree(sizes: Sizes, node_capacity: int) -> dict[str, tuple[int,
     n_candidates = sizes.max_tasks * sizes.n_features
     return {
         "exponents": (EXPONENT_COUNTS, np.int64),
-        "heaps": (sizes.max_leaves, np.int32),
+        "heaps": (sizes.max_leaves, np.int64),
         "splittable": (node_capacity * sizes.n_features, np.uint8),
         "tasks": (sizes.max_tasks, Task.dtype),
         "node_features": (n_candidates, np.uint8),

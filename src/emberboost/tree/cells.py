@@ -43,26 +43,26 @@ def has_hessians_apart(tree: Tree, node: Node) -> bool:
 
 
 @device_function
-def planar_cells(tree: Tree, slot: i64, first_cell: i64, stride: i64) -> Cells:
-    words, n_cells = tree.batch.pool[PLANAR_WORDS * slot_start(tree, slot) + first_cell :], tree.batch.sizes.n_cells
-    return Cells(words, words[n_cells:], words[2 * n_cells :], stride, stride, 0, False)
-
-
-@device_function
 def cells_of(tree: Tree, node: Node, feature: Feature) -> Cells:
-    if not tree.batch.is_packed:
-        return planar_cells(tree, node.slot, feature.first_cell, feature.cell_stride)
-    first = slot_start(tree, node.slot) + feature.first_cell
-    words = tree.batch.pool[2 * first :]
+    batch, first, n_cells = tree.batch, slot_start(tree, node.slot), tree.batch.sizes.n_cells
+    if batch.is_packed:
+        words, hessians = (
+            batch.pool[2 * (first + feature.first_cell) :],
+            batch.hessian_pool[first + feature.first_cell :],
+        )
+        counts, stride, hessian_stride = words[1:], 2, 1
+    else:
+        words, stride = batch.pool[PLANAR_WORDS * first + feature.first_cell :], i64(feature.cell_stride)
+        counts, hessians, hessian_stride = words[n_cells:], words[2 * n_cells :], stride
     if has_hessians_apart(tree, node):
-        return Cells(words, tree.batch.hessian_pool[first:], words[1:], 2, 1, 0, True)
-    return Cells(words, words[1:], words[1:], 2, 2, COUNT_BITS, True)
+        return Cells(words, hessians, counts, stride, hessian_stride, 0, batch.is_packed)
+    return Cells(words, counts, counts, stride, stride, COUNT_BITS, batch.is_packed)
 
 
 @device_function
 def cell_sums(cells: Cells, b: i64) -> Sums:
     hessian = cells.hessians[b * cells.hessian_stride] >> cells.hessian_shift
-    count = cells.counts[b * cells.stride] - ((hessian if cells.is_packed else 0) << COUNT_BITS)
+    count = cells.counts[b * cells.stride] - (hessian << COUNT_BITS)
     return Sums(cells.gradients[b * cells.stride], hessian, count)
 
 
@@ -76,9 +76,3 @@ def missing_sums(cells: Cells, feature: Feature) -> Sums:
     if feature.missing_bin < 0:
         return Sums(0, 0, 0)
     return bin_sums(cells, feature.missing_bin)
-
-
-@device_function
-def store_planar(cells: Cells, b: i64, sums: Sums) -> None:
-    at = b * cells.stride
-    cells.gradients[at], cells.hessians[at], cells.counts[at] = sums.gradient, sums.hessian, sums.count

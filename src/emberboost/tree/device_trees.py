@@ -42,8 +42,10 @@ class DeviceTrees:
         self._biases = backend.zeros(n_trees, np.float64)
         self._no_nodes, self._no_bag = backend.empty(0, np.uint16), backend.empty(0, np.uint8)
 
-    def shrink(self, factor: float, rounds_to_f32: bool = False) -> None:
-        self.backend.map(shrink_node, self.n_trees * self.capacity, self.tables, factor, rounds_to_f32)
+    def shrink(self, factor: float, rounds_to_f32: bool = False, are_sure: bool = True) -> None:
+        """Trees that are not sure to be complete shrink to zero, unless all of them are."""
+        n_checked = 0 if are_sure else self.n_trees
+        self.backend.map(shrink_node, self.n_trees * self.capacity, self.tables, factor, rounds_to_f32, n_checked)
 
     def add_biases(self, biases: list[float]) -> None:
         self.backend.write(self._biases, np.array(biases, np.float64))
@@ -62,7 +64,7 @@ class DeviceTrees:
     def add_to(self, scores: Buffer, rows: BinnedRows, node_of_row: Buffer = None) -> None:
         """Add the packed trees to scores[tree, row]. Training rows go on from where growth left them."""
         trees = (self.tables, rows.columns, self.n_trees, self._n_shared)
-        if isinstance(rows, SparseRows):
+        if isinstance(rows, SparseRows) and self.backend.pick(cpu=True, gpu=node_of_row is None):
             self._map_blocks(add_sparse_leaf_values, rows, *trees, scores, cost=min(3 * self.n_trees, 100))
             return
         cost = self.n_trees * (10 if node_of_row is None else 2)
@@ -105,8 +107,10 @@ class DeviceTrees:
 
 
 @kernel
-def shrink_node(i: i64, tables: NodeTables, factor: f64, rounds_to_f32: bool) -> None:
+def shrink_node(i: i64, tables: NodeTables, factor: f64, rounds_to_f32: bool, n_checked: i64) -> None:
     value = tables.nodes[i].value * factor + 0.0  # Adding zero turns -0 into 0.
+    for tree in range(n_checked):
+        value = value if tables.states[tree].is_done > tables.states[tree].is_void else 0.0
     tables.nodes[i].value = f64(f32(value)) if rounds_to_f32 else value
 
 

@@ -7,119 +7,79 @@ a graph where the runtime has those, and only then asks whether the trees are do
 from __future__ import annotations
 
 import weakref
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from emberboost.binning.sparse.bundles import row_cells
 from emberboost.binning.sparse.rows import SparseRows
 from emberboost.formulas.language import Array, i64, kernel, u32
 from emberboost.runtime.gpu.backend import GROUP_THREADS, GpuBackend
 from emberboost.tree.buffers import GrowthTask, arrays_of_one_tree, plan_sizes
 from emberboost.tree.cells import PLANAR_WORDS
-from emberboost.tree.evaluate.gpu import Evaluator, for_each_feature, map_features
+from emberboost.tree.evaluate.gpu import Evaluator
 from emberboost.tree.evaluate.tasks import scratch_per_bin
-from emberboost.tree.gpu_program import (
-    FLUSH_COST,
-    MAX_EXPANSIONS,
-    MIN_SHARE,
-    growth_program,
-    histogram_program,
-    tile_bytes,
-)
+from emberboost.tree.gpu_builder import HistogramBuilder
+from emberboost.tree.gpu_program import CLEARED_WORDS, FLUSH_COST, MAX_EXPANSIONS, growth_program, partition_program
 from emberboost.tree.grower import Grower, Stretches
-from emberboost.tree.histogram.gpu import TEAM_SIZE, Layout, bundle_tiles, complete_feature, pack_tiles, sum_nonzeros
 from emberboost.tree.state import Batch, Candidate, Sizes, first_output, tree_of
 
 EXPANSIONS_PER_LEAF = 4  # Room for nodes that are expanded in vain. Sparse rows, of many features, get half.
 DEFERRAL = 0.8  # Of the last tree's least gain: smaller gains are not expanded speculatively...
-MIN_TILES_TO_DEFER = 8  # ...where rows are so wide that summing them in vain costs more than extra steps.
-OWNED_PIECES_PER_GROUP = 16
+MIN_LANES_TO_DEFER = 256  # ...where rows are so wide that summing them in vain costs more than extra steps.
 GROUPS_PER_UNIT = 8
-MAX_TEAMS = 1 << 14
+FEW_ROWS_PER_UNIT = 3000  # With fewer, a thread routes 2 rows and not 8, as the launch would not fill the device.
+STEPS_PER_GRAPH = 4
+N_RECENT_TREES = 16  # Whose steps foretell the next tree's.
+QUICK_BYTES = 1 << 29  # Of bins times levels. To grow such a tree twice now and then costs less than to wait for each.
 MAX_BATCH = 64  # Trees to a launch, unless more share their splits.
 STEP_BYTES = 256 << 20  # For one tree's candidates.
 MIN_POOL_BYTES = 512 << 20
 POOL_BYTES_PER_BIN_BYTE = 4  # By default the pool may take as much memory as the float32 table did.
-
-_complete_features = for_each_feature(complete_feature)
 
 
 class GpuGrower(Grower):
     backend: GpuBackend
 
     def __init__(self, backend: GpuBackend, task: GrowthTask) -> None:
-        constraints, limits, is_sparse = task.constraints, backend.limits, isinstance(task.rows, SparseRows)
-        widest = next((width for width in (32, 16) if tile_bytes(width) < limits.local_bytes), 8)
-        # Workers add up histograms of one layout.
-        widths, are_sparse = zip(*task.collective.gather((widest, is_sparse)), strict=True)
+        constraints, limits = task.constraints, backend.limits
+        self._builder = builder = HistogramBuilder(backend, task)
         self.takes_all = not (
             task.most("is_leaf_limited") or constraints.is_sequential or constraints.forced_splits.size
         )
-        room = 1 if self.takes_all or constraints.is_sequential else EXPANSIONS_PER_LEAF >> any(are_sparse)
+        room = 1 if self.takes_all or constraints.is_sequential else EXPANSIONS_PER_LEAF >> builder.has_sparse_worker
         super().__init__(backend, task, node_capacity=2 * room * (task.most("max_leaves") - 1) + 1)
-        self._lay_out(min(widths), may_repack=not any(are_sparse))
         sizes, batch_size = self._plan_memory()
         pool_words, n_lists = batch_size * sizes.n_slots * sizes.n_cells * PLANAR_WORDS, batch_size // sizes.n_outputs
         lists, pool = backend.empty(n_lists * sizes.list_size, np.uint32), backend.empty(pool_words, np.int64)
         own = {"row_lists": lists, "pool": pool, "hessian_pool": backend.empty(0, np.int64), "is_packed": False}
-        self._allocate(sizes, batch_size, self._features, **own)
+        self._allocate(sizes, batch_size, builder.features, **own)
+        builder.allocate(batch_size)
         self._cursors = backend.zeros(batch_size * sizes.max_tasks, np.uint32)  # The rows listed so far for each child.
         self._n_groups = max(limits.n_units * GROUPS_PER_UNIT // batch_size, 1)  # For each tree.
-        self._evaluator = Evaluator(backend, task, sizes, batch_size, self._lanes, self._n_groups)
-        n_resident = min(1024 // limits.max_group, limits.local_bytes // tile_bytes(self._layout.width))
-        self._n_builders = limits.n_units * max(n_resident, 1)
-        self._carries = backend.zeros(self._n_builders * 2 * 256 * self._layout.width, np.int64)
-        is_wide = is_sparse or self._tiles.size >= MIN_TILES_TO_DEFER
+        self._evaluator = Evaluator(backend, task, sizes, batch_size, builder.layout, self._n_groups)
+        self._rows_per_thread = 2 if task.rows.n_rows * n_lists < FEW_ROWS_PER_UNIT * limits.n_units else 8
+        is_wide = (
+            isinstance(task.rows, SparseRows) or builder.layout.n_tiles * builder.layout.width >= MIN_LANES_TO_DEFER
+        )
         self._deferral = DEFERRAL if is_wide and not task.most("is_depthwise") else 0.0
-        self._n_steps = min(task.most("max_depth"), sizes.max_leaves.bit_length()) - 1  # A guess at the next tree's.
+        self._n_first_steps = min(task.most("max_depth"), sizes.max_leaves.bit_length()) - 1  # Most trees take more.
+        self._recent_steps = deque([self._n_first_steps], N_RECENT_TREES)
         # A tree that turns out wide is grown again, unless growing it has paid for features.
         self._allows_wide = constraints.costs.size > 0
-        self._is_replayable = len(self._batches) == 1 and not self._is_distributed
-        self._graphs: list[Callable[[], None]] = []
+        self._graphs: dict[tuple[int, bool, int], Callable[[], None]] = {}
         self._is_queued = False
-
-    def _lay_out(self, width: int, may_repack: bool) -> None:
-        """Trees that sample few features get tiles of their own in each round, so that they read only those."""
-        task, backend, rows = self.task, self.backend, self.task.rows
-        layout = Layout(rows.bins.features, width, task.n_features)
-        sampled = Layout(rows.bins.features, width, task.most("n_tree_features"))
-        self._repacks = may_repack and not task.constraints.forced_splits.size and task.n_trees <= MAX_BATCH
-        self._repacks &= 0 < max(3 * sampled.n_tiles, 2 * task.n_trees * sampled.n_tiles) <= 2 * layout.n_tiles
-        self._layout = layout = sampled if self._repacks else layout
-        features = task.features.reshape(-1, task.n_features)
-        self._features = np.resize(features, (task.n_trees if self._repacks else len(features), task.n_features))
-        if self._repacks:
-            self._lanes = np.full((task.n_trees, layout.n_tiles * width), -1, np.int32)
-        else:
-            self._lanes = np.array([layout.place(own, self._sample[0]) for own in self._features][:1])
-        self._row_cells, self._n_cells, tiles = None, layout.n_cells, layout.tiles
-        if isinstance(rows, SparseRows):
-            self._row_cells = row_cells(rows, rows.host, self._features[0], layout.n_cells, width)
-            self._packed, self._n_cells, tiles = (
-                self._row_cells.codes,
-                self._row_cells.n_cells,
-                bundle_tiles(self._row_cells),
-            )
-        elif self._repacks or width not in rows.row_layouts:
-            self._lane_planes = backend.upload(self._planes_of(self._lanes))
-            self._packed = backend.empty(self._lanes.size // 8 * rows.n_rows, np.uint64)
-            if not self._repacks:
-                pack_tiles(backend, rows, self._lane_planes, width, self._packed)
-                rows.row_layouts[width] = self._packed
-        else:
-            self._packed = rows.row_layouts[width]
-        self._tiles = backend.upload(tiles)
-
-    def _planes_of(self, lanes: np.ndarray) -> np.ndarray:
-        return np.where(lanes < 0, -1, self.task.rows.bins.features["first_plane"][lanes]).astype(np.int32)
+        is_quick = task.rows.n_bytes * task.n_trees * sizes.max_leaves.bit_length() <= QUICK_BYTES
+        is_plain = len(self._batches) == 1 and not (self._is_distributed or constraints.costs.size or self._may_warn)
+        is_steady = constraints.is_sequential or (self.takes_all and 4 * self._max_expansions >= sizes.max_leaves)
+        self.is_trusted = is_plain and (is_quick or is_steady)
 
     def _plan_memory(self) -> tuple[Sizes, int]:
         """Size the pool and the steps, and return the trees in a batch too."""
         task, limits, n_outputs = self.task, self.backend.limits, self.task.constraints.n_outputs
-        n_cells, max_leaves = max(task.collective.gather(self._n_cells)), task.most("max_leaves")
+        n_cells, max_leaves = max(task.collective.gather(self._builder.n_cells)), task.most("max_leaves")
         ceiling, scratch_bytes = (
             min(limits.memory_bytes // 8, limits.max_allocation),
             8 * scratch_per_bin(task.constraints) * n_cells,
@@ -141,53 +101,75 @@ class GpuGrower(Grower):
         n_fitting = min(task.n_trees, MAX_BATCH, ceiling // tree_bytes, (task.pool_bytes or ceiling) // pool_bytes)
         if task.constraints.costs.size:  # Each tree pays before the next is grown.
             n_fitting = 1
-        return sizes, min(task.collective.gather(max(n_fitting // n_outputs, 1) * n_outputs))
+        n_batches = -(-task.n_trees // n_outputs // min(task.collective.gather(max(n_fitting // n_outputs, 1))))
+        return sizes, -(-task.n_trees // n_outputs // n_batches) * n_outputs
 
     # Steering
 
     def start(self, round_numbers: int | np.ndarray) -> None:
         super().start(round_numbers)
-        if self._repacks:
-            self._lanes = np.array(list(map(self._layout.place, self._features, self._sample)))
-            self.backend.write(self._batches[0].features, self._features)
-            self.backend.write(self._lane_planes, self._planes_of(self._lanes))
-            self._evaluator.set_lanes(self._lanes)
-            pack_tiles(self.backend, self.task.rows, self._lane_planes, self._layout.width, self._packed)
-        self._is_queued = False
-        if self._is_replayable and not self.task.constraints.costs.size:
-            self._queue()
+        self._is_queued = not self._is_distributed and not self.task.constraints.costs.size
+        if self._is_queued:
+            self._queue(self._batches[0])
 
-    def _queue(self) -> None:
-        if not self._graphs:
-            self._graphs = [self._capture(self._open), self._capture(self._step)]
-        self._graphs[0]()
-        for _ in range(self._n_steps):
-            self._graphs[1]()
-        self._is_queued = True
+    def _queue(self, batch: Batch) -> None:
+        self._replay(batch, True, self._n_first_steps)
+        recent = self._recent_steps
+        if self.is_trusted:
+            n_steps = max(recent) + (min(recent) < max(recent))
+        else:
+            n_steps = max(n - age for age, n in enumerate(reversed(recent)))
+        self._make_steps(batch, n_steps - self._n_first_steps)
 
-    def _capture(self, stages: Callable[[Batch], None]) -> Callable[[], None]:
-        """Held strongly, the method would keep a dropped grower's memory in a cycle."""
-        method, batch = weakref.WeakMethod(stages), self._batches[0]
-        return self.backend.capture_graph(lambda: cast("Callable[[Batch], None]", method())(batch))
+    def _make_steps(self, batch: Batch, n_steps: int) -> None:
+        while n_steps > 0:
+            n_queued = STEPS_PER_GRAPH if n_steps >= STEPS_PER_GRAPH else 1
+            self._replay(batch, False, n_queued)
+            n_steps -= n_queued
+
+    def _replay(self, batch: Batch, opens: bool, n_steps: int) -> None:
+        if (key := (batch.first_tree, opens, n_steps)) not in self._graphs:
+            grower = weakref.proxy(self)  # Held strongly, a dropped grower would keep its memory in a cycle.
+
+            def queue() -> None:
+                if opens:
+                    grower._open(batch)
+                for _ in range(n_steps):
+                    grower._step(batch)
+
+            self._graphs[key] = self.backend.capture_graph(queue)
+        self._graphs[key]()
+
+    def finish_later(self) -> Callable[[], np.ndarray | None]:
+        fetch, recent = self.backend.download_later(self.trees.tables.states), self._recent_steps
+
+        def states_if_complete() -> np.ndarray | None:
+            states = fetch()
+            if not all(states["is_done"].tolist()) or any(states["is_void"].tolist()):
+                return None
+            recent.append(max(states["n_steps"].tolist()))
+            return states
+
+        return states_if_complete
 
     def _grow(self, batch: Batch) -> np.ndarray:
-        if self._is_replayable:
-            if not self._is_queued:
-                self._queue()
-            states, self._is_queued = self._complete(batch), False
-            self._n_steps = max(*states["n_steps"].tolist(), self._n_steps - 1)
-        else:
+        if self._is_distributed:
             states = super()._grow(batch)
+        else:
+            if not self._is_queued:
+                self._queue(batch)
+            states, self._is_queued = self._complete(batch), False
+            self._recent_steps.append(max(states["n_steps"].tolist()))
         if not self._allows_wide and any(states["is_wide"].tolist()):
-            self._allows_wide, self._graphs = True, []
+            self._allows_wide, self._graphs = True, {}
             return self._grow(batch)
         return states
 
     def _advance(self, batch: Batch) -> None:
-        if not self._is_replayable:
+        if self._is_distributed:
             self._step(batch)
-        for _ in range(max(2, self._n_steps // 4) if self._is_replayable else 0):
-            self._graphs[1]()
+        else:
+            self._make_steps(batch, max(2, self._recent_steps[-1] // 4))
 
     # The stages
 
@@ -195,48 +177,36 @@ class GpuGrower(Grower):
         launch = self.backend.kernel(growth_program(self.node_of_row.dtype), name)
         launch((groups, self._count_trees(batch)), GROUP_THREADS, batch, *arguments)
 
-    @property
-    def _max_owned_rows(self) -> int:
-        """A histogram of so few rows is written by one group, so it needs no clearing."""
-        if self._allows_wide or self._row_cells:
-            return -1
-        root_share = self.task.rows.n_rows * self._tiles.size * self.task.n_trees // self._n_builders
-        return int(max(root_share // OWNED_PIECES_PER_GROUP, MIN_SHARE))
-
     def _count_exponents(self, batch: Batch) -> None:
-        if self._repacks:
-            self.backend.clear(batch.gains)  # The searches pass over the features that are not sampled.
+        self._builder.take_sample(self._launch, batch, self._count_trees(batch), self._evaluator.lanes)
         n_items = max(batch.columns.n_rows, PLANAR_WORDS * batch.sizes.n_cells)
-        self._launch(
-            "count_exponents", min(self._n_groups, 1 + n_items // (4 * GROUP_THREADS)), batch, self.node_of_row
-        )
+        n_groups = min(self._n_groups, 1 + n_items // (4 * GROUP_THREADS))
+        self._launch("count_exponents", n_groups, batch, self.node_of_row)
 
     def _start_root(self, batch: Batch) -> None:
-        self._launch("begin_trees", 1, batch)
+        self._launch("begin_trees", 1, batch, self._allows_wide)
 
     def _partition(self, batch: Batch) -> None:
-        arguments = (self._n_groups, batch, self.node_of_row, self._cursors, self._max_owned_rows)
+        route = self.backend.kernel(partition_program(self.node_of_row.dtype, self._rows_per_thread), "route_rows")
+        n_teams = 4 * PLANAR_WORDS * batch.sizes.n_cells // CLEARED_WORDS  # Enough to clear a few histograms.
+        n_groups = 1 + (batch.columns.n_rows // self._rows_per_thread + 32 * n_teams) // GROUP_THREADS
+        grid, max_owned_rows = (min(n_groups, self._n_groups), self._count_trees(batch)), self._max_owned_rows
         if self._is_distributed:
-            self._launch("route_rows", *arguments, True)
+            route(grid, GROUP_THREADS, batch, self.node_of_row, self._cursors, max_owned_rows, True)
             self.backend.map(place_own_rows, self._count_trees(batch), batch, self._cursors)
             self.backend.clear(self._cursors)
-        self._launch("route_rows", *arguments, False)
+        route(grid, GROUP_THREADS, batch, self.node_of_row, self._cursors, max_owned_rows, False)
+
+    @property
+    def _max_owned_rows(self) -> int:
+        return -1 if self._allows_wide else self._builder.max_owned_rows
 
     def _build_histograms(self, batch: Batch) -> None:
-        backend, width, n_trees = self.backend, self._layout.width, self._count_trees(batch)
-        build = backend.kernel(histogram_program(width, self._allows_wide), "build_histograms")
-        tiles = (self._tiles, self._tiles.size, self._packed, self._layout.n_tiles * self._repacks)
-        for limb in range(1 + self._allows_wide):
-            arguments = (batch, n_trees, *tiles, self._carries, self._max_owned_rows, limb)
-            build(self._n_builders, backend.limits.max_group, *arguments, local_bytes=tile_bytes(width))
-        if self._row_cells:
-            n_teams = min(batch.columns.n_rows // 4 + 1, MAX_TEAMS)
-            backend.map(sum_nonzeros, n_trees * n_teams * TEAM_SIZE, batch, n_teams, self._row_cells)
-            map_features(backend, _complete_features, batch, n_trees, self._evaluator.all_features, self._row_cells)
+        self._builder.build(batch, self._count_trees(batch), self._max_owned_rows, self._allows_wide)
 
     def _histogram_stretches(self, batch: Batch, first_cells: np.ndarray) -> list[Stretches]:
         starts = PLANAR_WORDS * first_cells[:, None] + batch.sizes.n_cells * np.arange(PLANAR_WORDS)
-        return [(batch.pool, starts.ravel().tolist(), self._layout.n_cells)]
+        return [(batch.pool, starts.ravel().tolist(), self._builder.layout.n_cells)]
 
     def _all_reduce(self, stretches: list[Stretches]) -> None:
         backend = self.backend

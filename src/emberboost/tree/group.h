@@ -9,16 +9,55 @@
 #ifdef __OPENCL_VERSION__
 #define MAY_RETURN_IF(condition)
 #define MAY_BREAK_IF(condition)
+#define MAY_CONTINUE_IF(condition)
 #else
 #define MAY_RETURN_IF(condition) if (condition) return
 #define MAY_BREAK_IF(condition) if (condition) break
+#define MAY_CONTINUE_IF(condition) if (condition) continue
 #endif
 
 FUNCTION GLOBAL i64 *packed_splits_of(const Tree *tree) {
     return tree->batch.tables.packed_splits + (tree->batch.first_tree + tree->place) * tree->batch.tables.capacity;
 }
 
-FUNCTION GLOBAL i64 *histogram_of(const Tree *tree, i64 slot) { return f_planar_cells(*tree, slot, 0, 1).gradients; }
+FUNCTION GLOBAL Code *rows_nodes_of(const Tree *tree, GLOBAL Code *node_of_row) {
+    const int n_outputs = (int)tree->batch.sizes.n_outputs;
+    return node_of_row + (int)(tree->batch.first_tree + tree->place) / n_outputs * tree->batch.columns.n_rows;
+}
+
+FUNCTION GLOBAL i64 *histogram_of(const Tree *tree, i64 slot) {
+    return tree->batch.pool + PLANAR_WORDS * f_slot_start(*tree, slot);
+}
+
+// A small step is a chain of dependent reads, each of which would miss the nearest cache. So kernels first have each
+// thread touch one 32-byte sector of what they will need, and store the result in local memory to keep the loads.
+FUNCTION i32 touch(GLOBAL const void *start, i64 n_bytes) {
+    return 32 * LOCAL_ID < n_bytes ? ((GLOBAL const i32 *)start)[8 * LOCAL_ID] : 0;
+}
+
+FUNCTION i32 touch_tree(const Tree *tree) {
+    return touch(tree->params, sizeof(TreeParams)) ^ touch(tree->state, sizeof(TreeState)) ^
+           touch(tree->tasks, min_i64(tree->batch.sizes.max_tasks, 32) * sizeof(Task));
+}
+
+typedef struct {
+    f64 gain;
+    i32 rank;  // Among equal gains the lowest wins.
+} Offer;
+
+// Return the best offer of the threads whose numbers differ only in the bits from `low` to below `high`.
+// In:   scratch[2 * THREADS], which needs a barrier before its next use.
+FUNCTION Offer best_offer(Offer own, int low, int high, LOCAL_POINTER Offer *scratch) {
+    int at = LOCAL_ID;
+    do {
+        scratch[at] = own;
+        BARRIER();
+        const Offer other = scratch[at ^ (low & (high - 1))];
+        if ((other.gain > own.gain) | ((other.gain == own.gain) & (other.rank < own.rank))) own = other;
+        at ^= THREADS;
+    } while ((low *= 2) < high);
+    return own;
+}
 
 // Return the sum of `value` over the threads before this one, and the group's sum in `total`. Groups are of THREADS.
 FUNCTION i64 sum_before(i64 value, LOCAL_POINTER i64 *scratch, i64 *total) {

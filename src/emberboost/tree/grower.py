@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -31,6 +32,7 @@ class Grower(ABC):
     """Grows a task's trees into `trees`, in batches. Apart from what CEGB pays, that changes nothing else."""
 
     takes_all = False  # Splits are made in any order, and numbered by whoever reads the trees.
+    is_trusted = False  # `start` nearly always queues the whole trees, so that later work need not wait for `finish`.
 
     def __init__(self, backend: Backend, task: GrowthTask, node_capacity: int) -> None:
         self.backend = backend
@@ -79,6 +81,10 @@ class Grower(ABC):
                 "and the forced splits after it are ignored"
             )
         return states
+
+    def finish_later(self) -> Callable[[], np.ndarray | None]:
+        """For a trusted grower: what gives the states after `start`, or None if the trees are not complete then."""
+        raise NotImplementedError
 
     def set_leaf_values(self, tree: int, leaf_values: Buffer) -> None:
         """Give a finished tree's leaves new values, and move those that break a monotone constraint."""

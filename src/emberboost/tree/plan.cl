@@ -1,31 +1,25 @@
 // Between two steps: give the evaluated nodes their splits, commit what is certain, and choose what to expand next.
 
 // Teams of threads find each task's best candidate; among equal gains the lowest feature wins.
-FUNCTION void adopt_best(const Tree *tree, bool is_due, LOCAL_POINTER f64 *gains, LOCAL_POINTER i32 *choices) {
+FUNCTION void adopt_best(const Tree *tree, bool is_due, LOCAL_POINTER Offer *offers) {
     const int n_tasks = is_due ? (int)f_count_tasks(*tree) : 0, n_features = (int)tree->batch.sizes.n_features;
-    int team_bits = 7;
-    while (team_bits && (n_tasks << team_bits > THREADS * N_GROUPS || 1 << 2 * team_bits > 8 * n_features)) team_bits--;
+    int team_bits = THREAD_BITS;
+    while (team_bits && (n_tasks << team_bits > THREADS * N_GROUPS || 4 << team_bits > n_features)) team_bits--;
     const int team = 1 << team_bits, member = LOCAL_ID & (team - 1), n_teams = THREADS >> team_bits;
     int first = GROUP_ID * n_teams;
     do {
-        const int task = first + (LOCAL_ID >> team_bits);
-        const int stop = task < n_tasks && f_is_open(*tree, task) ? n_features : 0;
+        MAY_BREAK_IF(first >= n_tasks);
+        const int task = first + (LOCAL_ID >> team_bits), stop = task < n_tasks ? n_features : 0;
         GLOBAL f64 *own = tree->batch.gains + f_candidate_index(tree->batch, f_first_output(*tree), task, 0);
-        f64 gain = 0;
-        int choice = -1;
+        Offer best = {0, -1};
         for (int start = member; start < stop; start += 8 * team) {
-            f64 offers[8];  // Loaded before any is compared, so that the loads overlap.
-            UNROLL for (int k = 0, f = start; k < 8; k++, f += team) offers[k] = f < stop ? own[f] : 0;
+            f64 gains[8];  // Loaded before any is compared, so that the loads overlap.
+            UNROLL for (int k = 0, f = start; k < 8; k++, f += team) gains[k] = f < stop ? own[f] : 0;
             UNROLL for (int k = 0; k < 8; k++)
-                if (offers[k] > gain) gain = offers[k], choice = start + k * team;
+                if (gains[k] > best.gain) best.gain = gains[k], best.rank = start + k * team;
         }
-        gains[LOCAL_ID] = gain, choices[LOCAL_ID] = choice;
-        BARRIER();
-        if (member == 0 && stop) {
-            for (int mate = LOCAL_ID + 1; mate < LOCAL_ID + team; mate++)
-                if (beats(gains[mate], choices[mate], gain, choice)) gain = gains[mate], choice = choices[mate];
-            f_adopt_split(*tree, task, choice);
-        }
+        best = best_offer(best, 1, team, offers);
+        if (member == 0 && stop && f_is_open(*tree, task)) f_adopt_split(*tree, task, best.rank);
         BARRIER();
     } while ((first += N_GROUPS * n_teams) < n_tasks);
 }
@@ -33,9 +27,22 @@ FUNCTION void adopt_best(const Tree *tree, bool is_due, LOCAL_POINTER f64 *gains
 // For more candidates than the plan's one group should read. Grid: any size by trees.
 KERNEL void adopt_splits(BATCH) {
     VIEW_TREE;
-    LOCAL f64 gains[THREADS];
-    LOCAL i32 choices[THREADS];
-    adopt_best(&tree, true, gains, choices);
+    LOCAL Offer offers[2 * THREADS];
+    offers[LOCAL_ID].rank = touch_tree(&tree);
+    adopt_best(&tree, true, offers);
+}
+
+// Touch what a plan reads: a small tree's nodes whole, and of a large one's what orders the newest.
+FUNCTION i32 touch_plan(const Tree *tree, bool is_in_order) {
+    const Batch *batch = &tree->batch;
+    i32 word = touch_tree(tree) ^ touch(tree->features, batch->sizes.n_features * sizeof(Feature));
+    UNROLL for (int k = 0; k < 3; k++)
+        word ^= touch((GLOBAL u8 *)tree->nodes + k * 32 * THREADS, batch->tables.capacity * sizeof(Node) - k * 32 * THREADS);
+    if (!is_in_order) return word;
+    word ^= touch(batch->heaps + tree->place * batch->sizes.max_leaves, batch->sizes.max_leaves * 8);
+    UNROLL for (int k = 0, index = tree->state->n_nodes - 1 - LOCAL_ID; k < 3; k++, index -= THREADS)
+        word ^= index >= THREADS / 2 ? *(GLOBAL i32 *)(tree->nodes + index) ^ tree->nodes[index].turn : 0;
+    return word;
 }
 
 // How soon a node would be committed, or 0 if never or already: the least of its and its uncommitted ancestors' gains.
@@ -53,12 +60,21 @@ FUNCTION int grade_of(f64 urgency, f64 highest) {
     return (int)min_i64(((i64)bits_of(highest) >> 48) - ((i64)bits_of(urgency) >> 48), THREADS - 1);
 }
 
-// Return the place of this thread's wanted item after the `*n_wanted` before, and count the group's.
-FUNCTION int enlist(bool is_wanted, int *n_wanted, LOCAL_POINTER i64 *scratch) {
+// Return the place of this thread's wanted items after the `*n_wanted` before, and count the group's.
+FUNCTION int enlist(int n_own, int *n_wanted, LOCAL_POINTER i64 *scratch) {
     i64 total;
-    const int place = *n_wanted + (int)sum_before(is_wanted, scratch, &total);
+    const int place = *n_wanted + (int)sum_before(n_own, scratch, &total);
     *n_wanted += (int)total;
     return place;
+}
+
+// List node first + k * THREADS for each bit k of `wanted`, as far as there is room.
+FUNCTION void enlist_nodes(u64 wanted, int first, int limit, int *n_wanted, LOCAL_POINTER i32 *expanded,
+                           LOCAL_POINTER i64 *scratch) {
+    int n_own = 0;
+    for (u64 rest = wanted; rest; rest &= rest - 1) n_own++;
+    for (int place = enlist(n_own, n_wanted, scratch); wanted && place < limit; wanted >>= 1, first += THREADS)
+        if (wanted & 1) expanded[place++] = first;
 }
 
 // Expand the chosen nodes, and give their children places in the list of rows. Return the places taken.
@@ -104,22 +120,15 @@ FUNCTION i64 expand_all(const Tree *tree, LOCAL_POINTER i32 *expanded, int n_chi
 KERNEL void GROUP_OF(THREADS, 1) plan_in_order(BATCH, u8 adopts, GLOBAL u32 *cursors, i64 max_expansions, f64 deferral) {
     VIEW_TREE;
     LOCAL i64 scratch[SUM_SCRATCH];
-    LOCAL f64 gains[THREADS];
-    LOCAL i32 choices[THREADS], needed, expanded[MAX_EXPANSIONS];
+    LOCAL Offer offers[2 * THREADS];
+    LOCAL i32 n_better[THREADS], needed, expanded[MAX_EXPANSIONS];
     LOCAL u32 graded[THREADS];
     GLOBAL TreeState *state = tree.state;
     GLOBAL Node *nodes = tree.nodes;
+    scratch[LOCAL_ID] = touch_plan(&tree, true);
     MAY_RETURN_IF(state->is_done);
-
-    // One thread commits, through a chain of dependent reads. All others first pull those words into the nearest cache.
-    i64 touched = LOCAL_ID < state->n_waiting ? batch.heaps[tree.place * batch.sizes.max_leaves + LOCAL_ID] : 0;
-    const int n_sectors = (int)min_i64(state->n_nodes * sizeof(Node) / 32, 8 * THREADS);
-    UNROLL for (int k = 0, i = LOCAL_ID; k < 8; k++, i += THREADS)
-        touched ^= i < n_sectors ? ((GLOBAL i64 *)nodes)[4 * i] : 0;
-    scratch[LOCAL_ID] = touched;
     graded[LOCAL_ID] = 0;
-    BARRIER();
-    adopt_best(&tree, adopts, gains, choices);
+    adopt_best(&tree, adopts, offers);
     if (LOCAL_ID == 0) expanded[0] = needed = state->is_done ? -1 : (i32)f_next_split(tree);
     BARRIER();
 
@@ -134,21 +143,20 @@ KERNEL void GROUP_OF(THREADS, 1) plan_in_order(BATCH, u8 adopts, GLOBAL u32 *cur
     }
     BARRIER();
     i64 total;
-    choices[LOCAL_ID] = (i32)sum_before(graded[LOCAL_ID], scratch, &total);  // Nodes of better grades.
+    n_better[LOCAL_ID] = (i32)sum_before(graded[LOCAL_ID], scratch, &total);
     BARRIER();
 
-    int n_wanted = needed >= 0, first = 0;
+    int n_wanted = needed >= 0, first = LOCAL_ID;
     do {
-        const int index = first + LOCAL_ID;
-        bool is_wanted = index < n_ranked && index != needed && nodes[index].left == 0 && nodes[index].gain > 0;
-        if (is_wanted) {
+        u64 wanted = 0;  // A bit for each of this thread's nodes.
+        for (int k = 0, index = first; k < 64 && index < n_ranked; k++, index += THREADS) {
+            if ((index == needed) | (nodes[index].left != 0) | !(nodes[index].gain > 0)) continue;
             const f64 urgency = urgency_of(&tree, index);
-            is_wanted = urgency >= deferral_gain && choices[grade_of(urgency, highest)] < n_to_commit - 1 &&
-                        f_children_can_split(tree, nodes + index);
+            const bool ranks = urgency >= deferral_gain && n_better[grade_of(urgency, highest)] < n_to_commit - 1;
+            wanted |= (u64)(ranks && f_children_can_split(tree, nodes + index)) << k;
         }
-        const int place = enlist(is_wanted, &n_wanted, scratch);
-        if (is_wanted && place < limit) expanded[place] = index;
-    } while ((first += THREADS) < n_ranked);
+        enlist_nodes(wanted, first, limit, &n_wanted, expanded, scratch);
+    } while ((first += 64 * THREADS) - LOCAL_ID < n_ranked);
     int n_tasks = 2 * (n_wanted < limit ? n_wanted : limit);
     expand_all(&tree, expanded, n_tasks, cursors, scratch);
     BARRIER();
@@ -173,20 +181,22 @@ KERNEL void GROUP_OF(THREADS, 1) plan_in_order(BATCH, u8 adopts, GLOBAL u32 *cur
 KERNEL void GROUP_OF(THREADS, 1) plan_all(BATCH, u8 adopts, GLOBAL u32 *cursors, i64 limit) {
     VIEW_TREE;
     LOCAL i64 scratch[SUM_SCRATCH];
-    LOCAL f64 gains[THREADS];
-    LOCAL i32 choices[THREADS], expanded[MAX_EXPANSIONS];
+    LOCAL Offer offers[2 * THREADS];
+    LOCAL i32 expanded[MAX_EXPANSIONS];
     GLOBAL Node *nodes = tree.nodes;
+    scratch[LOCAL_ID] = touch_plan(&tree, false);
     MAY_RETURN_IF(tree.state->is_done);
 
-    adopt_best(&tree, adopts, gains, choices);
-    const int n_nodes = tree.state->n_nodes, n_chunks = (n_nodes + THREADS - 1) / THREADS;
+    adopt_best(&tree, adopts, offers);
+    const int n_nodes = tree.state->n_nodes, n_chunks = (n_nodes + 64 * THREADS - 1) / (64 * THREADS);
     int n_wanted = 0, turn = 0;
     do {
-        const int index = (turn < n_chunks ? turn : turn - n_chunks) * THREADS + LOCAL_ID;
-        const bool is_wanted = index < n_nodes && nodes[index].left == 0 && nodes[index].gain > 0 &&
-                               (turn >= n_chunks || f_children_can_split(tree, nodes + index));
-        const int place = enlist(is_wanted, &n_wanted, scratch);
-        if (is_wanted && place < limit) expanded[place] = index;
+        const int first = (turn < n_chunks ? turn : turn - n_chunks) * 64 * THREADS + LOCAL_ID;
+        u64 wanted = 0;
+        for (int k = 0, index = first; k < 64 && index < n_nodes; k++, index += THREADS)
+            if ((nodes[index].left == 0) & (nodes[index].gain > 0))
+                wanted |= (u64)(turn >= n_chunks || f_children_can_split(tree, nodes + index)) << k;
+        enlist_nodes(wanted, first, (int)limit, &n_wanted, expanded, scratch);
         turn++;
     } while (turn < (turn == n_chunks && n_wanted ? 0 : 2 * n_chunks));
     const i64 n_listed = expand_all(&tree, expanded, 2 * (int)min_i64(n_wanted, limit), cursors, scratch);

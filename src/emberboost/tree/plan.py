@@ -12,7 +12,7 @@ from emberboost.formulas.language import device_function, i64
 from emberboost.tree.constraints.cegb import lowers_cost
 from emberboost.tree.constraints.forced_splits import force_split, is_forced
 from emberboost.tree.constraints.monotone import relate_leaf, relate_root
-from emberboost.tree.heap import commit_best, number_split, offer
+from emberboost.tree.heap import best_waiting, commit_best, number_split, offer
 from emberboost.tree.nodes import INFINITY, children_can_split, open_children, root_key
 from emberboost.tree.state import BASIC, NO_SLOT, Task, Tree
 
@@ -41,7 +41,7 @@ def begin_tree(tree: Tree) -> None:
 
 @device_function
 def end_tree(tree: Tree) -> None:
-    tree.state.is_done = 1
+    tree.state.is_done, tree.state.n_listed = 1, 0
     if tree.state.n_commits == 0 and tree.params.is_xgboost == 0:
         tree.nodes[0].value = 0.0  # As in LightGBM, a tree without a split adds nothing.
 
@@ -63,7 +63,7 @@ def next_split(tree: Tree) -> i64:
             if nodes[index].commit == 0:
                 offer(state, nodes, heap, index)
     while state.n_waiting > 0 and state.n_commits < params.max_leaves - 1:
-        index = i64(heap[0])
+        index = best_waiting(heap)
         if nodes[index].left == 0:
             is_last = state.n_commits == params.max_leaves - 2
             if state.commits_at_once != 0 or (not is_last and children_can_split(tree, nodes[index])):

@@ -1,8 +1,24 @@
 // What comes before a tree's first search.
 
-FUNCTION GLOBAL Code *rows_nodes_of(const Tree *tree, GLOBAL Code *node_of_row) {
-    const int n_outputs = (int)tree->batch.sizes.n_outputs;
-    return node_of_row + (int)(tree->batch.first_tree + tree->place) / n_outputs * tree->batch.columns.n_rows;
+// Give the features of each tree's sample the places of a Layout, in the order of `ordered`. Grid: one group by trees.
+// Out:  each place's feature in `lanes`, and its plane in place_planes[tree, place]; -1 for a place left over.
+KERNEL void place_sample(BATCH, PARAMETERS_Lanes(lanes), GLOBAL i32 *ordered, i64 n_ordered, GLOBAL i64 *place_cells,
+                         i64 n_places, GLOBAL i32 *place_planes) {
+    VIEW_TREE;
+    UNPACK_Lanes(lanes);
+    LOCAL i64 scratch[SUM_SCRATCH];
+    GLOBAL const u8 *sample = f_sample_of(tree);
+    GLOBAL i32 *features = lanes.features + tree.place * lanes.stride, *planes = place_planes + tree.place * n_places;
+    const i64 start = n_ordered * LOCAL_ID / THREADS, stop = n_ordered * (LOCAL_ID + 1) / THREADS;
+    i64 n_own = 0, n_placed;
+    for (i64 i = start; i < stop; i++) n_own += sample[ordered[i]];
+    i64 place = sum_before(n_own, scratch, &n_placed);
+    for (i64 i = start; i < stop; i++) {
+        if (!sample[ordered[i]]) continue;
+        GLOBAL Feature *feature = tree.features + ordered[i];
+        feature->first_cell = place_cells[place], planes[place] = feature->first_plane, features[place++] = ordered[i];
+    }
+    for (place = n_placed + LOCAL_ID; place < n_places; place += THREADS) features[place] = planes[place] = -1;
 }
 
 // Count the exponents of the gradients and hessians, put every row in the root and clear the root's histogram.
@@ -34,7 +50,7 @@ KERNEL void count_exponents(BATCH, GLOBAL Code *all_node_of_row) {
 }
 
 // Choose the scales, and make the root the first step. Grid: one group by trees; a thread for each exponent.
-KERNEL void begin_trees(BATCH) {
+KERNEL void begin_trees(BATCH, u8 allows_wide) {
     VIEW_TREE;
     LOCAL i64 scratch[SUM_SCRATCH];
     LOCAL i32 lowest[2], highest[2];
@@ -59,6 +75,7 @@ KERNEL void begin_trees(BATCH) {
     if (LOCAL_ID == 0) {
         f_set_scales(tree.state, counts, batch.sizes.total_rows - tree.params->n_absent, shifts[0], shifts[1]);
         f_begin_tree(tree);
+        tree.state->is_void = tree.state->n_not_finite || (tree.state->is_wide && !allows_wide);
         packed_splits_of(&tree)[0] = 0;
         tree.state->n_listed = tree.tasks->list_end = batch.columns.n_rows + FLUSH_COST;
     }
@@ -69,7 +86,7 @@ KERNEL void open_roots(BATCH) {
     VIEW_TREE;
     LOCAL i64 scratch[SUM_SCRATCH];
     GLOBAL Feature *feature = tree.features + f_first_sampled(tree);
-    const Cells cells = f_planar_cells(tree, 0, feature->first_cell, feature->cell_stride);
+    const Cells cells = f_cells_of(tree, tree.nodes, feature);
     Sums sums = {0, 0, 0};
     for (int b = LOCAL_ID; b < feature->n_bins; b += THREADS) sums = f_plus(sums, f_bin_sums(cells, b));
     i64 gradient, hessian, count;

@@ -79,36 +79,39 @@ class TreeState(Record):
     stopped_forcing: i32
     changes_costs: i32  # The step's split is the model's first on a feature with a coupled cost.
     is_done: i32
+    is_void: i32  # It must be grown again with wide sums, or refused.
 
 
 class Node(Record):
+    """Its first 32 bytes hold all that orders the splits."""
+
+    gain: f64  # Of the best split; 0 when there is none.
+    feature: i32
+    left: i32  # The right child follows the left one. 0 until the children exist.
+    parent: i32
+    commit: i32  # 1 + the split's number in the tree; 0 while the split is not part of it.
+    leaf: i32  # Its number for as long as it is a leaf.
+    turn: i32  # Its place in depth-wise order; 0 under best-first growth.
     gradient_fixed: i64
     hessian_fixed: i64
     count: i64
+    depth: i32
+    slot: i32  # Of its histogram in the pool.
     sum_hessian: f64
     value: f64
     lowest_value: f64  # Bounds from monotone constraints.
     highest_value: f64
     parent_gain: f64  # A split's gain is measured from this, which includes min_gain.
     key: u64  # A hash of the round, the output and the path.
-    gain: f64  # Of the best split; 0 when there is none. The fields down to `has_values` describe that split.
-    recorded_gain: f64  # As the model stores it.
+    recorded_gain: f64  # As the model stores it. This and the rest describe the best split.
     left_gradient: i64
     left_hessian: i64
     left_count: i64
     left_value: f64
     right_value: f64
-    feature: i32
     threshold: i32  # The last bin on the left; for categories, how many are on the left.
     default_left: i32
     has_values: i32  # 0, or why a policy has set the children's values: SET_VALUES or SITS_OUT.
-    left: i32  # The right child follows the left one. 0 until the children exist.
-    parent: i32
-    depth: i32
-    slot: i32  # Of its histogram in the pool.
-    commit: i32  # 1 + the split's number in the tree; 0 while the split is not part of it.
-    leaf: i32  # Its number for as long as it is a leaf.
-    turn: i32  # Its place in depth-wise order; 0 under best-first growth.
 
 
 SET_VALUES, SITS_OUT = 1, 2
@@ -224,7 +227,7 @@ class Batch(Struct):
     gradients: Array[f32]  # [tree, row, 2]
     in_bag: Array[u8]
     exponents: Array[i64]  # [place, EXPONENT_COUNTS], zero between trees.
-    heaps: Array[i32]  # [place, leaf]
+    heaps: Array[i64]  # [place, leaf]
     row_lists: Array[u32]  # [first output's place / n_outputs, list_size]
     is_packed: bool  # The cells are the CPU's; see cells.py.
     pool: Array[i64]  # [place, slot, word]

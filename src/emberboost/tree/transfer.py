@@ -24,7 +24,7 @@ class TreeReader:
         self._params = params
         self._needs_numbering = needs_numbering  # The grower took every split without ranking them.
         self._state = np.zeros(1, TreeState.dtype)
-        self._scratch = np.empty((len(params), int(params["max_leaves"].max()) + 1), np.int32)
+        self._scratch = np.empty((len(params), int(params["max_leaves"].max()) + 1), np.int64)
 
     def read(self, nodes: np.ndarray, bitsets: np.ndarray, n_splits: list[int], rates: Iterable[float]) -> list[Tree]:
         """Take what `DeviceTrees.download` gives. Each tree gets memory of its own, as it may outlive the others."""

@@ -11,13 +11,15 @@ FUNCTION bool comes_before(f64 key, int b, f64 other_key, int other_b) {
 // Grid: any size by trees; groups stride over tasks and features.
 // Why:  only a few bins at each end of the order matter. The n-th best of the threads' own bests bounds them, which
 //       leaves a short list to rank by counting.
-KERNEL void search_categories(BATCH, GLOBAL i32 *categorical, GLOBAL f64 *all_keys, GLOBAL i32 *all_shortlists,
-                              i64 max_bins) {
+KERNEL void GROUP_OF(THREADS, 3) search_categories(BATCH, GLOBAL i32 *categorical, GLOBAL f64 *all_keys,
+                                                   GLOBAL i32 *all_shortlists, i64 max_bins) {
     VIEW_TREE;
     LOCAL i64 scratch[SUM_SCRATCH];
     LOCAL f64 best_keys[THREADS], bound_keys[2];
     LOCAL i32 best_bins[THREADS], bound_bins[2];
     LOCAL u32 n_shortlisted[2];
+    LOCAL Offer offers[2 * THREADS];
+    best_bins[LOCAL_ID] = touch_tree(&tree);
     // Negated keys and bins order the top end.
     const int end = LOCAL_ID / END_THREADS, member = LOCAL_ID % END_THREADS, sign = 1 - 2 * end;
     GLOBAL f64 *keys = all_keys + (tree.place * N_GROUPS + GROUP_ID) * max_bins;
@@ -27,18 +29,18 @@ KERNEL void search_categories(BATCH, GLOBAL i32 *categorical, GLOBAL f64 *all_ke
     for (int job = GROUP_ID; job < n_jobs; job += N_GROUPS) {
         const int task = job / n_categorical, f = categorical[job % n_categorical];
         GLOBAL Feature *feature = tree.features + f;
-        const TaskCells cells = task_cells(&tree, tree.tasks + task, feature);
+        const TaskCells cells = task_cells(&tree, task, feature);
         GLOBAL i32 *order = f_order_of(batch, tree.place, task, feature, end);
         const int n_bins = f_has_work(tree, task, f) ? feature->n_bins : 0;
+        if (n_bins == 0 && LOCAL_ID == 0) f_record_gain(tree, task, f, false, 0.0);
+        MAY_CONTINUE_IF(n_bins == 0);
 
         i64 n_sortable = 0;
-        for (int first = 1 + LOCAL_ID; first < n_bins; first += 4 * THREADS) {  // Bin 0 is never on the left.
-            Sums held[4];  // Loaded before any is stored, so that the loads overlap.
-            UNROLL for (int k = 0, b = first; k < 4; k++, b += THREADS)
-                held[k] = load_sums(cells, b < n_bins ? b : first);
-            UNROLL for (int k = 0, b = first; k < 4; k++, b += THREADS) {
+        for (int first = 1 + LOCAL_ID; first < n_bins; first += HELD_BINS * THREADS) {  // Bin 0 is never on the left.
+            Sums held[HELD_BINS];
+            load_bins(cells, first, THREADS, n_bins, true, held);
+            UNROLL for (int k = 0, b = first; k < HELD_BINS; k++, b += THREADS) {
                 if (b >= n_bins) continue;
-                if (cells.sibling) store_sums(cells, b, held[k]);
                 const bool is_sortable = n_bins > tree.params->max_one_hot && f_is_sortable(tree.params, held[k]);
                 keys[b] = is_sortable ? f_category_key(tree, held[k]) : unsortable;
                 n_sortable += is_sortable;
@@ -73,7 +75,9 @@ KERNEL void search_categories(BATCH, GLOBAL i32 *categorical, GLOBAL f64 *all_ke
             if (rank < n_ordered) order[rank] = shortlist[i];
         }
         BARRIER();
-        if (LOCAL_ID == 0 && n_bins) f_search_category_sets(tree, task, f, n_ordered);
-        if (LOCAL_ID == 0 && !n_bins) f_record_gain(tree, task, f, false, 0.0);
+        Best best = {-infinity, 0, {0, 0, 0}};
+        if (n_bins) best = f_try_category_sets(tree, task, f, n_ordered, end, member, END_THREADS);
+        const Offer winner = best_offer(MAKE_STRUCT(Offer, best.gain, (i32)best.rank), 1, THREADS, offers);
+        if (n_bins && (winner.rank ? winner.rank == best.rank : LOCAL_ID == 0)) f_propose_categories(tree, task, f, best);
     }
 }

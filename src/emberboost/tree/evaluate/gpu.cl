@@ -1,127 +1,158 @@
 // Each task's best split on each numeric feature.
 
-#define MAX_THREAD_BINS 8
+#define HELD_BINS 4  // A thread loads so many at once.
 
-// One feature's cells in a task's histogram.
+// One feature's cells in a task's histogram; see cells.py.
 typedef struct {
     GLOBAL i64 *own;
     GLOBAL const i64 *sibling;  // Null unless `own` still holds the parent's sums.
     i64 n_cells;
     int stride;
+    bool is_apart, is_sibling_apart;
 } TaskCells;
 
-FUNCTION TaskCells task_cells(const Tree *tree, GLOBAL Task *task, GLOBAL Feature *feature) {
-    const i64 slot = task->slot, sibling_slot = task->sibling_slot, n_cells = tree->batch.sizes.n_cells;
+FUNCTION TaskCells task_cells(const Tree *tree, int number, GLOBAL Feature *feature) {
+    GLOBAL Task *task = tree->tasks + number;
+    const int slot = task->slot, sibling_slot = task->sibling_slot;
+    GLOBAL Node *node = tree->nodes + task->node, *other = sibling_slot == NO_SLOT ? node : node + 1 - 2 * (number & 1);
+    const i64 n_cells = tree->batch.sizes.n_cells;
     GLOBAL i64 *own = histogram_of(tree, slot < 0 ? 0 : slot) + feature->first_cell;
-    GLOBAL i64 *sibling = sibling_slot == NO_SLOT ? (GLOBAL i64 *)0 : own + (sibling_slot - slot) * 3 * n_cells;
-    return MAKE_STRUCT(TaskCells, own, sibling, n_cells, feature->cell_stride);
+    GLOBAL i64 *sibling = sibling_slot == NO_SLOT ? (GLOBAL i64 *)0 : own + (sibling_slot - slot) * PLANAR_WORDS * n_cells;
+    const bool is_apart = f_has_hessians_apart(*tree, node), is_sibling_apart = f_has_hessians_apart(*tree, other);
+    return MAKE_STRUCT(TaskCells, own, sibling, n_cells, feature->cell_stride, is_apart, is_sibling_apart);
 }
 
-FUNCTION Sums load_sums(const TaskCells cells, int b) {
-    const i64 at = b * cells.stride, n = cells.n_cells;
-    Sums sums = {cells.own[at], cells.own[n + at], cells.own[2 * n + at]};
-    if (cells.sibling)
-        sums = f_minus(sums, MAKE_STRUCT(Sums, cells.sibling[at], cells.sibling[n + at], cells.sibling[2 * n + at]));
-    return sums;
-}
-
-FUNCTION void store_sums(const TaskCells cells, int b, Sums sums) {
-    const i64 at = b * cells.stride, n = cells.n_cells;
-    cells.own[at] = sums.gradient, cells.own[n + at] = sums.hessian, cells.own[2 * n + at] = sums.count;
-}
-
-FUNCTION bool beats(f64 gain, i32 rank, f64 other_gain, i32 other_rank) {
-    return (gain > other_gain) | ((gain == other_gain) & (rank < other_rank));
-}
-
-// Subtract siblings' histograms, and search numeric features.
-// A group takes `width` features. Each has teams of team_size threads, and each thread holds thread_bins bins in
-// registers; wide features take several sweeps. Sums and bests are combined by team, then by feature.
-FUNCTION void search_lanes(const Tree *tree, GLOBAL i32 *lane_features, int n_lanes, const int width,
-                           const int team_size, const int thread_bins, const bool is_plain, LOCAL_POINTER Sums *totals,
-                           LOCAL_POINTER f64 *gains, LOCAL_POINTER i32 *ranks) {
-    const int lane = LOCAL_ID % width, segment = LOCAL_ID / width, n_teams = THREADS / width / team_size;
-    const int member = segment % team_size, team = segment / team_size, first_mate = LOCAL_ID - member * width;
-    const int n_blocks = n_lanes / width, n_tasks = (int)f_count_tasks(*tree), has_pairs = n_tasks > 1;
-    const Sums zero = {0, 0, 0};
-    for (int job = GROUP_ID; job < n_blocks * (n_tasks + (n_tasks & has_pairs)); job += N_GROUPS) {
-        // Siblings run side by side, as both read the smaller one's histogram.
-        const int number = (job >> has_pairs) / n_blocks * 2 + (job & has_pairs), block = (job >> has_pairs) % n_blocks;
-        const int f = number < n_tasks ? lane_features[block * width + lane] : -1, c = number < n_tasks ? number : 0;
-        GLOBAL Task *task = tree->tasks + c;
-        GLOBAL Node *node = tree->nodes + task->node;
-        GLOBAL Feature *feature = tree->features + (f < 0 ? 0 : f);
-        const TaskCells cells = task_cells(tree, task, feature);
-        const bool has_result = f >= 0 && task->slot != NO_SLOT, is_searched = has_result && f_has_work(*tree, c, f);
-        const bool is_read_again = node->depth + 1 < tree->params->max_depth || tree->batch.policies.is_sequential;
-        const bool is_kept = cells.sibling && is_read_again;
-        const int n_bins = is_searched ? feature->n_bins : 0, missing_bin = feature->missing_bin;
-        const int sweep_bins = THREADS / width * thread_bins;
-        const int n_sweeps = width > 1 ? 1 : (feature->n_bins + sweep_bins - 1) / sweep_bins;
-        const Sums missing = is_searched && missing_bin >= 0 ? load_sums(cells, missing_bin) : zero;
-        const i64 only = is_plain ? ANY : f_only_choice(tree->params, node, feature, n_bins - 2);
-        Best best = {f_gain_to_beat(node->parent_gain), 0, {0, 0, 0}};
-        Sums swept = zero;
-        for (int sweep = 0; sweep < n_sweeps; sweep++) {
-            const int first = sweep * sweep_bins + segment * thread_bins;
-            Sums held[MAX_THREAD_BINS], total = zero, before = zero;
-            UNROLL for (int k = 0; k < thread_bins; k++) held[k] = first + k < n_bins ? load_sums(cells, first + k) : zero;
-            UNROLL for (int k = 0; k < thread_bins; k++) total = f_plus(total, first + k == missing_bin ? zero : held[k]);
-            totals[LOCAL_ID] = total;
-            BARRIER();
-            UNROLL for (int k = 0; k < thread_bins; k++)
-                if (is_kept && first + k < n_bins) store_sums(cells, first + k, held[k]);
-            UNROLL for (int mate = 0; mate < team_size - 1; mate++)
-                if (mate < member) before = f_plus(before, totals[first_mate + mate * width]);
-            if (member == team_size - 1) totals[THREADS + team * width + lane] = f_plus(before, total);
-            BARRIER();
-            before = f_plus(before, swept);
-            for (int other = 0; other < n_teams; other++) {
-                if (other < team) before = f_plus(before, totals[THREADS + other * width + lane]);
-                if (width == 1) swept = f_plus(swept, totals[THREADS + other]);
-            }
-            Terms terms = f_terms_of(*tree, node, feature->monotone, tree->params->l2);
-            if (is_plain) terms.is_unconstrained = true;  // As a constant, it removes the other form.
-            UNROLL for (int k = 0; k < thread_bins; k++) {
-                if (first + k >= n_bins || first + k == missing_bin) continue;
-                best = f_try_bin(terms, n_bins, only, first + k, held[k], before, missing, best);
-                before = f_plus(before, held[k]);
-            }
+// Read the node's sums of HELD_BINS bins, `step` apart; those from `stop` on are zero. `stores` keeps the differences.
+// Why:  all loads are issued before one is used, so that they overlap.
+FUNCTION void load_bins(const TaskCells cells, int first, int step, int stop, bool stores, Sums *held) {
+    const i64 n = cells.n_cells;
+    i64 own[HELD_BINS][3], other[HELD_BINS][3];
+    UNROLL for (int k = 0; k < HELD_BINS; k++) {
+        const int at = (first + k * step) * cells.stride;
+        const bool is_read = first + k * step < stop, subtracts = is_read && cells.sibling;
+        UNROLL for (int word = 0; word < 3; word++) {
+            own[k][word] = is_read && (word < 2 || cells.is_apart) ? cells.own[word * n + at] : 0;
+            other[k][word] = subtracts && (word < 2 || cells.is_sibling_apart) ? cells.sibling[word * n + at] : 0;
         }
-
-        f64 gain = gains[LOCAL_ID] = best.gain;
-        i32 rank = ranks[LOCAL_ID] = (i32)best.rank;
-        BARRIER();
-        if (member == 0) {
-            UNROLL for (int k = 1, mate = LOCAL_ID + width; k < team_size; k++, mate += width)
-                if (beats(gains[mate], ranks[mate], gain, rank)) gain = gains[mate], rank = ranks[mate];
-            gains[THREADS + team * width + lane] = gain, ranks[THREADS + team * width + lane] = rank;
-        }
-        BARRIER();
-        bool wins = has_result && (best.rank || segment == 0);
-        for (int k = 0, other = THREADS + lane; k < n_teams; k++, other += width)
-            wins &= !beats(gains[other], ranks[other], best.gain, (i32)best.rank);
-        if (wins) f_propose_threshold(*tree, c, f, best);
+    }
+    UNROLL for (int k = 0; k < HELD_BINS; k++) {
+        const i64 gradient = own[k][0] - other[k][0], packed = (i64)((u64)own[k][1] - (u64)other[k][1]);
+        const i64 other_hessian = cells.is_sibling_apart ? other[k][2] : other[k][1] >> COUNT_BITS;
+        const i64 hessian = cells.is_apart ? own[k][2] - other_hessian : packed >> COUNT_BITS;
+        held[k] = MAKE_STRUCT(Sums, gradient, hessian, (i64)((u64)packed - ((u64)hessian << COUNT_BITS)));
+        if (!stores || !(other[k][1] | other_hessian)) continue;
+        GLOBAL i64 *cell = cells.own + (first + k * step) * cells.stride;
+        cell[0] = gradient, cell[n] = packed;
+        if (cells.is_apart) cell[2 * n] = hessian;
     }
 }
 
-// In:   lane_features[tree, n_lanes], or one row for all if `stride` is 0; -1 for none. Byte-sized features go four to
-//       a group, and wide ones one to a group.
-// Grid: any size by trees; groups stride over tasks and lanes.
-KERNEL void GROUP_OF(THREADS, 2) search_thresholds(BATCH, GLOBAL i32 *lane_features, i64 n_lanes, i64 stride, i64 width) {
-    VIEW_TREE;
-    LOCAL Sums totals[THREADS + 16];
-    LOCAL f64 gains[THREADS + 16];
-    LOCAL i32 ranks[THREADS + 16];
-    search_lanes(&tree, lane_features + tree.place * stride, (int)n_lanes, (int)width, 16, 4, false, totals, gains, ranks);
+// A thread's share of a step's search: a segment of one lane's bins in one task.
+typedef struct {
+    int task, lane, segment, segment_bins;
+    int width;  // Searches to a group, which is also the distance between the threads of one. 0 if there is no such job.
+} Share;
+
+// Siblings' octets alternate, so that one warp reads the smaller one's histogram for both.
+FUNCTION Share share_of(int job, GLOBAL LaneRun *run, int n_runs, int n_tasks, int thread_bits) {
+    const int has_pairs = n_tasks > 1;
+    for (; n_runs > 0; n_runs--, run++) {
+        const int n_lanes = run->n_lanes, segment_bits = (int)min_i64(max_i64(run->bin_bits - thread_bits, 0), THREAD_BITS);
+        const int width_bits = THREAD_BITS - segment_bits, width = 1 << width_bits;
+        const int n_jobs = (n_lanes * (n_tasks + (n_tasks & has_pairs)) + width - 1) >> width_bits;
+        if (job < n_jobs) {
+            const u32 item = (job << width_bits) + (LOCAL_ID & (width - 1)), octet = item / OCTET >> has_pairs;
+            const u32 pair = octet / (n_lanes / OCTET), lane = octet * OCTET - pair * n_lanes + item % OCTET;
+            return MAKE_STRUCT(Share, (int)((pair << has_pairs) + (item / OCTET & has_pairs)), run->first_lane + (int)lane,
+                               LOCAL_ID >> width_bits, 1 << (run->bin_bits - segment_bits), width);
+        }
+        job -= n_jobs;
+    }
+    return MAKE_STRUCT(Share, 0, 0, 0, 0, 0);
 }
 
-// The same for byte-sized features without constraints or extra_trees, with the registers that this frees put to use.
-KERNEL void GROUP_OF(THREADS, 2) search_plainly(BATCH, GLOBAL i32 *lane_features, i64 n_lanes, i64 stride, i64 width) {
+// Return the sums of the threads `width`, 2 * `width`... before this one.
+FUNCTION Sums sums_before(const Sums own, int width, LOCAL_POINTER Sums *scratch) {
+    Sums sums = own;
+    int at = LOCAL_ID;
+    do {
+        scratch[at] = sums;
+        BARRIER();
+        if (LOCAL_ID >= width) sums = f_plus(sums, scratch[at - width]);
+        at ^= THREADS;
+    } while ((width *= 2) < THREADS);
+    return f_minus(sums, own);
+}
+
+// Subtract siblings' histograms, and search numeric features.
+// Why:  with little work, many threads share a feature: they first sum their segments, and then search them. With much,
+//       each takes a whole feature and reads it once.
+FUNCTION void search_lanes(const Tree *tree, const Lanes lanes, const Floats floats, const bool is_plain,
+                           LOCAL_POINTER Sums *scratch, LOCAL_POINTER Offer *offers) {
+    offers[LOCAL_ID].rank = touch_tree(tree) ^ touch(lanes.runs, lanes.n_runs * sizeof(LaneRun));
+    const int n_tasks = (int)f_count_tasks(*tree);
+    const int work_bits = (int)f_floor_log2((n_tasks + 0.5) * lanes.bins_per_thread);
+    const int thread_bits = work_bits >= lanes.whole_bits ? 8 : (int)min_i64(max_i64(work_bits, lanes.least_bits), lanes.most_bits);
+    int job = GROUP_ID;
+    for (Share share; (share = share_of(job, lanes.runs, (int)lanes.n_runs, n_tasks, thread_bits)).width; job += N_GROUPS) {
+        const int c = share.task < n_tasks ? share.task : 0;
+        const int f = share.task < n_tasks ? lanes.features[tree->place * lanes.stride + share.lane] : -1;
+        GLOBAL Node *node = tree->nodes + tree->tasks[c].node;
+        GLOBAL Feature *feature = tree->features + (f < 0 ? 0 : f);
+        const TaskCells cells = task_cells(tree, c, feature);
+        Terms terms = f_terms_of(*tree, node, feature->monotone, tree->params->l2);
+        if (is_plain) terms.is_unconstrained = true;  // As a constant, it removes the other form.
+        const f64 to_beat = f_gain_to_beat(node->parent_gain);
+        const int n_bins = feature->n_bins, missing_bin = feature->missing_bin;
+        const bool is_shared = !is_plain && tree->params->is_shared;
+        const bool is_kept = (node->depth + 1 < tree->params->max_depth) | tree->batch.policies.is_sequential | is_shared;
+        const bool has_result = (f >= 0) & (tree->tasks[c].slot != NO_SLOT) & (feature->categorical_index < 0);
+        const bool is_searched = has_result && f_has_work(*tree, c, f);
+        const int start = share.segment * share.segment_bins;
+        const int stop = is_searched ? (int)min_i64(start + share.segment_bins, n_bins) : 0;
+
+        Sums held[HELD_BINS], missing = {0, 0, 0}, before = {0, 0, 0};
+        if (missing_bin >= 0 && start < stop) load_bins(cells, missing_bin, 1, missing_bin + 1, false, held), missing = held[0];
+        for (int first = start; first < (share.width < THREADS ? stop : 0); first += HELD_BINS) {
+            load_bins(cells, first, 1, stop, false, held);
+            UNROLL for (int k = 0; k < HELD_BINS; k++) before = f_plus(before, held[k]);
+        }
+        if (share.width < THREADS && start <= missing_bin && missing_bin < stop) before = f_minus(before, missing);
+        before = sums_before(before, share.width, scratch);
+
+        const i64 only = is_plain ? ANY : f_only_choice(tree->params, node, feature, n_bins - 2);
+        Best best = {to_beat, 0, {0, 0, 0}};
+        for (int first = start; first < stop; first += HELD_BINS) {
+            load_bins(cells, first, 1, stop, is_kept, held);
+            UNROLL for (int k = 0, b = first; k < HELD_BINS; k++, b++) {
+                if (b >= stop) continue;
+                if (!is_shared && b != missing_bin) best = f_try_bin(terms, n_bins, only, b, held[k], before, missing, best);
+                if (b != missing_bin) before = f_plus(before, held[k]);
+                if (is_shared) f_score_threshold(terms, to_beat, before, missing, f_gains_at(*tree, c, f, b, floats));
+            }
+        }
+        const Offer winner = best_offer(MAKE_STRUCT(Offer, best.gain, (i32)best.rank), share.width, THREADS, offers);
+        const bool wins = winner.rank ? winner.rank == best.rank : share.segment == 0;
+        if (has_result && wins) f_propose_threshold(*tree, c, f, best);
+    }
+}
+
+// Grid: any size by trees; groups stride over the jobs.
+KERNEL void GROUP_OF(THREADS, 2) search_thresholds(BATCH, PARAMETERS_Lanes(lanes), PARAMETERS_Floats(floats)) {
     VIEW_TREE;
-    LOCAL Sums totals[THREADS + 32];
-    LOCAL f64 gains[THREADS + 32];
-    LOCAL i32 ranks[THREADS + 32];
-    search_lanes(&tree, lane_features + tree.place * stride, (int)n_lanes, PLAIN_WIDTH, 8, PLAIN_WIDTH, true, totals,
-                 gains, ranks);
+    UNPACK_Lanes(lanes);
+    UNPACK_Floats(floats);
+    LOCAL Sums scratch[2 * THREADS];
+    LOCAL Offer offers[2 * THREADS];
+    search_lanes(&tree, lanes, floats, false, scratch, offers);
+}
+
+// The same without constraints, extra_trees or vector leaves, in fewer registers.
+KERNEL void GROUP_OF(THREADS, 2) search_plainly(BATCH, PARAMETERS_Lanes(lanes), PARAMETERS_Floats(floats)) {
+    VIEW_TREE;
+    UNPACK_Lanes(lanes);
+    UNPACK_Floats(floats);
+    LOCAL Sums scratch[2 * THREADS];
+    LOCAL Offer offers[2 * THREADS];
+    search_lanes(&tree, lanes, floats, true, scratch, offers);
 }

@@ -1,32 +1,53 @@
 """The launches that evaluate a step's nodes on a GPU.
 
-Groups of threads share the usual searches (`gpu.cl`, `categories.cl`). One thread takes a whole feature under vector
-leaves and the advanced monotone method, and where there are very many features of few bins.
+Groups of threads share the usual searches (`gpu.cl`, `categories.cl`). One thread takes a whole feature to combine the
+outputs of vector leaves, and under the advanced monotone method.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, get_type_hints
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from emberboost.formulas.language import Array, Struct, device_function, f64, i32, i64, kernel
-from emberboost.runtime import Buffer
-from emberboost.runtime.gpu.backend import GpuBackend
+from emberboost.formulas.language import Array, Record, Struct, device_function, f64, i32, i64, kernel
+from emberboost.runtime.gpu.backend import GROUP_THREADS, GpuBackend
 from emberboost.tree.buffers import GrowthTask
-from emberboost.tree.cells import bin_sums, planar_cells, store_planar
-from emberboost.tree.evaluate.split_search import record_gain
 from emberboost.tree.evaluate.tasks import finish_node, has_work, prepare_node, scratch_per_bin, search_numeric
 from emberboost.tree.evaluate.vector_leaves import Scratch, choose_shared, sum_outputs
-from emberboost.tree.state import ADVANCED, NO_SLOT, Batch, Sizes, Tree, count_tasks, first_output, minus, tree_of
+from emberboost.tree.histogram.gpu import Layout
+from emberboost.tree.state import ADVANCED, Batch, Sizes, Tree, count_tasks, first_output, tree_of
 
-PLAIN_WIDTH = 8  # Byte-sized features to a group of the plain search.
-NARROW_WIDTH = 4  # And of the general one.
-FEW_BINS, MANY_FEATURES = 16, 1024
+OCTET = 8  # Lanes that neighbouring threads search.
+SEARCH_GROUPS_PER_UNIT = 2
+# A thread searches from 2^1 to 2^4 bins, or whole features where it has 2^7 bins or more to search anyway.
+LEAST_BITS, MOST_BITS, WHOLE_BITS = 1, 4, 7
 MAX_THREADS = 1 << 18  # Of a launch with a thread for each feature.
-MAX_PLANNED_CANDIDATES = 8192  # In one step; more are read by a launch of their own.
+MAX_PLANNED_CANDIDATES = 16384  # In one step; more are read by a launch of their own.
 CATEGORY_BYTES = 256 << 20
+
+
+class LaneRun(Record):
+    """Octets of lanes with at most 2^bin_bits bins."""
+
+    first_lane: i32
+    n_lanes: i32
+    bin_bits: i32
+
+
+class Lanes(Struct):
+    """The features to search: those in the layout's places, then the ones with more than 256 bins."""
+
+    features: Array[i32]  # [tree, lane], or one row for all; -1 for none.
+    stride: i64
+    runs: Array[LaneRun]
+    n_runs: i64
+    bins_per_thread: f64  # If each tree has one task, and the device is full.
+    least_bits: i64
+    most_bits: i64
+    whole_bits: i64
 
 
 class Floats(Struct):
@@ -36,23 +57,20 @@ class Floats(Struct):
     per_bin: i64
 
 
-def for_each_feature(work: Callable[..., None]) -> Callable[..., None]:
-    """Make a kernel of `work(tree, task, f, argument)`. A thread takes one feature in every n-th task."""
+def count_turns(batch: Batch, n_threads: int) -> int:
+    """For a launch in which a thread takes one thing in every n-th task."""
+    return min(max(MAX_THREADS // max(n_threads, 1), 1), batch.sizes.max_tasks)
 
-    def run(i: i64, batch: Batch, features: Array[i32], n_features: i64, n_turns: i64, argument: Any) -> None:
-        tree = tree_of(batch, i // (n_features * n_turns))
+
+def for_each_feature(work: Callable[[Tree, i64, i64, Scratch], None]) -> Callable[..., None]:
+    def run(i: i64, batch: Batch, features: Array[i32], n_features: i64, n_turns: i64, floats: Floats) -> None:
+        tree, f = tree_of(batch, i // (n_features * n_turns)), i64(features[i % n_features])
         for task in range(i // n_features % n_turns, count_tasks(tree), n_turns):
-            work(tree, task, features[i % n_features], argument)
+            if has_work(tree, task, f):
+                work(tree, task, f, scratch_of(tree, task, f, floats))
 
-    run.__name__, run.__annotations__["argument"] = work.__name__, list(get_type_hints(work).values())[3]
+    run.__name__ = work.__name__
     return kernel(run)
-
-
-def map_features(
-    backend: GpuBackend, run: Callable[..., None], batch: Batch, n_trees: int, features: Buffer, argument: Any
-) -> None:
-    n_turns = min(max(MAX_THREADS // max(n_trees * features.size, 1), 1), batch.sizes.max_tasks)
-    backend.map(run, n_trees * n_turns * features.size, batch, features, features.size, n_turns, argument)
 
 
 @device_function
@@ -62,32 +80,26 @@ def scratch_of(tree: Tree, task: i64, f: i64, floats: Floats) -> Scratch:
     return Scratch(values, feature.cell_stride * floats.per_bin, sizes.max_tasks * sizes.n_cells * floats.per_bin)
 
 
-@for_each_feature
 @device_function
-def search_feature(tree: Tree, task: i64, f: i64, floats: Floats) -> None:
-    if not has_work(tree, task, f):
-        record_gain(tree, task, f, False, 0.0)
-        return
-    feature, own = tree.features[f], tree.tasks[task]
-    cells = planar_cells(tree, own.slot, feature.first_cell, feature.cell_stride)
-    for b in range(feature.n_bins if own.sibling_slot != NO_SLOT else 0):
-        sibling = planar_cells(tree, own.sibling_slot, feature.first_cell, feature.cell_stride)
-        store_planar(cells, b, minus(bin_sums(cells, b), bin_sums(sibling, b)))
-    search_numeric(tree, task, f, scratch_of(tree, task, f, floats))
+def gains_at(tree: Tree, task: i64, f: i64, b: i64, floats: Floats) -> Array[f64]:
+    scratch = scratch_of(tree, task, f, floats)
+    return scratch.values[tree.place * scratch.place_step + b * scratch.step :]
 
 
-@for_each_feature
 @device_function
-def sum_feature_outputs(tree: Tree, task: i64, f: i64, floats: Floats) -> None:
-    if has_work(tree, task, f):
-        sum_outputs(tree, task, f, scratch_of(tree, task, f, floats))
+def search_with_limits(tree: Tree, task: i64, f: i64, scratch: Scratch) -> None:
+    if tree.features[f].categorical_index < 0:
+        search_numeric(tree, task, f, scratch)
 
 
-@for_each_feature
 @device_function
-def choose_shared_split(tree: Tree, task: i64, f: i64, floats: Floats) -> None:
-    if tree.place == first_output(tree) and has_work(tree, task, f):
-        choose_shared(tree, task, f, scratch_of(tree, task, f, floats))
+def choose_shared_split(tree: Tree, task: i64, f: i64, scratch: Scratch) -> None:
+    if tree.place == first_output(tree):
+        choose_shared(tree, task, f, scratch)
+
+
+_ADVANCED_PASSES = (for_each_feature(search_with_limits),)
+_SHARED_PASSES = (for_each_feature(sum_outputs), for_each_feature(choose_shared_split))
 
 
 @kernel
@@ -99,72 +111,70 @@ def visit_task(i: i64, batch: Batch, finishes: bool) -> None:
         prepare_node(tree, task)
 
 
+def _upload_lanes(backend: GpuBackend, features: np.ndarray, layout: Layout, n_rows: int, n_trees: int) -> Lanes:
+    wide = np.flatnonzero((features["n_planes"] > 1) & (features["categorical_index"] < 0))
+    parts = (layout.order[: len(layout.place_bins)], wide)
+    lanes = np.concatenate([np.append(part, np.full(-len(part) % OCTET, -1)) for part in parts]).astype(np.int32)
+    bits = np.frexp(np.where(lanes < 0, 1, features["n_bins"][lanes] - 1).reshape(-1, OCTET).max(axis=1))[1]
+    starts = np.flatnonzero(np.diff(bits, prepend=0))
+    runs = np.column_stack([OCTET * starts, OCTET * np.diff(starts, append=len(bits)), bits[starts]]).astype(np.int32)
+    n_threads = backend.limits.n_units * SEARCH_GROUPS_PER_UNIT * GROUP_THREADS
+    return Lanes(
+        backend.upload(np.tile(lanes, n_rows)),
+        len(lanes) * (n_rows > 1),
+        backend.upload(runs.view(LaneRun.dtype).ravel()),
+        len(runs),
+        max(n_trees * OCTET * float(np.sum(2.0**bits)), 1) / n_threads,
+        LEAST_BITS,
+        MOST_BITS,
+        WHOLE_BITS,
+    )
+
+
 class Evaluator:
     def __init__(
-        self, backend: GpuBackend, task: GrowthTask, sizes: Sizes, batch_size: int, lanes: np.ndarray, n_groups: int
+        self, backend: GpuBackend, task: GrowthTask, sizes: Sizes, batch_size: int, layout: Layout, n_groups: int
     ) -> None:
-        """`lanes` are the features of the tiles' lanes: [tree, lane], or one row for all."""
         features, constraints, upload = task.rows.bins.features, task.constraints, backend.upload
-        self._backend, self._n_groups, self._is_shared = backend, n_groups, constraints.n_outputs > 1
-        per_bin, is_numeric = scratch_per_bin(constraints), features["categorical_index"] < 0
-        self._floats = Floats(
-            backend.empty(batch_size * sizes.max_tasks * sizes.n_cells * per_bin, np.float64), per_bin
-        )
-        has_few_bins = is_numeric & (features["n_bins"] <= FEW_BINS)
-        has_own_thread = is_numeric if per_bin else has_few_bins & (has_few_bins.sum() >= MANY_FEATURES)
-        by_cell = np.argsort(-features["n_bins"], kind="stable").astype(np.int32)
-        self.all_features, self._threaded = upload(by_cell), upload(by_cell[has_own_thread[by_cell]])
-        self._is_grouped = is_numeric & ~has_own_thread
-        is_plain = task.params["is_unconstrained"].all() and not task.most("extra_trees")
-        search, width = ("search_plainly", PLAIN_WIDTH) if is_plain else ("search_thresholds", NARROW_WIDTH)
-        n_lanes = min(int(np.count_nonzero(~has_own_thread & (features["n_planes"] == 1))), lanes.shape[1])
-        n_lanes += -n_lanes % width
-        self._lanes, self._n_lanes = backend.empty(len(lanes) * n_lanes, np.int32), n_lanes
-        self.set_lanes(lanes)
-        wide = np.flatnonzero(self._is_grouped & (features["n_planes"] > 1)).astype(np.int32)
-        self._searches = [(search, self._lanes, n_lanes, n_lanes * (len(lanes) > 1), width)]
-        self._searches.append(("search_thresholds", upload(wide), wide.size, 0, 1))
+        self._backend, self._n_groups, is_shared = backend, n_groups, constraints.n_outputs > 1
+        per_bin, is_advanced = scratch_per_bin(constraints), constraints.monotone_method == ADVANCED
+        scratch = backend.empty(batch_size * sizes.max_tasks * sizes.n_cells * per_bin, np.float64)
+        self._floats = Floats(scratch, per_bin)
+        is_sampled = len(layout.place_bins) < len(layout.order)
+        self.lanes = _upload_lanes(backend, features, layout, batch_size if is_sampled else 1, batch_size)
+        is_plain = task.params["is_unconstrained"].all() and not task.most("extra_trees") and not is_shared
+        self._search = "search_plainly" if is_plain else "search_thresholds"
+        self._passes = _SHARED_PASSES if is_shared else _ADVANCED_PASSES if is_advanced else ()
+        if self._passes:
+            self._by_cell = upload(np.argsort(-features["n_bins"], kind="stable").astype(np.int32))
         max_bins = task.rows.bins.max_categorical_bins
         n_fitting = max(CATEGORY_BYTES // max(16 * max_bins * batch_size, 1), 1)
         self._n_category_groups = min(n_groups, sizes.max_tasks * sizes.n_categorical, n_fitting)
-        size, categorical = (
-            batch_size * self._n_category_groups * max_bins,
-            np.flatnonzero(~is_numeric).astype(np.int32),
-        )
-        self._categories = (
-            upload(categorical),
-            backend.empty(size, np.float64),
-            backend.empty(2 * size, np.int32),
-            max_bins,
-        )
-        self._prepares = bool(
-            task.most("limits_nodes") or constraints.costs.size or constraints.monotone_method == ADVANCED
-        )
-        self._finishes = self._is_shared or constraints.forced_splits.size > 0
-
-    def set_lanes(self, lanes: np.ndarray) -> None:
-        self._backend.write(
-            self._lanes, np.where((lanes >= 0) & self._is_grouped[lanes], lanes, -1)[:, : self._n_lanes]
-        )
+        if size := batch_size * self._n_category_groups * max_bins:
+            categorical = upload(np.flatnonzero(features["categorical_index"] >= 0).astype(np.int32))
+            keys, shortlists = backend.empty(size, np.float64), backend.empty(2 * size, np.int32)
+            self._categories = (categorical, keys, shortlists, max_bins)
+        self._prepares = bool(task.most("limits_nodes") or constraints.costs.size or is_advanced)
+        self._finishes = is_shared or constraints.forced_splits.size > 0
 
     def leaves_adopting_to_plan(self, sizes: Sizes, is_root: bool) -> bool:
         n_candidates = min(1 if is_root else sizes.max_tasks, sizes.max_leaves) * sizes.n_features
         return n_candidates <= MAX_PLANNED_CANDIDATES and not self._finishes
 
-    def evaluate(self, launch: Callable[..., None], batch: Batch, n_trees: int, is_root: bool) -> None:
-        backend, n_tasks = self._backend, 1 if is_root else batch.sizes.max_tasks
+    def evaluate(self, launch: Callable[..., Any], batch: Batch, n_trees: int, is_root: bool) -> None:
+        backend, sizes = self._backend, batch.sizes
         if self._prepares:
-            backend.map(visit_task, n_trees * batch.sizes.max_tasks, batch, False)
-        for name, lanes, n_lanes, stride, width in self._searches:
-            if n_lanes and self._is_grouped.any():
-                launch(name, min(self._n_groups, n_tasks * n_lanes // width), batch, lanes, n_lanes, stride, width)
-        if self._threaded.size:
-            map_features(backend, search_feature, batch, n_trees, self._threaded, self._floats)
+            backend.map(visit_task, n_trees * sizes.max_tasks, batch, False)
+        n_groups = self._n_groups if n_trees > 1 else backend.limits.n_units * SEARCH_GROUPS_PER_UNIT
+        searches = [partial(launch, self._search, n_groups, batch, self.lanes, self._floats)]
         if self._n_category_groups:
-            launch("search_categories", self._n_category_groups, batch, *self._categories)
-        for shared in (sum_feature_outputs, choose_shared_split) if self._is_shared else ():
-            map_features(backend, shared, batch, n_trees, self.all_features, self._floats)
-        if not self.leaves_adopting_to_plan(batch.sizes, is_root):
-            launch("adopt_splits", min(self._n_groups, -(-n_tasks // 2)), batch)
+            searches.append(partial(launch, "search_categories", self._n_category_groups, batch, *self._categories))
+        backend.side_by_side(searches) if len(searches) > 1 else searches[0]()
+        for run in self._passes:
+            n_turns = count_turns(batch, n_trees * sizes.n_features)
+            arguments = (batch, self._by_cell, sizes.n_features, n_turns, self._floats)
+            backend.map(run, n_trees * n_turns * sizes.n_features, *arguments)
+        if not self.leaves_adopting_to_plan(sizes, is_root):
+            launch("adopt_splits", 1 if is_root else min(self._n_groups, sizes.max_tasks), batch)
         if self._finishes:
-            backend.map(visit_task, n_trees * batch.sizes.max_tasks, batch, True)
+            backend.map(visit_task, n_trees * sizes.max_tasks, batch, True)

@@ -117,35 +117,52 @@ def n_ordered_categories(params: TreeParams, n_sortable: i64) -> i64:
 
 
 @device_function
-def search_category_sets(tree: Tree, task: i64, f: i64, n_ordered: i64) -> None:
-    """Propose the best set of categories. Bin 0, of missing and rare ones, always goes right.
+def unsplit_gain(tree: Tree, node: Node) -> f64:
+    """What a set of categories is measured from."""
+    return gain_as_leaf(tree, node) if tree.params.smoothing > 0 else node.parent_gain
 
-    `order_of` holds the n_ordered lowest and highest bins by `category_key`. A one-hot feature needs none, and gets its
-    winner written there.
+
+@device_function
+def try_category_sets(tree: Tree, task: i64, f: i64, n_ordered: i64, from_top: i64, first: i64, stride: i64) -> Best:
+    """Try every `stride`-th set that grows from one end of the order. Bin 0, of missing and rare ones, goes right.
+
+    `order_of` holds the n_ordered lowest and highest bins by `category_key`; a one-hot feature needs none. A rank is a
+    set's size or a one-hot feature's bin, plus n_bins from the top.
     """
-    batch, params, node, feature = tree.batch, tree.params, tree.nodes[tree.tasks[task].node], tree.features[f]
+    params, node, feature = tree.params, tree.nodes[tree.tasks[task].node], tree.features[f]
     cells, terms = cells_of(tree, node, feature), terms_of(tree, node, 0, split_l2(params, feature))
-    unsplit = gain_as_leaf(tree, node) if params.smoothing > 0 else node.parent_gain
-    best, is_found, is_one_hot = gain_to_beat(unsplit), False, feature.n_bins <= params.max_one_hot
-    n_steps = feature.n_bins - 1 if is_one_hot else n_ordered
+    order, is_one_hot = order_of(tree.batch, tree.place, task, feature, from_top), feature.n_bins <= params.max_one_hot
+    n_steps = (feature.n_bins - 1) * (1 - from_top) if is_one_hot else n_ordered
     only = only_choice(params, node, feature, n_steps if is_one_hot else n_steps - 1)
-    candidate = batch.candidates[candidate_index(batch, tree.place, task, f)]
-    for from_top in range(1 if is_one_hot else 2):
-        order, left, group_start = order_of(batch, tree.place, task, feature, from_top), Sums(0, 0, 0), 0
-        for step in range(n_steps):
-            if is_one_hot:
-                left = bin_sums(cells, step + 1)
-            else:
-                left = plus(left, bin_sums(cells, order[step]))
-                if left.count < params.min_rows or f64(left.hessian) * terms.hessian_unit < params.min_sum_hessian:
-                    continue
-                if min(left.count - group_start, node.count - left.count) < params.min_group_rows:
-                    continue
-                group_start = left.count
-            gain = split_gain(terms, left) if only == ANY or step == only else NO_GAIN
-            if gain > best:
-                best, is_found = gain, True
-                set_candidate(candidate, 1 if is_one_hot else step + 1, from_top, left)
-                if is_one_hot:
-                    order[0] = step + 1
-    record_gain(tree, task, f, is_found, best - unsplit)
+    left, group_start, is_tried = Sums(0, 0, 0), 0, True
+    best, least_rows = Best(gain_to_beat(unsplit_gain(tree, node)), 0, left), params.min_group_rows
+    for step in range(first, n_steps, stride):
+        if is_one_hot:
+            left = bin_sums(cells, step + 1)
+        for place in range(max(step + 1 - stride, 0), 0 if is_one_hot else step + 1):
+            left = plus(left, bin_sums(cells, order[place]))
+            is_tried = left.count >= terms.min_rows and f64(left.hessian) * terms.hessian_unit >= terms.min_sum_hessian
+            is_tried = is_tried and min(left.count - group_start, terms.total.count - left.count) >= least_rows
+            group_start = left.count if is_tried else group_start
+        gain = split_gain(terms, left) if is_tried and (only == ANY or step == only) else NO_GAIN
+        if gain > best.gain:
+            best = Best(gain, from_top * feature.n_bins + step + 1, left)
+    return best
+
+
+@device_function
+def propose_categories(tree: Tree, task: i64, f: i64, best: Best) -> None:
+    feature, node = tree.features[f], tree.nodes[tree.tasks[task].node]
+    from_top = i64(best.rank > feature.n_bins)
+    size = best.rank - from_top * feature.n_bins
+    if feature.n_bins <= tree.params.max_one_hot:
+        order_of(tree.batch, tree.place, task, feature, 0)[0], size = best.rank, 1
+    set_candidate(tree.batch.candidates[candidate_index(tree.batch, tree.place, task, f)], size, from_top, best.left)
+    record_gain(tree, task, f, best.rank > 0, best.gain - unsplit_gain(tree, node))
+
+
+@device_function
+def search_category_sets(tree: Tree, task: i64, f: i64, n_ordered: i64) -> None:
+    low = try_category_sets(tree, task, f, n_ordered, 0, 0, 1)
+    high = try_category_sets(tree, task, f, n_ordered, 1, 0, 1)
+    propose_categories(tree, task, f, high if high.gain > low.gain else low)

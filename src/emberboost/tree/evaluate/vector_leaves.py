@@ -44,6 +44,12 @@ def output_gain(terms: Terms, to_beat: f64, left: Sums) -> f64:
 
 
 @device_function
+def score_threshold(terms: Terms, to_beat: f64, left: Sums, missing: Sums, gains: Array[f64]) -> None:
+    gains[0] = output_gain(terms, to_beat, plus(left, missing))
+    gains[1] = output_gain(terms, to_beat, left) if missing.count > 0 else 0.0
+
+
+@device_function
 def score_thresholds(tree: Tree, task: i64, f: i64, scratch: Scratch) -> None:
     """Write one output's gain at every threshold."""
     node, feature = tree.nodes[tree.tasks[task].node], tree.features[f]

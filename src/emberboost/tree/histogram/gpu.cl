@@ -1,8 +1,11 @@
-// Histograms are summed in local memory, in 32-bit words that carry into the global 64-bit sums when they wrap.
-// Local cell b * TILE_WIDTH + lane holds bin b of a lane's feature. The threads of a warp visit the lanes in different
-// orders, so they hit different banks whatever the bins are.
+// Histograms are summed in local memory, in 32-bit words. Gradients carry into the global 64-bit sums when they wrap.
+// Hessians, which may do so often, carry into the upper half of the count.
+// Local cell b * LOCAL_WIDTH + lane holds bin b of a lane. The threads of a warp visit the lanes in different orders,
+// and add to different copies of a narrow tile, so they hit different banks whatever the bins are.
 
 #define TILE_CELLS (256 * TILE_WIDTH)
+#define LOCAL_CELLS (256 * LOCAL_WIDTH)
+#define N_COPIES (LOCAL_WIDTH / TILE_WIDTH)
 #define GRADIENT_BIAS 0x80000000u  // Signed sums start mid-word, far from wrapping.
 #if TILE_WIDTH >= 16
 #define THREAD_WORDS 4
@@ -13,14 +16,14 @@ typedef uint2 ThreadBins;
 #endif
 #define THREAD_LANES (4 * THREAD_WORDS)
 #define ROW_THREADS (TILE_WIDTH / THREAD_LANES)
-#define N_WRAPS (3 * TILE_CELLS)  // The local word after the sums counts their carries.
+#define N_WRAPS (3 * LOCAL_CELLS)  // The local word after the sums counts their carries.
 #define NO_ROW 0xffffffffu
 
 typedef struct {
     GLOBAL const u32 *list;  // Null for the root, whose rows are all the rows.
     GLOBAL const u8 *in_bag;  // Null unless the root has to skip rows.
     GLOBAL const float2 *gradients;
-    GLOBAL i64 *gradient_sums, *hessian_sums;  // Where the tile's carries go.
+    GLOBAL i64 *carries;  // [cell]
     GLOBAL TreeState *state;
     f32 gradient_scale, hessian_scale;
     u32 start, stop;
@@ -42,11 +45,20 @@ FUNCTION u32 row_at(const Piece *piece, u32 place) {
     return piece->in_bag && !piece->in_bag[place] ? NO_ROW : place;
 }
 
-FUNCTION void carry(LOCAL_POINTER u32 *sums, const Piece *piece, GLOBAL i64 *sum, u32 before, i32 added) {
+FUNCTION int local_cell(u32 cell) { return cell / TILE_WIDTH * LOCAL_WIDTH + cell % TILE_WIDTH; }
+
+FUNCTION void carry(LOCAL_POINTER u32 *sums, const Piece *piece, u32 at, u32 before, i32 added) {
     const u32 after = before + (u32)added;
     if (added > 0 ? after >= before : after <= before) return;
-    ATOMIC_ADD_I64(sum, in_limb(piece, added > 0 ? (i64)1 << 32 : -((i64)1 << 32)));
+    const i64 wrap = added > 0 ? (i64)1 << 32 : -((i64)1 << 32);
+    ATOMIC_ADD_I64(piece->carries + at / LOCAL_WIDTH * TILE_WIDTH + at % TILE_WIDTH, in_limb(piece, wrap));
     ATOMIC_ADD_32(&sums[N_WRAPS], 1u);
+}
+
+// What a row adds to a count, given what its hessian was added to.
+FUNCTION u32 count_step(u32 before, i32 hessian) {
+    const u32 unwrapped = hessian < 0 ? 1u - (1u << 16) : 1u;
+    return before > ~(u32)hessian ? unwrapped + (1u << 16) : unwrapped;
 }
 
 // Add a row to the four cells whose bins are the bytes of `bins`, starting at byte `turn`.
@@ -57,29 +69,27 @@ FUNCTION void add_to_four(LOCAL_POINTER u32 *sums, const Piece *piece, const boo
     const u32 turned = bins >> 8 * turn | bins << (-8 * turn & 31);
     LOCAL_POINTER u32 *cells[4];
     u32 gradients[4], hessians[4];
-    bool wrapped = has_hessian && hessian < 0;
+    bool wrapped = false;
     UNROLL for (int k = 0; k < 4; k++) {
         // Counted in bytes, an address takes one multiply-add.
-        const u32 offset = (turned >> 8 * k & 255) * (4 * TILE_WIDTH) + 4 * ((k + turn) & 3);
+        const u32 offset = (turned >> 8 * k & 255) * (4 * LOCAL_WIDTH) + 4 * ((k + turn) & 3);
         cells[k] = (LOCAL_POINTER u32 *)((LOCAL_POINTER u8 *)(sums + first_lane) + offset);
-        gradients[k] = ATOMIC_ADD_32(cells[k], (u32)gradient);
-        if (has_hessian) hessians[k] = ATOMIC_ADD_32(cells[k] + TILE_CELLS, (u32)hessian);
-        ATOMIC_ADD_32(cells[k] + 2 * TILE_CELLS, 1u);
+        if (has_hessian) hessians[k] = ATOMIC_ADD_32(cells[k] + LOCAL_CELLS, (u32)hessian);
     }
+    UNROLL for (int k = 0; k < 4; k++) gradients[k] = ATOMIC_ADD_32(cells[k], (u32)gradient);
     UNROLL for (int k = 0; k < 4; k++)
-        wrapped |= ((gradients[k] ^ sign) > gradient_room) | (has_hessian && hessians[k] > ~(u32)hessian);
+        ATOMIC_ADD_32(cells[k] + 2 * LOCAL_CELLS, has_hessian ? count_step(hessians[k], hessian) : 1u);
+    UNROLL for (int k = 0; k < 4; k++) wrapped |= (gradients[k] ^ sign) > gradient_room;
     if (!wrapped) return;
-    UNROLL for (int k = 0; k < 4; k++) {
-        carry(sums, piece, piece->gradient_sums + (cells[k] - sums), gradients[k], gradient);
-        if (has_hessian) carry(sums, piece, piece->hessian_sums + (cells[k] - sums), hessians[k], hessian);
-    }
+    UNROLL for (int k = 0; k < 4; k++) carry(sums, piece, (u32)(cells[k] - sums), gradients[k], gradient);
 }
 
 // ROW_THREADS threads share a row. Each loads its next row while it adds the present one.
 FUNCTION void sum_packed(LOCAL_POINTER u32 *sums, const Piece *piece, const bool has_hessian,
                          GLOBAL const ThreadBins *packed) {
     const int part = LOCAL_ID % ROW_THREADS, turn = LOCAL_ID / ROW_THREADS % THREAD_LANES;
-    const u32 stride = LOCAL_SIZE / ROW_THREADS;
+    const int first_lane = (part + LOCAL_ID / ROW_THREADS / THREAD_LANES % N_COPIES) * THREAD_LANES;
+    const u32 stride = BUILDERS / ROW_THREADS;
     u32 place = piece->start + LOCAL_ID / ROW_THREADS;
     u32 row = row_at(piece, place), next_row = row_at(piece, place + stride);
     ThreadBins bins = packed[(i64)(row == NO_ROW ? 0 : row) * ROW_THREADS + part];
@@ -100,8 +110,8 @@ FUNCTION void sum_packed(LOCAL_POINTER u32 *sums, const Piece *piece, const bool
             const u32 words[2] = {x, y};
 #endif
             UNROLL for (int k = 0; k < THREAD_WORDS; k++)
-                add_to_four(sums, piece, has_hessian, words[k], part * THREAD_LANES + ((4 * k) ^ (turn & 12)), turn & 3,
-                            gradient, hessian);
+                add_to_four(sums, piece, has_hessian, words[k], first_lane + ((4 * k) ^ (turn & 12)), turn & 3, gradient,
+                            hessian);
         }
         row = next_row, next_row = later_row, bins = next_bins, pair = next_pair;
     }
@@ -110,16 +120,15 @@ FUNCTION void sum_packed(LOCAL_POINTER u32 *sums, const Piece *piece, const bool
 // A feature of more than 256 bins.
 FUNCTION void sum_column(LOCAL_POINTER u32 *sums, const Piece *piece, const bool has_hessian, const Columns columns,
                          GLOBAL Feature *feature, u32 first_bin) {
-    for (u32 place = piece->start + LOCAL_ID; place < piece->stop; place += LOCAL_SIZE) {
+    for (u32 place = piece->start + LOCAL_ID; place < piece->stop; place += BUILDERS) {
         const u32 row = row_at(piece, place);
         if (row == NO_ROW) continue;
         const Sums own = integers_of(piece, piece->gradients[row]);
         const u32 cell = (u32)f_dense_bin(columns, feature, row) - first_bin;
         if (cell >= TILE_CELLS) continue;
-        const i32 gradient = (i32)own.gradient, hessian = has_hessian ? (i32)own.hessian : 0;
-        carry(sums, piece, piece->gradient_sums + cell, ATOMIC_ADD_32(&sums[cell], (u32)gradient), gradient);
-        carry(sums, piece, piece->hessian_sums + cell, ATOMIC_ADD_32(&sums[TILE_CELLS + cell], (u32)hessian), hessian);
-        ATOMIC_ADD_32(&sums[2 * TILE_CELLS + cell], 1u);
+        const i32 gradient = (i32)own.gradient, hessian = has_hessian ? (i32)own.hessian : 0, at = local_cell(cell);
+        carry(sums, piece, at, ATOMIC_ADD_32(&sums[at], (u32)gradient), gradient);
+        ATOMIC_ADD_32(&sums[2 * LOCAL_CELLS + at], count_step(ATOMIC_ADD_32(&sums[LOCAL_CELLS + at], (u32)hessian), hessian));
     }
 }
 
@@ -130,9 +139,20 @@ FUNCTION i64 take(GLOBAL i64 *word) {
     return value;
 }
 
-FUNCTION i64 listed_by(GLOBAL TreeState *state, int limb) {
-    return state->is_done || limb > state->is_wide ? 0 : state->n_listed;
+// Return what the copies of a cell hold, and reset them.
+FUNCTION Sums drain(LOCAL_POINTER u32 *sums, u32 cell) {
+    Sums total = {0, 0, 0};
+    UNROLL for (int copy = 0; copy < N_COPIES; copy++) {
+        LOCAL_POINTER u32 *own = sums + local_cell(cell) + (copy + cell / TILE_WIDTH) % N_COPIES * TILE_WIDTH;
+        const u32 counted = own[2 * LOCAL_CELLS];
+        total.gradient += (i32)(own[0] - GRADIENT_BIAS), total.count += counted & 0xffff;
+        total.hessian += own[LOCAL_CELLS] + (i64)((i32)counted >> 16) * ((i64)1 << 32);
+        own[0] = GRADIENT_BIAS, own[LOCAL_CELLS] = 0, own[2 * LOCAL_CELLS] = 0;
+    }
+    return total;
 }
+
+FUNCTION i64 listed_by(GLOBAL TreeState *state, int limb) { return WIDE && limb > state->is_wide ? 0 : state->n_listed; }
 
 // A group's way along the line of work: it has `left` places to go from place `at` of tree t.
 typedef struct {
@@ -158,7 +178,7 @@ FUNCTION void find_next_piece(LOCAL_POINTER Walk *walk, const Batch *batch, i64 
         const i64 span = children[c].list_end - children[c].list_start, within = at - n_tiles * children[c].list_start;
         const i64 tile_index = within / span, from = within - tile_index * span;
         const bool is_owned = span <= FLUSH_COST + max_owned_rows;  // By the group whose stretch it starts in.
-        const i64 to = is_owned ? span : min_i64(from + left, span);
+        const i64 to = is_owned ? span : min_i64(min_i64(from + left, span), max_i64(from, FLUSH_COST) + MAX_PIECE_ROWS);
         at += to - from, left -= to - from;
         if (is_owned ? from > 0 : to <= FLUSH_COST) continue;
         walk->is_owned = is_owned;
@@ -170,26 +190,31 @@ FUNCTION void find_next_piece(LOCAL_POINTER Walk *walk, const Batch *batch, i64 
 
 // Add the listed rows of every tree's children to their histograms, which must be clear unless they are owned.
 // In:   packed[tile, row, lane], with tiles_per_tree tiles for each tree, or 0 if all share them; tiles[n_tiles], the
-//       packed ones first; all_carries[group, 2, cell], zero and left so.
+//       packed ones first; all_carries[group, cell], zero and left so.
 // Grid: as many groups as can run at once. The work is one line, by tree, child, tile and row, on which each tile of a
 //       child first takes FLUSH_COST places. Groups take equal stretches of it.
-KERNEL void GROUP_OF(1024, 1) build_histograms(BATCH, i64 n_trees, GLOBAL Tile *tiles, i64 n_tiles,
-                                               GLOBAL const ThreadBins *packed, i64 tiles_per_tree,
-                                               GLOBAL i64 *all_carries, i64 max_owned_rows, i64 any_limb) {
+KERNEL void GROUP_OF(BUILDERS, 1024 / BUILDERS)
+    build_histograms(BATCH, i64 n_trees, GLOBAL Tile *tiles, i64 n_tiles, GLOBAL const ThreadBins *packed,
+                     i64 tiles_per_tree, GLOBAL i64 *all_carries, i64 max_owned_rows, i64 any_limb) {
     UNPACK_Batch(batch);
     LARGE_LOCAL(u32, sums, N_WRAPS + 1);
     LOCAL Walk walk;
+    LOCAL volatile u8 touched[BUILDERS];
+    GLOBAL TreeState *states = batch.tables.states + batch.first_tree;
     const int limb = WIDE ? (int)any_limb : 0;
+    const i32 word = touch(states, n_trees * sizeof(TreeState)) ^ touch(batch.params + batch.first_tree, sizeof(TreeParams)) ^
+                     touch(batch.tasks, min_i64(batch.sizes.max_tasks, 128) * sizeof(Task)) ^ touch(tiles, n_tiles * sizeof(Tile));
+    UNROLL for (int cell = LOCAL_ID, k = 0; k < LOCAL_CELLS / BUILDERS; k++, cell += BUILDERS)
+        sums[cell] = GRADIENT_BIAS, sums[LOCAL_CELLS + cell] = 0, sums[2 * LOCAL_CELLS + cell] = 0;
+    touched[LOCAL_ID] = word;
     if (LOCAL_ID == 0) {
         i64 length = 0;
-        for (int t = 0; t < n_trees; t++) length += n_tiles * listed_by(batch.tables.states + batch.first_tree + t, limb);
+        for (int t = 0; t < n_trees; t++) length += n_tiles * listed_by(states + t, limb);
         const i64 share = max_i64((length + N_GROUPS - 1) / N_GROUPS, MIN_SHARE);
         sums[N_WRAPS] = 0;
         walk.at = GROUP_ID * share, walk.left = min_i64(share, length - GROUP_ID * share), walk.t = 0, walk.c = -1;
         find_next_piece(&walk, &batch, n_tiles, max_owned_rows, limb);
     }
-    for (int cell = LOCAL_ID; cell < TILE_CELLS; cell += LOCAL_SIZE)
-        sums[cell] = GRADIENT_BIAS, sums[TILE_CELLS + cell] = 0, sums[2 * TILE_CELLS + cell] = 0;
     BARRIER();
     u32 n_wraps = 0;
     while (walk.c >= 0) {
@@ -199,40 +224,42 @@ KERNEL void GROUP_OF(1024, 1) build_histograms(BATCH, i64 n_trees, GLOBAL Tile *
         const i64 n_cells = batch.sizes.n_cells, tile_number = walk.t * tiles_per_tree + walk.tile_index;
         GLOBAL const ThreadBins *bins = packed + tile_number * batch.columns.n_rows * ROW_THREADS;
         GLOBAL i64 *histogram = histogram_of(&tree, task->slot) + tile->first_cell;
-        GLOBAL i64 *carries = all_carries + GROUP_ID * 2 * TILE_CELLS;
         const bool has_hessian = WIDE || !tree.params->is_constant_hessian, is_owned = walk.is_owned;
         const Piece piece = {task->node == 0 ? (GLOBAL u32 *)0 : f_row_list_of(tree) + task->list_start,
                              tree.params->has_bag ? batch.in_bag + tree.params->bag_start : (GLOBAL u8 *)0,
                              (GLOBAL const float2 *)f_gradients_of(tree),
-                             is_owned ? carries : histogram,
-                             is_owned ? carries + TILE_CELLS : histogram + n_cells,
+                             is_owned ? all_carries + GROUP_ID * TILE_CELLS : histogram,
                              tree.state,
                              tree.state->gradient_scale,
                              tree.state->hessian_scale,
                              walk.start,
                              walk.stop,
                              limb};
+        const i64 node_count = tree.nodes[task->node].count;
+        const f32 first_hessian = piece.gradients[0].y;
         if (tile->feature >= 0)
             sum_column(sums, &piece, has_hessian, batch.columns, tree.features + tile->feature, tile->first_bin);
         else if (has_hessian) sum_packed(sums, &piece, true, bins);
         else sum_packed(sums, &piece, false, bins);
-        const i64 each_hessian = has_hessian ? 0 : f_fixed_hessian(piece.gradients[0].y, piece.hessian_scale);
+        const i64 each_hessian = has_hessian ? 0 : f_fixed_hessian(first_hessian, piece.hessian_scale);
+        const bool is_apart = node_count > MAX_PACKED_ROWS || tree.state->is_wide;
         BARRIER();
         if (LOCAL_ID == 0) find_next_piece(&walk, &batch, n_tiles, max_owned_rows, limb);
         const bool holds_carries = is_owned && sums[N_WRAPS] != n_wraps;
         n_wraps = sums[N_WRAPS];
-        for (int cell = LOCAL_ID, n_used = tile->n_cells; cell < n_used; cell += LOCAL_SIZE) {
-            const u32 count = sums[2 * TILE_CELLS + cell];
-            i64 gradient = (i64)sums[cell] - GRADIENT_BIAS, hessian = sums[TILE_CELLS + cell] + count * each_hessian;
-            if (holds_carries) gradient += take(carries + cell), hessian += take(carries + TILE_CELLS + cell);
+        for (int cell = LOCAL_ID, n_used = tile->n_cells; cell < n_used; cell += BUILDERS) {
+            const Sums own = drain(sums, cell);
+            const i64 gradient = in_limb(&piece, own.gradient) + (holds_carries ? take(piece.carries + cell) : 0);
+            const i64 hessian = in_limb(&piece, own.hessian + own.count * each_hessian);
+            const i64 counted = (i64)((u64)hessian << COUNT_BITS) + (limb ? 0 : own.count);
             if (is_owned) {
-                histogram[cell] = gradient, histogram[n_cells + cell] = hessian, histogram[2 * n_cells + cell] = count;
-            } else if (count) {
-                ATOMIC_ADD_I64(histogram + cell, in_limb(&piece, gradient));
-                ATOMIC_ADD_I64(histogram + n_cells + cell, in_limb(&piece, hessian));
-                if (limb == 0) ATOMIC_ADD_I64(histogram + 2 * n_cells + cell, count);
+                histogram[cell] = gradient, histogram[n_cells + cell] = counted;
+                if (is_apart) histogram[2 * n_cells + cell] = hessian;
+            } else if (own.count) {
+                ATOMIC_ADD_I64(histogram + cell, gradient);
+                ATOMIC_ADD_I64(histogram + n_cells + cell, counted);
+                if (is_apart) ATOMIC_ADD_I64(histogram + 2 * n_cells + cell, hessian);
             }
-            sums[cell] = GRADIENT_BIAS, sums[TILE_CELLS + cell] = 0, sums[2 * TILE_CELLS + cell] = 0;
         }
         BARRIER();
     }

@@ -11,7 +11,7 @@ from emberboost.binning.features import Feature
 from emberboost.formulas.language import Array, device_function, i64, u32
 from emberboost.tree.state import Node, NodeTables
 
-NO_BIN = 256
+NO_BIN, BY_BITSET = 256, 511  # In place of the contrary bin. The second is IN_FULL, but has a plane.
 IN_FULL = 1 << 17  # The split does not fit: read it from the node.
 LISTS_LEFT = 1 << 18  # While growing: list the left child's rows for its histogram. The next bit: the right's.
 CHILD_SHIFT, PLANE_SHIFT = 20, 41
@@ -29,12 +29,14 @@ def bin_goes_right(node: Node, feature: Feature, bitset: Array[u32], b: i64) -> 
 @device_function
 def pack_split(node: Node, feature: Feature, is_sparse: bool) -> i64:
     split = i64(node.left) << CHILD_SHIFT
-    if is_sparse or feature.categorical_index >= 0 or feature.n_planes > 1 or feature.first_plane > MAX_PACKED_PLANE:
+    if is_sparse or feature.n_planes > 1 or feature.first_plane > MAX_PACKED_PLANE:
         return split | IN_FULL
-    contrary = NO_BIN
+    split, contrary = split | (i64(feature.first_plane) << PLANE_SHIFT), NO_BIN
+    if feature.categorical_index >= 0:
+        return split | IN_FULL | (BY_BITSET << 8)
     if feature.missing_bin >= 0 and (feature.missing_bin > node.threshold) == (node.default_left != 0):
         contrary = i64(feature.missing_bin)
-    return split | (i64(feature.first_plane) << PLANE_SHIFT) | (contrary << 8) | node.threshold
+    return split | (contrary << 8) | node.threshold
 
 
 @device_function
@@ -60,7 +62,7 @@ def descend(tables: NodeTables, columns: Columns, root: i64, index: i64, row: i6
     """Follow a row from a node of the tree at `root` to where it rests."""
     split = tables.packed_splits[root + index]
     while split != 0:
-        if split & IN_FULL == 0:
+        if split & IN_FULL == 0 and not columns.is_sparse:
             side = packed_side(split, i64(columns.bins[(split >> PLANE_SHIFT) * columns.n_rows + row]))
         else:
             side = side_in_full(tables, columns, root + index, row)
