@@ -15,9 +15,9 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def run_page(name):
+def run_page(name, names):
     """Its Python, and its `emberboost` commands that need no configuration file, in order."""
-    text, names = (ROOT / name).read_text(encoding="utf-8"), {}
+    text = (ROOT / name).read_text(encoding="utf-8")
     for language, block in re.findall(r"^```(python|sh)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         if language == "python":
             exec(compile(block, name, "exec"), names)
@@ -26,14 +26,15 @@ def run_page(name):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def after_the_guide(tmp_path_factory):
+def guide(tmp_path_factory):
+    """Its variables. Tests run in the folder that holds its files."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("guide"))
         for setting in ("_registered", "_verbosity"):  # Commands change them.
             patch.setattr(log, setting, getattr(log, setting))
         matplotlib.use("Agg")
-        run_page("docs/guide.md")
-        yield
+        run_page("docs/guide.md", names := {})
+        yield names
 
 
 def test_five_commands_judge_and_export_a_model():
@@ -43,6 +44,11 @@ def test_five_commands_judge_and_export_a_model():
     assert Path("model.onnx").stat().st_size > 0
 
 
-@pytest.mark.parametrize("page", ["serving", "judging", "from-catboost", "command-line"])
+@pytest.mark.parametrize("page", ["serving", "judging", "from-catboost", "command-line", "formats", "large-data"])
 def test_the_page_runs(page):
-    run_page(f"docs/{page}.md")
+    run_page(f"docs/{page}.md", {})
+
+
+@pytest.mark.parametrize("page", ["prediction", "constraints", "training-options", "data"])
+def test_the_page_goes_on_from_the_guide(page, guide):
+    run_page(f"docs/{page}.md", dict(guide))

@@ -198,3 +198,9 @@ def test_ids_and_leaks_are_named(run, sales, options):
     outcome = run(f"train t.csv --target sold {options}")
     assert "'price' alone gives the target away" in outcome.err and "'size' alone" not in outcome.err
     assert re.search("'order_id' looks like an id|as ids: order_id", outcome.err + outcome.out)
+
+
+def test_many_training_rows_are_scored_on_a_sample(run, sales, monkeypatch):
+    monkeypatch.setattr("emberboost.cli.train._MOST_TRAINING_ROWS", 200)
+    out = run(SOLD).out
+    assert "200 sampled training rows" in out and figures(out, "auc")[0][0] > 0.9 and "beats" not in out

@@ -281,3 +281,14 @@ def test_a_model_of_xgboost_keeps_its_task(objective):
 def test_rows_of_one_target_give_no_verdict():
     result = lgb.evaluate(classifier("band"), NEW[NEW["band"] == "mid"], "band")
     assert result.verdict == "unclear" and "same target" in result.sentence()
+
+
+def test_an_automatic_model_reads_the_words_of_unseen_labels():
+    def titled(rows, first):
+        return pd.DataFrame({"title": [f"{band} grade {first + i % 300}" for i, band in enumerate(rows["band"])]})
+
+    model = lgb.AutoRegressor("fast", n_jobs=1, device_type="cpu").fit(titled(OLD, 0), OLD["amount"])
+    new = titled(NEW, 1000)
+    result = lgb.evaluate(model, new, NEW["amount"])
+    assert_allclose(result["rmse"].value, sk.root_mean_squared_error(NEW["amount"], model.predict(new)))
+    assert result["r2"].value > 0.3

@@ -68,7 +68,8 @@ def _resolve(items: tuple[tuple[str, Any], ...]) -> Params:
 
 
 def holds_codes(data: Any) -> bool:
-    return type(data) is np.ndarray and data.dtype.kind == "f"
+    """A Table was read already, and its codes for unseen labels are those of the model's own schema."""
+    return (type(data) is np.ndarray and data.dtype.kind == "f") or hasattr(type(data), "block")
 
 
 def prediction_input(

@@ -32,6 +32,7 @@ from emberboost.cli.validation import Validation
 from emberboost.data import read_training_table
 from emberboost.data.files.roles import DataFile
 from emberboost.evaluation import Evaluation
+from emberboost.evaluation.explanations import sample
 from emberboost.evaluation.labelled import Labelled
 from emberboost.evaluation.record import RECORD, fingerprint
 from emberboost.params import lookup, overlay, without
@@ -40,6 +41,7 @@ _WITH_HOLDOUT = {"num_iterations": 1000, "early_stopping_round": 50}
 _USUAL_HOLDOUT = 0.2
 _CHECKPOINT_PERIOD = 10
 _TOP_FEATURES = 10
+_MOST_TRAINING_ROWS = 500_000
 
 
 def run(arguments: Namespace) -> None:
@@ -155,8 +157,11 @@ def _score_holdout(booster: Booster, problem: Problem, validation: Validation, f
 
 
 def _score_training_rows(booster: Booster, problem: Problem) -> Labelled:
-    labelled = predict_rows(booster, problem.rows, None, problem.params)
-    print_scores(labelled.outcomes, "training rows", has_verdict=False)
+    rows, name = problem.rows, "training rows"
+    if rows.group is None and len(rows.label) > _MOST_TRAINING_ROWS:  # Scoring all could take longer than the fit.
+        rows, name = select_rows(rows, sample(len(rows.label), 1, _MOST_TRAINING_ROWS)), "sampled training rows"
+    labelled = predict_rows(booster, rows, None, problem.params)
+    print_scores(labelled.outcomes, name, has_verdict=False)
     log.info("Scores on the training rows flatter a model. For honest ones, add --holdout 0.2.")
     return replace(labelled, is_training=True)
 

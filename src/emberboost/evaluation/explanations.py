@@ -11,7 +11,8 @@ from emberboost.api.booster import Booster
 
 SHAP_ROWS = 1000
 _SAMPLE_CELLS = 1 << 23
-_LOG_LINKED = ("poisson", "gamma", "tweedie", "cox", "aft")
+_UNITS = dict.fromkeys(("poisson", "gamma", "tweedie"), "log of the prediction")
+_UNITS |= {"cox": "log of the hazard ratio", "aft": "log of the time"}
 
 
 def sample(n_rows: int, n_features: int, most: int) -> NDArray[np.int64]:
@@ -31,4 +32,4 @@ def shap_unit(booster: Booster) -> str:
     forest = booster._forest
     if forest.classes is not None:
         return f"log-odds of class {forest.classes[1]!r}" if forest.n_outputs == 1 else "the class's raw score"
-    return "log of the prediction" if forest.objective.partition(" ")[0] in _LOG_LINKED else "the raw prediction"
+    return _UNITS.get(forest.objective.partition(" ")[0], "the raw prediction")

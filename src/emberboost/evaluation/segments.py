@@ -31,7 +31,8 @@ def describe(kind: str, labels: Sequence[Any] | None, value: Any, digits: int = 
     if labels and value >= 0:
         return str(labels[int(value)]) if value < len(labels) else "a new label"
     if kind in (NUMBER, CATEGORY) or abs(value) > LAST_SECOND:
-        return str(int(value)) if abs(value) < 2**64 and value == int(value) else f"{value:.{digits}g}"
+        is_whole = abs(value) < 2**64 and (value == int(value) or abs(value) >= 10 ** (digits - 1))
+        return str(round(value)) if is_whole else f"{value:.{digits}g}"
     span = dt.timedelta(seconds=round(value))
     return str(dt.datetime(1970, 1, 1) + span).removesuffix(" 00:00:00") if kind == DATETIME else str(span)
 
@@ -43,7 +44,7 @@ def feature_column(schema: Schema, feature: int, values: NDArray[Any]) -> Column
         return Column(schema.kinds[feature], values)
     codes = np.where((values >= 0) & (values < (2**31 if labels is None else len(labels))), values, -1).astype(np.int64)
     if labels is not None:
-        return Column(CATEGORY, codes, labels)
+        return Column(CATEGORY, np.where(codes < 0, len(labels), codes), (*labels, f"{MISSING} or unseen"))
     present = np.unique(codes[codes >= 0])
     return Column(CATEGORY, np.where(codes < 0, -1, present.searchsorted(codes)), tuple(present.tolist()))
 

@@ -31,7 +31,11 @@ svg {{ display: block; width: 100%; max-width: 480px; height: auto; }}
 .better {{ background: #e9f6ec; border-color: #2e8b47; }}
 .unclear {{ background: #fdf5dd; border-color: #c79500; }}
 .worse {{ background: #fdeaea; border-color: #c0392b; }}
-@media (max-width: 600px) {{ table {{ font-size: 12px; }} td, th {{ padding-right: .7em; }} }}
+@media (max-width: 600px) {{
+  table {{ font-size: 12px; }}
+  td, th {{ padding-right: .7em; }}
+  tr:has(th) ~ tr td {{ white-space: normal; }}
+}}
 </style></head><body>
 <h1>{title}</h1>
 {body}

@@ -71,7 +71,7 @@ def drift(
     n_moved = sum(index >= _MODERATE for _, index, _ in shifts)
     note = (
         f"{n_moved or 'None'} of {count(len(shifts), 'feature')} drifted from {name}. Drift begins at a population "
-        f"stability index (PSI) of {_MODERATE}. A label that training did not see counts as missing or as new."
+        f"stability index (PSI) of {_MODERATE}."
     )
     if min(map(len, blocks)) < 300:
         note += " With so few rows, chance alone can give such a PSI."
