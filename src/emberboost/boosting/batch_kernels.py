@@ -36,7 +36,7 @@ def hand_in_row(
 @kernel
 def shrink_by_tree(i: i64, tables: NodeTables, params: Array[TreeParams], rates: Array[f64]) -> None:
     tree = i // tables.capacity
-    shrink_node(i, tables, rates[tree], params[tree].is_xgboost != 0)
+    shrink_node(i, tables, rates[tree], params[tree].is_xgboost != 0, 0)
 
 
 @kernel
