@@ -3,11 +3,10 @@
 import lightgbm
 import numpy as np
 import pytest
-from numpy.lib.array_utils import byte_bounds
 
 import emberboost
 from emberboost.tree import cpu as grower
-from emberboost.tree.histogram.cpu_packing import CACHE_LINE, aligned_zeros, layout_of
+from emberboost.tree.histogram.cpu_packing import layout_of
 from tree_cases import assert_same_splits, fit, trees_text
 
 
@@ -55,7 +54,7 @@ def test_one_hot_columns_take_one_group_unless_a_row_has_two(monkeypatch):
     fit(x, x[:, 0], 1)
     x[-1, 50] = 1
     fit(x, x[:, 0], 1)
-    assert [layout.n_narrow_groups for layout in layouts] == [1, 2]
+    assert [layout.shape["n_narrow_groups"] for layout in layouts] == [1, 2]
 
 
 SAMPLING = [
@@ -91,16 +90,21 @@ def test_growing_from_columns_alone_keeps_no_copy_and_gives_the_same_trees(param
     for way in ("force_col_wise", "force_row_wise"):
         booster = emberboost.train({**params, way: True}, data, 2, keep_training_booster=True)
         texts.append(trees_text(booster))
-        assert (tile_bytes[-1] == 0) == (way == "force_col_wise")
+        assert (tile_bytes[-1] < len(x)) == (way == "force_col_wise")
     assert texts[0] == texts[1]
 
 
-@pytest.mark.parametrize("shape", [(1, 0), (500, 0), (1, 1), (7, 13)])
-def test_reading_a_line_past_any_tile_stays_in_its_memory(shape):
-    tiles = aligned_zeros(shape, np.uint64)
-    last_end = tiles.ctypes.data + (len(tiles) - 1) * tiles.strides[0] + tiles[-1].nbytes
-    assert tiles.ctypes.data % CACHE_LINE == 0
-    assert last_end + CACHE_LINE <= byte_bounds(tiles.base)[1]
+@pytest.mark.parametrize("extra", [{}, {"objective": "multiclass", "num_class": 3}, {"max_bin": 400}])
+def test_trees_that_pack_their_own_sample_equal_those_grown_from_columns(extra, monkeypatch):
+    layouts = []
+    monkeypatch.setattr(grower, "layout_of", lambda task: layouts.append(layout_of(task)) or layouts[-1])
+    x, y = table_of_few_values(4, 5000, 4)
+    x = np.hstack(
+        [x, table_of_exclusive_columns(0, 5000)[0][:, :60], np.random.default_rng(0).integers(40, size=(5000, 70))]
+    )
+    y, params = np.digitize(y, [-3, 3]), {"feature_fraction": 0.45, "num_threads": 3, **extra}
+    assert trees_text(fit(x, y, 4, **params)) == trees_text(fit(x, y, 4, force_col_wise=True, **params))
+    assert [layout.is_sampled for layout in layouts] == [True, False]
 
 
 def test_a_table_with_only_wide_features():

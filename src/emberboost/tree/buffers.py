@@ -47,18 +47,26 @@ class GrowthTask:
 
 
 def plan_sizes(
-    task: GrowthTask, n_cells: int, cell_bytes: int, budget: int, n_useful: int, max_expansions: int
+    task: GrowthTask,
+    n_cells: int,
+    cell_bytes: int,
+    budget: int,
+    n_useful: int,
+    max_expansions: int,
+    min_kept_rows: int = 0,
 ) -> Sizes:
     """Keep `n_useful` histograms for each tree, or share what is affordable between kept and passing slots.
 
     All workers get the same sizes but for `list_size`, which is left to the device.
     """
-    constraints, max_leaves, n_passing = task.constraints, task.most("max_leaves"), 0
+    constraints, max_leaves = task.constraints, task.most("max_leaves")
+    min_kept_rows *= not constraints.revisits_leaves
+    n_passing = 2 * max_expansions if min_kept_rows else 0
     slot_bytes = n_cells * cell_bytes * constraints.n_outputs
     default = REVISITED_POOL_BYTES if constraints.revisits_leaves else max(budget, LEAST_SLOTS * slot_bytes)
     allowed = min(task.collective.gather(task.pool_bytes or default))
     n_kept, n_affordable = n_useful, allowed // slot_bytes
-    if n_affordable < n_useful:
+    if n_affordable < n_useful + n_passing:
         if constraints.revisits_leaves:
             raise InputError(
                 "cegb_penalty_feature_coupled and the intermediate and advanced monotone methods keep a histogram for "
@@ -85,6 +93,7 @@ def plan_sizes(
         n_cells=n_cells,
         n_slots=n_kept + n_passing,
         n_kept_slots=n_kept,
+        min_kept_rows=min_kept_rows,
         n_outputs=constraints.n_outputs,
         total_rows=task.total_rows,
     )

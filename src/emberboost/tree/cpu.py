@@ -21,14 +21,14 @@ from emberboost.runtime.peers import NO_PEERS, all_reduce, has_failed
 from emberboost.runtime.thread_pool import ThreadPool
 from emberboost.tree.buffers import LEAST_SLOTS, GrowthTask, plan_sizes
 from emberboost.tree.cells import MAX_PACKED_ROWS, slot_start
-from emberboost.tree.cpu_workspace import ROWS_AHEAD, Progress, Workspace
+from emberboost.tree.cpu_workspace import ROWS_AHEAD, Progress, Workspace, aligned_zeros
 from emberboost.tree.evaluate.cpu import adopt_splits, prepare_nodes, search_features
 from emberboost.tree.evaluate.tasks import scratch_per_bin
 from emberboost.tree.fixed_point import EXPONENT_COUNTS, N_EXPONENTS, choose_shifts, exponent_range, set_scales
 from emberboost.tree.grower import Grower, Stretches
 from emberboost.tree.histogram.cpu import THREAD_WORDS, build_dense, dense_rows
 from emberboost.tree.histogram.cpu_cells import builds_hessians_apart
-from emberboost.tree.histogram.cpu_packing import GROUP_VALUES, aligned_zeros, histogram_order, layout_of
+from emberboost.tree.histogram.cpu_packing import GROUP_VALUES, histogram_order, layout_of
 from emberboost.tree.histogram.sparse_cpu import build_sparse, striped_rows
 from emberboost.tree.partition.cpu import count_chunks, label_rows, list_root, partition
 from emberboost.tree.plan import begin_tree, plan_one
@@ -65,10 +65,11 @@ class CpuGrower(Grower):
             self._run_stages, budget = _run_sparse, max(SPARSE_POOL_BYTES, rows.n_bytes)
             self._n_feature_cells, n_cells = n_cells, layout.n_cells
         else:
-            own_rows = dense_rows(layout_of(backend, rows, task.by_columns), n_outputs, n_threads)
+            own_rows = dense_rows(layout_of(task), n_outputs, n_threads)
             self._run_stages, budget, self._n_feature_cells = _run_dense, DENSE_POOL_BYTES, n_cells
         n_cells, cell_bytes = max(task.collective.gather(n_cells)), 24 if task.total_rows > MAX_PACKED_ROWS else 16
-        sizes = plan_sizes(task, n_cells, cell_bytes, budget, task.most("max_leaves"), max_expansions=1)
+        min_kept_rows = 1 if self._is_distributed or isinstance(rows, SparseRows) else 3 * int(n_bins.mean()) // 2
+        sizes = plan_sizes(task, n_cells, cell_bytes, budget, task.most("max_leaves"), 1, min_kept_rows)
         require_room(
             n_outputs * (LEAST_SLOTS * n_cells * cell_bytes + self.trees.capacity * task.n_features),
             f"Growing {sizes.max_leaves:,} leaves on {task.n_features:,} columns with {n_cells:,} bins",

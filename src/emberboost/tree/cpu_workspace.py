@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from emberboost.compiler.jit import never_inline
 from emberboost.formulas.language import Record, Struct, i64
 from emberboost.runtime.peers import Peers
 from emberboost.runtime.thread_pool import parallel_for
 from emberboost.tree.state import Batch
 
+CACHE_LINE = 64
 ROWS_AHEAD = 48
 TASKS_PER_THREAD = 4
 
@@ -40,6 +43,12 @@ class Workspace(Struct):
     gains: Any  # [thread, 4 * bin]
     scratch: Any
     sides: Any  # [thread, bin]: 1 if it goes right at the node being partitioned.
+
+
+def aligned_zeros(shape: tuple[int, int], dtype: Any) -> np.ndarray:
+    """Start on a cache line."""
+    memory = np.zeros(shape[0] * shape[1] * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
 
 
 def run(work: Workspace, job_state: Any, n_jobs: int, job: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from emberboost.binning.sparse.rows import SparseRows
 from emberboost.formulas.language import Array, Code, f32, f64, i32, i64, kernel, u8
 from emberboost.runtime.backend import Backend, Buffer
 from emberboost.runtime.chunks import chunks_for
+from emberboost.tree.partition.cpu_routing import add_by_blocks
 from emberboost.tree.partition.routing import descend, leaf_above, pack_split
 from emberboost.tree.partition.sparse import route_block
 from emberboost.tree.state import Node, NodeTables, TreeState
@@ -68,7 +70,10 @@ class DeviceTrees:
             self._map_blocks(add_sparse_leaf_values, rows, *trees, scores, cost=min(3 * self.n_trees, 100))
             return
         cost = self.n_trees * (10 if node_of_row is None else 2)
-        self.backend.map(add_leaf_values, rows.n_rows, *trees, *self._start(node_of_row), scores, cost=cost)
+        add = self.backend.pick(
+            cpu=partial(add_by_blocks, self.backend), gpu=partial(self.backend.map, add_leaf_values)
+        )
+        add(rows.n_rows, *trees, *self._start(node_of_row), scores, cost=cost)
 
     def find_leaves(
         self, leaf_of_row: Buffer, tree: int, rows: BinnedRows, node_of_row: Buffer = None, in_bag: Buffer = None

@@ -79,7 +79,8 @@ def expand(tree: Tree, index: i64, task: i64) -> None:
     """Open a node's children as this task and the next, and plan their histograms.
 
     The smaller child is built from its rows, and the other is the parent less that one. Once the pool's kept slots have
-    run out, new histograms last for one step, and both children of such a node are built from their rows.
+    run out, new histograms last for one step, and both children of such a node are built from their rows. So do those
+    that are not worth keeping: a few rows are summed sooner than a histogram is fetched from memory.
     """
     state, node, left, n_kept = tree.state, tree.nodes[index], tree.state.n_nodes + task, tree.batch.sizes.n_kept_slots
     open_children(tree, index, left)
@@ -88,13 +89,13 @@ def expand(tree: Tree, index: i64, task: i64) -> None:
         number_split(tree.params, tree.nodes, index, left >> 1)
         is_last = left >> 1 == tree.params.max_leaves - 2
     is_due = is_forced(tree, left) or is_forced(tree, left + 1)  # It may read a feature that its parent never searched.
+    small, least = i64(2 * node.left_count > node.count), tree.batch.sizes.min_kept_rows
     slot, other_slot, subtracts = NO_SLOT, NO_SLOT, False
     if not is_last and (is_due or children_can_split(tree, node)):
-        slot = state.n_used_slots + (task >> 1)
-        slot = slot if slot < n_kept else n_kept + task
-        other_slot = i64(node.slot) if node.slot < n_kept else n_kept + task + 1
-        subtracts = node.slot < n_kept and not is_due
-    small = i64(2 * node.left_count > node.count)
+        passes = least > 0 and (tree.nodes[left + small].count < least or node.depth + 2 >= tree.params.max_depth)
+        slot, is_kept = state.n_used_slots + (task >> 1), node.slot < n_kept and node.count >= least
+        slot = slot if slot < n_kept and not passes else n_kept + task
+        other_slot, subtracts = i64(node.slot) if is_kept else n_kept + task + 1, is_kept and not is_due
     set_task(tree.tasks[task + small], left + small, slot, NO_SLOT, slot != NO_SLOT)
     is_built = other_slot != NO_SLOT and not subtracts
     set_task(tree.tasks[task + 1 - small], left + 1 - small, other_slot, slot if subtracts else NO_SLOT, is_built)
@@ -136,6 +137,9 @@ def plan_one(tree: Tree) -> None:
         return
     expand(tree, index, 0)
     open_step(tree, 2)
+    state.n_used_slots -= (
+        max(tree.tasks[0].slot, tree.tasks[1].slot) >= tree.batch.sizes.n_kept_slots
+    )  # None was taken.
     for index in range(state.n_nodes if tree.batch.policies.is_sequential else 0):
         if goes_stale(tree, index):
             queue_leaf(tree, index, state.n_tasks)

@@ -184,6 +184,7 @@ class Sizes(Struct):
     n_cells: i64  # Of a histogram.
     n_slots: i64
     n_kept_slots: i64  # The rest of the pool holds histograms for one step only.
+    min_kept_rows: i64  # Smaller nodes, and those of the last level, pass through those slots too. 0 keeps all.
     n_outputs: i64  # That share a tree's splits. They grow in lockstep, on the first one's rows.
     total_rows: i64  # On all workers.
 

@@ -19,19 +19,29 @@ from emberboost.compiler.llvm.intrinsics import (
 )
 from emberboost.formulas.language import Struct
 from emberboost.runtime.thread_pool import spin
-from emberboost.tree.cells import COUNT_BITS, MAX_PACKED_ROWS
-from emberboost.tree.cpu_workspace import ROWS_AHEAD, TASKS_PER_THREAD, Workspace, divide_up, run
+from emberboost.tree.cells import COUNT_BITS, COUNT_MASK, MAX_PACKED_ROWS
+from emberboost.tree.cpu_workspace import ROWS_AHEAD, TASKS_PER_THREAD, Workspace, aligned_zeros, divide_up, run
 from emberboost.tree.evaluate.cpu import search_feature
 from emberboost.tree.fixed_point import fixed_gradient, fixed_hessian
 from emberboost.tree.histogram.cpu_cells import Cell, flush_feature, needed_features, row_cell, sum_cells
-from emberboost.tree.histogram.cpu_packing import GROUP_VALUES, TILE_GROUPS, PackedRows, aligned_zeros, group_term
+from emberboost.tree.histogram.cpu_packing import (
+    BLOCK_ROWS,
+    GROUP_VALUES,
+    TILE_GROUPS,
+    TILE_WORDS,
+    PackedRows,
+    fill_tiles,
+    group_term,
+    members_of,
+)
 from emberboost.tree.state import Tree, gradients_of, tree_of
 
-GROUP_WORDS = 2 * (GROUP_VALUES + 4)  # The padding keeps equal bins of different groups out of one cache set.
+GROUP_CELLS = GROUP_VALUES + 4  # The padding keeps equal bins of different groups out of one cache set.
+GROUP_WORDS = 2 * GROUP_CELLS
 FOLD_START = TILE_GROUPS * GROUP_WORDS  # A thread's cells end with room for one digit, and for one of its features.
 THREAD_WORDS = FOLD_START + 2 * GROUP_WORDS
 GROUPS_PER_SWEEP = 4  # Their cells fill half of a first-level cache.
-STAGED_ROWS = 2048
+MIN_SINGLE_ROWS = 1024  # Fewer do not repay turning single words into cells.
 LOCKED = -1  # A group's flush state is otherwise the number of the last build that filled it.
 
 # What building histograms costs a thread, in nanoseconds.
@@ -39,17 +49,12 @@ GATHER_COST = 8  # Of a row, for each job that reads it. Adding it to a group co
 FLUSH_COST = 1000  # Of a group, for each part of the rows.
 SEARCH_COST = 2000  # Of a feature, in both children.
 HAND_OFF_COST = 5000  # With the waiting at its end.
+FEW_ROWS = 256  # Are gathered again for each sweep, whose cells are then flushed and searched in the first-level cache.
 AMPLE_PART_ROWS = 1 << 15  # Parts of this size lose nothing to flushing, and more of them even out slow threads.
 
 
 class DenseRows(Struct):
-    """The fields of PackedRows, then scratch memory."""
-
-    tiles: Any
-    group_starts: Any
-    members: Any
-    n_narrow_groups: Any
-    tile_width: Any
+    packed: PackedRows
     flush_states: Any  # [output * child, group]
     # [thread, ...]
     groups: Any
@@ -57,38 +62,53 @@ class DenseRows(Struct):
     staged_words: Any  # The same memory as 64-bit words.
     staged_gradients: Any
     staged_cells: Any
+    singles: Any  # Where all hessians are equal, one word holds a gradient sum above a count. Zero between jobs.
 
 
 def dense_rows(packed: PackedRows, n_outputs: int, n_threads: int) -> DenseRows:
-    staged = aligned_zeros((n_threads, STAGED_ROWS * TILE_GROUPS), np.uint8)
+    staged = aligned_zeros((n_threads, BLOCK_ROWS * TILE_GROUPS), np.uint8)
     return DenseRows(
-        *packed,
+        packed,
         flush_states=np.zeros((2 * n_outputs, len(packed.group_starts)), np.int64),
         groups=aligned_zeros((n_threads, TILE_GROUPS), np.int64),
         staged_bins=staged,
         staged_words=staged.view(np.uint64),
-        staged_gradients=aligned_zeros((n_threads, 2 * STAGED_ROWS), np.float32),
-        staged_cells=aligned_zeros((n_threads, 2 * STAGED_ROWS), np.int64),
+        staged_gradients=aligned_zeros((n_threads, 2 * BLOCK_ROWS), np.float32),
+        staged_cells=aligned_zeros((n_threads, 2 * BLOCK_ROWS), np.int64),
+        singles=aligned_zeros((n_threads, TILE_GROUPS * GROUP_CELLS), np.int64),
     )
 
 
 def build_dense(work: Workspace, job_state: Any, n_rows: int, may_search: bool) -> bool:
     """Return whether the jobs have also searched what they built, while it was in their cache."""
-    n_wide = len(work.rows.group_starts) - 1 - work.rows.n_narrow_groups
-    n_slices, n_parts = _cut_build(work, n_rows, n_wide)
-    searches, n_jobs = may_search and n_parts == 1, (len(work.rows.tiles) * n_slices + n_wide) * n_parts
+    if tree_of(work.batch, 0).state.first_child == 0:
+        fill_tiles(work, job_state)
+    shape = work.rows.packed.shape
+    n_slices, n_parts = _cut_build(work, shape, n_rows)
+    searches = may_search and n_parts == 1
     work.progress.n_builds += 1
-    run(work, job_state, n_jobs, job_of(_build_piece, (work, n_slices, n_parts, searches)))
+    run(
+        work,
+        job_state,
+        _count_pieces(shape, n_slices) * n_parts,
+        job_of(_build_piece, (work, n_slices, n_parts, searches)),
+    )
     return searches
 
 
+def _count_pieces(shape: Any, n_slices: int) -> int:
+    return shape.n_tiles * n_slices + shape.n_groups - shape.n_narrow_groups
+
+
 @rarely_run
-def _cut_build(work: Workspace, n_rows: int, n_wide: int) -> tuple[int, int]:
+def _cut_build(work: Workspace, shape: Any, n_rows: int) -> tuple[int, int]:
     """Return the quickest cut into slices and parts. Each slice gathers the rows again, and each part flushes."""
-    n_threads, n_features = work.n_threads, work.batch.sizes.n_features
-    n_sweeps, best, least = max(work.rows.tile_width // GROUPS_PER_SWEEP, 1), (1, 1), 1 << 62
+    n_threads, n_features = work.n_threads, work.rows.packed.group_starts[shape.n_groups]
+    n_sweeps, best, least = max(8 * shape.n_words // GROUPS_PER_SWEEP, 1), (1, 1), 1 << 62
+    if n_rows < FEW_ROWS:
+        return n_sweeps, 1
     for n_slices in range(1, n_sweeps + 1):
-        n_groups, n_pieces = GROUPS_PER_SWEEP * divide_up(n_sweeps, n_slices), len(work.rows.tiles) * n_slices + n_wide
+        n_groups, n_pieces = GROUPS_PER_SWEEP * divide_up(n_sweeps, n_slices), _count_pieces(shape, n_slices)
         n_ample = max(min(TASKS_PER_THREAD * n_threads // n_pieces, n_rows // AMPLE_PART_ROWS), 1)
         for n_parts in (n_ample, 1, max(n_threads // n_pieces, 1), max(2 * n_threads // n_pieces, 1), n_threads):
             job = n_rows // n_parts * (GATHER_COST + n_groups) + n_groups * FLUSH_COST
@@ -106,14 +126,14 @@ def _cut_build(work: Workspace, n_rows: int, n_wide: int) -> tuple[int, int]:
 def _build_piece(data: Any, job: int, thread: int) -> None:
     """Sum one part of the rows of each built child, for a slice of a tile or for one wide feature."""
     work, n_slices, n_parts, searches = data
-    dense, piece, part = work.rows, job // n_parts, job % n_parts
-    first = dense.n_narrow_groups + piece - len(dense.tiles) * n_slices
+    packed, shape, piece, part = work.rows.packed, work.rows.packed.shape, job // n_parts, job % n_parts
+    first = shape.n_narrow_groups + piece - shape.n_tiles * n_slices
     last = first + 1
-    if piece < len(dense.tiles) * n_slices:
-        n_sweeps = dense.tile_width // GROUPS_PER_SWEEP
-        last = min((piece + 1) * n_sweeps // n_slices * GROUPS_PER_SWEEP, dense.n_narrow_groups)
+    if piece < shape.n_tiles * n_slices:
+        n_sweeps = 8 * shape.n_words // GROUPS_PER_SWEEP
+        last = min((piece + 1) * n_sweeps // n_slices * GROUPS_PER_SWEEP, shape.n_narrow_groups)
         first = min(piece * n_sweeps // n_slices * GROUPS_PER_SWEEP, last)
-    groups = _needed_groups(work, first, last, dense.groups[thread])
+    groups = _needed_groups(work, first, last, work.rows.groups[thread])
     for place in range(work.batch.sizes.n_outputs if len(groups) else 0):
         tree = tree_of(work.batch, place)
         for task in range(tree.state.n_children):
@@ -122,16 +142,16 @@ def _build_piece(data: Any, job: int, thread: int) -> None:
                 start, stop = start + (stop - start) * part // n_parts, start + (stop - start) * (part + 1) // n_parts
                 turn = part * len(groups) // n_parts  # Parts start flushing apart, so that they rarely wait.
                 _sum_groups(work, thread, tree, task, start, stop, groups, turn)
-    for member in range(dense.group_starts[first], dense.group_starts[last] if searches else 0):
-        search_feature(work, thread, dense.members[member].feature)
+    for member in range(packed.group_starts[first], packed.group_starts[last] if searches else 0):
+        search_feature(work, thread, packed.members[member].feature)
 
 
 def _needed_groups(work: Workspace, first: int, last: int, groups: Any) -> Any:
-    (flags, needs_all), dense, n_groups = needed_features(tree_of(work.batch, 0)), work.rows, 0
+    (flags, needs_all), n_groups = needed_features(tree_of(work.batch, 0)), 0
     for group in range(first, last):
         is_needed = needs_all
-        for member in range(dense.group_starts[group], dense.group_starts[group + 1]):
-            is_needed |= flags[dense.members[member].feature] != 0
+        for member in members_of(work.rows.packed, group):
+            is_needed |= flags[member.feature] != 0
         groups[n_groups] = group
         n_groups += is_needed
     return groups[:n_groups]
@@ -140,17 +160,14 @@ def _needed_groups(work: Workspace, first: int, last: int, groups: Any) -> Any:
 def _sum_groups(
     work: Workspace, thread: int, tree: Tree, task: int, start: int, stop: int, groups: Any, turn: int
 ) -> None:
-    dense, cells = work.rows, work.cells[thread]
+    packed, cells, gradients = work.rows.packed, work.cells[thread], gradients_of(tree)
     for first in range(start, max(stop, start + 1), MAX_PACKED_ROWS):
         last = min(first + MAX_PACKED_ROWS, stop)
         for limb in range(1 + tree.state.is_wide):
-            if groups[0] < dense.n_narrow_groups:
+            if groups[0] < packed.shape.n_narrow_groups:
                 _sum_narrow(work, thread, tree, first, last, groups, limb)
             else:
-                feature, gradients = (
-                    tree.features[dense.members[dense.group_starts[groups[0]]].feature],
-                    gradients_of(tree),
-                )
+                feature = tree.features[members_of(packed, groups[0])[0].feature]
                 for row in work.row_list[first:last]:
                     b = dense_bin(work.batch.columns, feature, row)
                     add_pair(cells, 2 * b, row_cell(tree.state, gradients, row, limb))
@@ -162,21 +179,30 @@ def _sum_groups(
 @never_inline
 def _sum_narrow(work: Workspace, thread: int, tree: Tree, start: int, stop: int, groups: Any, limb: int) -> None:
     """Gather a block of rows, then sweep it for a few groups at a time."""
-    dense, state, cells = work.rows, tree.state, work.cells[thread]
-    tile, first_group = dense.tiles[groups[0] // dense.tile_width], groups[0] // dense.tile_width * dense.tile_width
+    dense, state, width = work.rows, tree.state, 8 * work.rows.packed.shape.n_words
+    first_group, n_words = groups[0] // width * width, width >> 3 if dense.packed.has_tiles else 0
+    tile = dense.packed.tiles[groups[0] // width * n_words * len(work.row_list) :]
     bins, gathered, sums = dense.staged_bins[thread], dense.staged_gradients[thread], dense.staged_cells[thread]
-    n_words = dense.tile_width >> 3 if len(tile) else 0  # Without a tile, `_stage` copies the spare line after it.
-    for first in range(start, stop, STAGED_ROWS):
-        rows, n_rows = work.batch.row_lists[first:], min(STAGED_ROWS, stop - first)
+    is_single = tree.params.is_constant_hessian != 0 and not state.is_wide and stop - start >= MIN_SINGLE_ROWS
+    for first in range(start, stop, BLOCK_ROWS):
+        rows, n_rows = work.batch.row_lists[first:], min(BLOCK_ROWS, stop - first)
         _stage(rows, n_rows, tile, n_words, gradients_of(tree), dense.staged_words[thread], gathered)
-        if state.is_wide:
+        if is_single:
+            _round_singles(n_rows, gathered, state.gradient_scale, sums)
+        elif state.is_wide:
             _round_limb(n_rows, gathered, state, limb, sums)
         else:
             _round(n_rows, gathered, state.gradient_scale, state.hessian_scale, sums)
         for group in groups[: 0 if n_words else len(groups)]:
             _stage_column(work, rows, n_rows, group, bins[group - first_group :])
         for place in range(0, len(groups), GROUPS_PER_SWEEP):
-            _sweep(n_rows, bins, sums, groups[place:], first_group, cells[place * GROUP_WORDS :])
+            cells = (
+                dense.singles[thread][place * GROUP_CELLS :] if is_single else work.cells[thread][place * GROUP_WORDS :]
+            )
+            _sweep(is_single, n_rows, bins, sums, groups[place:], first_group, cells)
+    if is_single:
+        word = (fixed_hessian(gathered[1], state.hessian_scale) << COUNT_BITS) + 1
+        _spread_singles(dense.singles[thread][: len(groups) * GROUP_CELLS], word, work.cells[thread])
 
 
 @never_inline
@@ -185,7 +211,7 @@ def _stage(rows: Any, n_rows: int, tile: Any, n_words: int, gradients: Any, word
         row, later = rows[i], rows[i + ROWS_AHEAD]
         prefetch(tile, later * n_words)
         prefetch(gradients, 2 * later)
-        copy_items(tile, row * n_words, words, i * (TILE_GROUPS // 8), TILE_GROUPS // 8)
+        copy_items(tile, row * n_words, words, i * TILE_WORDS, TILE_WORDS)
         copy_items(gradients, 2 * row, gathered, 2 * i, 2)
 
 
@@ -194,6 +220,18 @@ def _round(n_rows: int, gradients: Any, gradient_scale: float, hessian_scale: fl
     for i in range(n_rows):
         sums[2 * i] = fixed_gradient(gradients[2 * i], gradient_scale)
         sums[2 * i + 1] = (fixed_hessian(gradients[2 * i + 1], hessian_scale) << COUNT_BITS) + 1
+
+
+@never_inline
+def _round_singles(n_rows: int, gradients: Any, scale: float, sums: Any) -> None:
+    for i in range(n_rows):
+        sums[i] = (fixed_gradient(gradients[2 * i], scale) << COUNT_BITS) + 1
+
+
+@never_inline
+def _spread_singles(singles: Any, row_word: int, cells: Any) -> None:
+    for b in range(len(singles)):
+        cells[2 * b], cells[2 * b + 1], singles[b] = singles[b] >> COUNT_BITS, (singles[b] & COUNT_MASK) * row_word, 0
 
 
 @rarely_run
@@ -205,12 +243,9 @@ def _round_limb(n_rows: int, gradients: Any, state: Any, limb: int, sums: Any) -
 @rarely_run
 def _stage_column(work: Workspace, rows: Any, n_rows: int, group: int, bins: Any) -> None:
     kept = 0
-    for member in work.rows.members[work.rows.group_starts[group] : work.rows.group_starts[group + 1]]:
-        plane, radix, offset = (
-            work.batch.columns.bins[member.first_plane * len(work.row_list) :],
-            member.radix,
-            member.offset,
-        )
+    for member in members_of(work.rows.packed, group):
+        plane = work.batch.columns.bins[member.first_plane * len(work.row_list) :]
+        radix, offset = member.radix, member.offset
         for i in range(n_rows):
             prefetch(plane, rows[i + ROWS_AHEAD])
             bins[i * TILE_GROUPS] = (bins[i * TILE_GROUPS] & kept) + group_term(plane[rows[i]], radix, offset)
@@ -218,25 +253,32 @@ def _stage_column(work: Workspace, rows: Any, n_rows: int, group: int, bins: Any
 
 
 @never_inline
-def _sweep(n_rows: int, bins: Any, sums: Any, groups: Any, first_group: int, cells: Any) -> None:
-    """Add rows to the first four groups, or to as many as there are. Each count gets a loop of its own."""
-    if len(groups) == 1:
-        _sweep_some(1, n_rows, bins, sums, groups, first_group, cells)
-    elif len(groups) == 2:
-        _sweep_some(2, n_rows, bins, sums, groups, first_group, cells)
+def _sweep(is_single: bool, n_rows: int, bins: Any, sums: Any, groups: Any, first_group: int, cells: Any) -> None:
+    """Add rows to the first four groups, or to as many as there are."""
+    a, b = bins[groups[0] - first_group :], bins[groups[min(1, len(groups) - 1)] - first_group :]
+    c, d = bins[groups[min(2, len(groups) - 1)] - first_group :], bins[groups[min(3, len(groups) - 1)] - first_group :]
+    if len(groups) >= GROUPS_PER_SWEEP:
+        _sweep_some(GROUPS_PER_SWEEP, is_single, n_rows, (a, b, c, d), sums, cells)
     elif len(groups) == 3:
-        _sweep_some(3, n_rows, bins, sums, groups, first_group, cells)
+        _sweep_some(3, is_single, n_rows, (a, b, c, d), sums, cells)
+    elif len(groups) == 2:
+        _sweep_some(2, is_single, n_rows, (a, b, c, d), sums, cells)
     else:
-        _sweep_some(4, n_rows, bins, sums, groups, first_group, cells)
+        _sweep_some(1, is_single, n_rows, (a, b, c, d), sums, cells)
 
 
 @inline
-def _sweep_some(n_groups: int, n_rows: int, bins: Any, sums: Any, groups: Any, first_group: int, cells: Any) -> None:
-    a, b = bins[groups[0] - first_group :], bins[groups[1 % n_groups] - first_group :]
-    c, d = bins[groups[2 % n_groups] - first_group :], bins[groups[3 % n_groups] - first_group :]
-    for i in range(n_rows):
+def _sweep_some(n_groups: int, is_single: bool, n_rows: int, columns: Any, sums: Any, cells: Any) -> None:
+    """A row's bins are read first: a later read would have to wait for the additions."""
+    a, b, c, d = columns
+    for i in range(n_rows if is_single else 0):
+        single, at = sums[i], i * TILE_GROUPS
+        own = a[at], b[at], c[at], d[at]
+        for group in range(n_groups):
+            cells[own[group] + group * GROUP_CELLS] += single
+    for i in range(0 if is_single else n_rows):
         pair, at = read_pair(sums, 2 * i), i * TILE_GROUPS
-        own = a[at], b[at], c[at], d[at]  # Read first: a later read would have to wait for the additions.
+        own = a[at], b[at], c[at], d[at]
         for group in range(n_groups):
             add_pair(cells, 2 * own[group] + group * GROUP_WORDS, pair)
 
@@ -244,15 +286,15 @@ def _sweep_some(n_groups: int, n_rows: int, bins: Any, sums: Any, groups: Any, f
 @never_inline
 def _flush_group(work: Workspace, tree: Tree, task: int, group: int, cells: Any, spare: Any, limb: int) -> None:
     """Move a group's cells into a histogram that other threads may be adding to, and leave them zero."""
-    dense, number = work.rows, work.progress.n_builds
-    states = dense.flush_states[2 * tree.place + task]
+    members, number = members_of(work.rows.packed, group), work.progress.n_builds
+    states = work.rows.flush_states[2 * tree.place + task]
     state, n_spins = atomic_read(states, group), 0
     while state == LOCKED or not atomic_replace(states, group, state, LOCKED):
         n_spins = spin(n_spins)
         state = atomic_read(states, group)
     digit, total, is_new_digit = cells, (0, 0), True
-    for member in dense.members[dense.group_starts[group] : dense.group_starts[group + 1]]:
-        feature = tree.features[member.feature]
+    for at in range(len(members) - 1, -1, -1):
+        member, feature = members[at], tree.features[members[at].feature]
         if is_new_digit:
             digit = spare if member.radix > 1 else cells
             if member.radix > 1:

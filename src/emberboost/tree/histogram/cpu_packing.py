@@ -4,27 +4,30 @@ A feature *group* is one byte of every row. Features with few bins share one, as
 addition serves up to eight of them. Features that are never past their first bin in the same row, such as one-hot
 columns, share a digit. A *tile* holds up to 32 groups side by side. A feature with more than 256 bins counts as a group
 after all those, but is read from its planes. Tiles double the bins' memory, so they may be left empty: all groups are
-then gathered from the planes, which is slower.
+then gathered from the planes, which is slower. Trees that sample few features each pack their own.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
 from emberboost.base.memory import host_bytes
 from emberboost.binning.binned_rows import BinnedRows
-from emberboost.formulas.language import Array, Record, device_function, i64, kernel, u8
-
-if TYPE_CHECKING:
-    from emberboost.runtime.cpu import CpuBackend
+from emberboost.compiler.jit import inline, jit, never_inline, rarely_run
+from emberboost.compiler.llvm.intrinsics import job_of
+from emberboost.formulas.language import Array, Record, Struct, device_function, i64, u8, u64
+from emberboost.tree.buffers import GrowthTask
+from emberboost.tree.constraints.feature_choice import sample_of
+from emberboost.tree.cpu_workspace import TASKS_PER_THREAD, Workspace, aligned_zeros, clear, divide_up, run
+from emberboost.tree.state import tree_of
 
 GROUP_VALUES = 256
 TILE_GROUPS = 32
-BLOCK_ROWS = 512
-CACHE_LINE = 64
+TILE_WORDS = TILE_GROUPS // 8
+BLOCK_ROWS = 2048  # That are packed or staged at once.
 GLANCE_ROWS = 4096  # Most features that clash do so within the first rows.
 MAX_STREAMED_COPY = 256 << 20  # Bytes. Whoever builds a larger Dataset in passes is short of memory.
 
@@ -39,30 +42,47 @@ class Member(Record):
     offset: i64  # Added to each bin but the first.
 
 
-class PackedRows(NamedTuple):
-    tiles: np.ndarray  # u64[tile, row * word]
-    group_starts: np.ndarray  # Of each group's features in `members`.
-    members: np.ndarray  # Of Member. A group's highest digit comes first, and a digit's highest offset.
-    n_narrow_groups: int
-    tile_width: int
+class Shape(Record):
+    n_groups: i64
+    n_narrow_groups: i64
+    n_tiles: i64
+    n_words: i64  # Of a row in a tile.
+    is_filled: i64
 
 
-def aligned_zeros(shape: tuple[int, int], dtype: Any) -> np.ndarray:
-    """Start on a cache line, and end with a spare one that reading may run over into."""
-    item_bytes = np.dtype(dtype).itemsize
-    strides = (shape[1] * item_bytes, item_bytes)  # NumPy's own would spread empty rows out, past the spare line.
-    memory = np.zeros(shape[0] * strides[0] + 2 * CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE, strides)
+class PackedRows(Struct):
+    is_sampled: bool
+    has_tiles: bool
+    digit_starts: Any  # Of each digit's features in `histogram_order`.
+    group_starts: Any  # Of each group's features in `members`.
+    members: Any  # Digits rise within a group, and offsets within a digit.
+    shape: Shape
+    tiles: Any  # u64[tile, row, word], flat, and TILE_WORDS more: a row is read as if it had that many.
 
 
-def layout_of(backend: CpuBackend, rows: BinnedRows, by_columns: bool | None) -> PackedRows:
-    """Return the layout that is kept with the rows, making it if it is absent or of the other kind."""
+def layout_of(task: GrowthTask) -> PackedRows:
+    """Return the layout that is kept with the rows, or one for the samples. Tiles take memory once they are filled."""
+    rows, by_columns, n_sampled = task.rows, task.by_columns, task.most("n_tree_features")
     if by_columns is None:
         by_columns = rows.planes.size > (MAX_STREAMED_COPY if rows.is_streamed else host_bytes() // 3)
     kept: PackedRows | None = rows.row_layouts.get("cpu")
-    if kept is None or (kept.n_narrow_groups and by_columns != (kept.tiles.size == 0)):
-        kept = rows.row_layouts["cpu"] = _pack_rows(backend, rows, by_columns)
-    return kept
+    if kept is None or kept.has_tiles == by_columns:
+        members, starts = np.zeros(task.n_features, Member.dtype), np.zeros(task.n_features + 1, np.int64)
+        kept = PackedRows(False, not by_columns, _find_digits(rows), starts, members, cast(Shape, Shape.single()), 0)
+        _arrange_all(kept, rows.bins.features, histogram_order(rows.bins.features), np.ones(task.n_features, np.uint8))
+        kept = rows.row_layouts["cpu"] = _with_tiles(kept, rows.n_rows, task.n_features)
+    n_groups = cast(np.ndarray, kept.shape)["n_narrow_groups"][0]
+    is_few = 2 * n_sampled <= min(task.n_features, 4 * n_groups) and n_groups > TILE_GROUPS
+    if by_columns or not is_few or task.constraints.forced_splits.size:
+        return kept
+    copies = {name: getattr(kept, name).copy() for name in ("group_starts", "members", "shape")}
+    return _with_tiles(replace(kept, is_sampled=True, **copies), rows.n_rows, n_sampled)
+
+
+def _with_tiles(packed: PackedRows, n_rows: int, n_features: int) -> PackedRows:
+    n_groups = min(int(cast(np.ndarray, packed.shape)["n_narrow_groups"][0]), n_features)
+    n_words = divide_up(n_groups, TILE_GROUPS) * TILE_WORDS if n_groups > TILE_GROUPS else divide_up(n_groups, 8)
+    return replace(packed, tiles=aligned_zeros((1, packed.has_tiles * n_rows * n_words + TILE_WORDS), np.uint64)[0])
 
 
 def histogram_order(features: np.ndarray) -> np.ndarray:
@@ -70,73 +90,104 @@ def histogram_order(features: np.ndarray) -> np.ndarray:
     return np.argsort(features["n_bins"], kind="stable")
 
 
-def _digits(rows: BinnedRows) -> Iterator[tuple[list[tuple[int, int, int]], int]]:
-    """Yield each digit's features, with their planes and offsets, and its number of values."""
+def _find_digits(rows: BinnedRows) -> np.ndarray:
     features, planes = rows.bins.features, rows.planes.reshape(rows.bins.n_planes, rows.n_rows)
-    order, n_values = histogram_order(features), 0
-    digit: list[tuple[int, int, int]] = []
-    for f, (plane, n_bins) in zip(order.tolist(), features[["first_plane", "n_bins"]][order].tolist(), strict=True):
-        if not digit:
-            taken = planes[plane]
-        elif n_values + n_bins - 1 > GROUP_VALUES or _clash(taken, planes[plane]):
-            yield digit, n_values
-            digit, taken = [], planes[plane]
+    starts, n_values, taken = [], GROUP_VALUES, planes[0]
+    for at, (plane, n_bins) in enumerate(features[["first_plane", "n_bins"]][histogram_order(features)].tolist()):
+        if n_values + n_bins - 1 > GROUP_VALUES or _clash(taken, planes[plane]):
+            starts.append(at)
+            n_values, taken = n_bins, planes[plane]
         else:
-            taken = taken | planes[plane]
-        offset = n_values - 1 if digit else 0
-        digit.append((f, plane, offset))
-        n_values = offset + n_bins
-    yield digit, n_values
+            n_values, taken = n_values + n_bins - 1, taken | planes[plane]
+    return np.array([*starts, len(features)])
 
 
 def _clash(a: np.ndarray, b: np.ndarray) -> bool:
     return any(np.minimum(a[:stop], b[:stop]).any() for stop in (GLANCE_ROWS, None))
 
 
-def _pack_rows(backend: CpuBackend, rows: BinnedRows, by_columns: bool) -> PackedRows:
-    features, radix = rows.bins.features, GROUP_VALUES
-    groups: list[list[tuple[int, ...]]] = []
-    for digit, n_values in _digits(rows):
-        if radix * n_values > GROUP_VALUES:
-            groups.append([])
-            radix = 1
-        groups[-1][:0] = [(f, plane, radix, n_values, offset) for f, plane, offset in reversed(digit)]
+@rarely_run
+def _arrange(packed: PackedRows, features: Any, order: Any, flags: Any) -> None:
+    """Put the flagged features into groups."""
+    shape, n_members, radix = packed.shape, 0, GROUP_VALUES
+    shape.n_groups, shape.n_narrow_groups = 0, 0
+    for digit in range(len(packed.digit_starts) - 1):
+        first, n_values = n_members, 1
+        for f in order[packed.digit_starts[digit] : packed.digit_starts[digit + 1]]:
+            if flags[f]:
+                member = packed.members[n_members]
+                member.feature, member.first_plane, member.offset = f, features[f].first_plane, n_values - 1
+                n_members, n_values = n_members + 1, n_values + features[f].n_bins - 1
+        if radix * n_values > GROUP_VALUES and n_members > first:
+            packed.group_starts[shape.n_groups], radix = first, 1
+            shape.n_groups += 1
+            shape.n_narrow_groups += n_values <= GROUP_VALUES
+        for member in packed.members[first:n_members]:
+            member.radix, member.n_values = radix, n_values
         radix *= n_values
-    n_narrow = len(groups) - int((features["n_planes"] > 1).sum())
-    n_tiles = -(-n_narrow // TILE_GROUPS)
-    n_words = -(-n_narrow // (8 * max(n_tiles, 1)))
-    group_starts = np.cumsum([0, *map(len, groups)])
-    members = np.array([member for group in groups for member in group], Member.dtype)
-    tiles = aligned_zeros((n_tiles, 0 if by_columns else rows.n_rows * n_words), np.uint64)
-    source = (rows.planes, rows.n_rows, group_starts, members)
-    target = (n_narrow, 8 * n_words, tiles.reshape(-1).view(np.uint8))
-    if not by_columns:
-        n_blocks = n_tiles * -(-rows.n_rows // BLOCK_ROWS)
-        backend.map(pack_block, n_blocks, *source, *target, cost=BLOCK_ROWS * 2 * n_words)
-    return PackedRows(tiles, group_starts, members, n_narrow, 8 * n_words)
+    packed.group_starts[shape.n_groups] = n_members
+    shape.n_tiles = divide_up(shape.n_narrow_groups, TILE_GROUPS)
+    shape.n_words = divide_up(shape.n_narrow_groups, 8 * max(shape.n_tiles, 1))
+
+
+_arrange_all = jit(_arrange)
+
+
+def fill_tiles(work: Workspace, job_state: Any) -> None:
+    """Growers that fill shared tiles at the same time all write the same words."""
+    packed, tree = work.rows.packed, tree_of(work.batch, 0)
+    if packed.is_sampled:
+        _arrange(packed, tree.features, work.feature_order, sample_of(tree))
+    if packed.has_tiles and (packed.is_sampled or not packed.shape.is_filled):
+        n_blocks = packed.shape.n_tiles * divide_up(len(work.row_list), BLOCK_ROWS)
+        n_jobs = min(n_blocks, TASKS_PER_THREAD * work.n_threads)
+        run(work, job_state, n_jobs, job_of(_fill_blocks, (work, n_blocks, n_jobs)))
+        packed.shape.is_filled = 1
+
+
+@never_inline
+def _fill_blocks(data: Any, job: int, thread: int) -> None:
+    work, n_blocks, n_jobs = data
+    packed, n_rows, columns = work.rows.packed, len(work.row_list), work.rows.staged_bins[thread]
+    n_words, n_tile_blocks = packed.shape.n_words, divide_up(n_rows, BLOCK_ROWS)
+    for block in range(n_blocks * job // n_jobs, n_blocks * (job + 1) // n_jobs):
+        tile, start = block // n_tile_blocks, block % n_tile_blocks * BLOCK_ROWS
+        size = min(BLOCK_ROWS, n_rows - start)
+        for word in range(n_words):
+            first = 8 * (tile * n_words + word)
+            clear(columns[: 8 * BLOCK_ROWS])
+            for group in range(first, min(first + 8, packed.shape.n_narrow_groups)):
+                for member in members_of(packed, group):
+                    plane = work.batch.columns.bins[member.first_plane * n_rows + start :]
+                    _add_terms(size, plane, member.radix, member.offset, columns[(group - first) * BLOCK_ROWS :])
+            words, target = work.rows.staged_cells[thread], packed.tiles[(tile * n_rows + start) * n_words + word :]
+            _join_columns(columns, words[:size])
+            for row in range(size):
+                target[row * n_words] = words[row]
+
+
+@never_inline
+@device_function
+def _add_terms(n_rows: i64, bins: Array[u8], radix: u8, offset: u8, column: Array[u8]) -> None:
+    """With bytes for arguments, a vector holds 32 rows."""
+    for row in range(n_rows):
+        column[row] += group_term(bins[row], radix, offset)
+
+
+@never_inline
+def _join_columns(columns: Any, words: Any) -> None:
+    for row in range(len(words)):
+        word = u64(0)
+        for byte in range(8):
+            word |= u64(columns[byte * BLOCK_ROWS + row]) << 8 * byte
+        words[row] = word
+
+
+@inline
+def members_of(packed: PackedRows, group: int) -> Any:
+    return packed.members[packed.group_starts[group] : packed.group_starts[group + 1]]
 
 
 @device_function
-def group_term(b: i64, radix: i64, offset: i64) -> i64:
+def group_term(b: u8, radix: u8, offset: u8) -> u8:
     return (b + offset if b > 0 else 0) * radix
-
-
-@kernel
-def pack_block(
-    i: i64,
-    planes: Array[u8],
-    n_rows: i64,
-    group_starts: Array[i64],
-    members: Array[Member],
-    n_groups: i64,
-    width: i64,
-    tiles: Array[u8],
-) -> None:
-    n_blocks = (n_rows + BLOCK_ROWS - 1) // BLOCK_ROWS
-    tile, start = i // n_blocks, i % n_blocks * BLOCK_ROWS
-    for group in range(tile * width, min((tile + 1) * width, n_groups)):
-        for member in range(group_starts[group], group_starts[group + 1]):
-            source, radix, offset = members[member].first_plane * n_rows, members[member].radix, members[member].offset
-            target = tile * (n_rows - 1) * width + group
-            for row in range(start, min(start + BLOCK_ROWS, n_rows)):
-                tiles[target + row * width] += group_term(i64(planes[source + row]), radix, offset)

@@ -15,10 +15,9 @@ from emberboost.compiler.jit import inline, never_inline
 from emberboost.compiler.llvm.intrinsics import add_pair, job_of, prefetch, read_pair
 from emberboost.formulas.language import Struct, i64
 from emberboost.tree.cells import MAX_PACKED_ROWS, slot_start
-from emberboost.tree.cpu_workspace import TASKS_PER_THREAD, Workspace, run
+from emberboost.tree.cpu_workspace import TASKS_PER_THREAD, Workspace, aligned_zeros, run
 from emberboost.tree.evaluate.cpu import search_feature
 from emberboost.tree.histogram.cpu_cells import builds_hessians_apart, flush, needed_features, row_cell
-from emberboost.tree.histogram.cpu_packing import aligned_zeros
 from emberboost.tree.state import Tree, gradients_of, tree_of
 
 MAX_STRIPE_BITS = 13  # Its cells take 128 KB. The other bits of a dealt word number the row.

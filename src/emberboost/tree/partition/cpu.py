@@ -138,8 +138,8 @@ def _list_sides(node: Any, feature: Any, bitset: Any, sides: Any) -> Any:
 
 @inline
 def _deal(rows: Any, i: int, side: int, spare: Any, n_right: int) -> int:
-    """Write a row to its side without a branch, and return how many have gone right."""
-    spare[i + ((len(rows) - 1 - i) & -side) - n_right] = rows[i]
+    """Write a row to both ends, which takes no branch, and return how many have gone right."""
+    spare[i - n_right] = spare[len(rows) - 1 - n_right] = rows[i]
     return n_right + side
 
 

@@ -58,15 +58,18 @@ def side_in_full(tables: NodeTables, columns: Columns, index: i64, row: i64) -> 
 
 
 @device_function
+def side_of(tables: NodeTables, columns: Columns, index: i64, split: i64, row: i64) -> i64:
+    if split & IN_FULL == 0 and not columns.is_sparse:
+        return packed_side(split, i64(columns.bins[(split >> PLANE_SHIFT) * columns.n_rows + row]))
+    return side_in_full(tables, columns, index, row)
+
+
+@device_function
 def descend(tables: NodeTables, columns: Columns, root: i64, index: i64, row: i64) -> i64:
     """Follow a row from a node of the tree at `root` to where it rests."""
     split = tables.packed_splits[root + index]
     while split != 0:
-        if split & IN_FULL == 0 and not columns.is_sparse:
-            side = packed_side(split, i64(columns.bins[(split >> PLANE_SHIFT) * columns.n_rows + row]))
-        else:
-            side = side_in_full(tables, columns, root + index, row)
-        index = left_child_of(split) + side
+        index = left_child_of(split) + side_of(tables, columns, root + index, split, row)
         split = tables.packed_splits[root + index]
     return index
 
