@@ -30,3 +30,13 @@ def test_leaks_are_told_from_good_features(n_classes):
         "name": [f"n{i:03}" for i in range(400)],
     }
     assert names_of(leaking_columns, leaks | others, label, n_classes) == list(leaks)
+
+
+def test_a_column_that_is_empty_for_one_class_is_a_leak():
+    rng = np.random.default_rng(0)
+    cancelled, diverted, minutes = rng.random(5000) < 0.1, rng.random(5000) < 0.01, rng.normal(size=5000)
+    columns = {
+        "air_time": np.where(cancelled | diverted, np.nan, minutes),
+        "gusts": np.where(rng.random(5000) < np.where(cancelled, 0.2, 0.8), np.nan, minutes),
+    }
+    assert names_of(leaking_columns, columns, cancelled * 1.0, 2) == ["air_time"]

@@ -204,3 +204,8 @@ def test_many_training_rows_are_scored_on_a_sample(run, sales, monkeypatch):
     monkeypatch.setattr("emberboost.cli.train._MOST_TRAINING_ROWS", 200)
     out = run(SOLD).out
     assert "200 sampled training rows" in out and figures(out, "auc")[0][0] > 0.9 and "beats" not in out
+
+
+def test_the_second_score_goes_by_time_alone(run, visits):
+    out = run("train visits.csv --target y --keep-together customer num_trees=2").out
+    assert "in whole groups of 'customer':" in out and "the latest by 'day':" in out

@@ -15,6 +15,7 @@ LEAST_ROWS = 20  # In fewer, any column may look like either.
 MOST_LEAK_ROWS = 20_000
 DISTINCT_SHARE = 0.95
 LEAK_SHARE = 0.02  # A leak leaves at most this much of the target's variance unexplained.
+ABSENCE_LEAK_SHARE = 0.2  # Likewise by where it is empty, as is the arrival time of a cancelled flight.
 _LEAST_CHANGES = 10  # Of the target between neighbours in a random order, for their absence to mean something.
 _ID_NAME = re.compile(r"(^|[\W_])(?i:id|uid|uuid|guid|key|index|idx|row|rownames?|no|nr|number)$|[a-z0-9]I[Dd]$")
 _ID_PREFIX = re.compile(r"(?i:id)[\W_]|id[A-Z]|Unnamed: \d|$")
@@ -69,6 +70,8 @@ def leaking_columns(matrix: NDArray[Any], schema: Schema, label: NDArray[Any], n
             gaps = gaps[(values[1:] == values[:-1]) | np.isnan(values[:-1])]
         elif n_classes:  # Even a perfect column passes from each class to the next.
             gaps[np.flatnonzero(gaps)[: n_classes - 1]] = False
-        if 2 * len(gaps) >= len(rows) and total(gaps) <= LEAK_SHARE * by_chance * len(gaps):
+        by_absence = total(distances(np.argsort(np.isnan(matrix[rows, column]), kind="stable"))) / len(rows)
+        by_value = total(gaps) / len(gaps) if 2 * len(gaps) >= len(rows) else by_chance
+        if by_value <= LEAK_SHARE * by_chance or by_absence <= ABSENCE_LEAK_SHARE * by_chance:
             found.append(column)
     return found

@@ -105,7 +105,8 @@ class Validation:
             return None
         date = max(dates, key=lambda date: float(np.nanmedian(date.column.values)))  # The sale's, not the birth's.
         log.info(f"The rows are dated by {date.name!r}. To predict later rows, measure with --time {date.name!r}.")
-        return replace(self, time=date)
+        # Groups that last all year would leave few rows on either side of a cut.
+        return replace(self, time=date, units=query_of_each_row(problem.rows), group_name=None)
 
     def _unit_sizes(self) -> Vector:
         sizes = np.ones(self.n_rows, np.int64) if self.units is None else np.bincount(self.units)
