@@ -27,6 +27,13 @@ def test_pickled_models_predict():
     assert np.shape(unpickle("cvbooster-v1.pickle").predict(X)) == (2, 60)
 
 
+def test_pickled_callbacks_serve_another_fit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = lgb.Dataset(X, Y)
+    model = lgb.train(PARAMS, data, 3, [data.create_valid(X, -Y)], callbacks=unpickle("callbacks-v1.pickle"))
+    assert model.best_iteration == 1 and (tmp_path / "fit.checkpoint").exists()
+
+
 def test_stored_datasets_train():
     for data in (lgb.Dataset(SAMPLES / "dataset-v1.bin"), unpickle("dataset-v1.pickle")):
         assert_allclose(lgb.train(PARAMS, data, 1).predict(X), Y, atol=1e-5)
