@@ -23,7 +23,8 @@ SCALARS: dict[str, Any] = {
 }
 GENERIC_ELEMENTS = ("Real", "Code", "Number")
 CASTS: dict[Any, str] = {cast: name for name, cast in SCALARS.items()} | {float: "f64", int: "i64", bool: "bool"}
-_TYPES: dict[Any, Type] = {**CASTS, None: NOTHING, Any: "Any"} | {getattr(language, n): n for n in GENERIC_ELEMENTS}
+_TYPES: dict[Any, Type] = {**CASTS, None: NOTHING, Any: "Any"}
+_TYPES |= {getattr(language, name): name for name in GENERIC_ELEMENTS}
 
 
 class FormulaError(InputError):

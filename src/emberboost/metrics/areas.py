@@ -6,13 +6,32 @@ import numpy as np
 
 from emberboost.base.errors import InputError
 from emberboost.metrics import area_kernels as areas
-from emberboost.metrics.auc_segments import AucSegments, share_of_area
-from emberboost.metrics.base import METRICS, BoundMetric, Result, SummedMetric
+from emberboost.metrics.auc_segments import AucSegments
+from emberboost.metrics.base import METRICS, Result, SummedMetric
 from emberboost.objectives import labels
 from emberboost.runtime import Buffer
 
 
-class AreaMetric(SummedMetric):
+class SegmentMetric(SummedMetric):
+    """The share of their full area that some segments reach."""
+
+    _segments: AucSegments
+
+    def lay_out(self, starts: np.ndarray, kind: int) -> AucSegments:
+        self._segments = AucSegments(self.backend, self.collective, starts, kind)
+        self.totals = self._segments.sums
+        return self._segments
+
+    def add_up(self, scores: Buffer) -> None:
+        self._segments.add_up(scores)
+
+    def results(self, totals: list[float]) -> list[Result]:
+        """It is 1 where one side is empty."""
+        area, full = totals
+        return [(self.name, min(area / full, 1.0) if full else 1.0, True)]
+
+
+class AreaMetric(SegmentMetric):
     """With several label columns, AUC is the mean over those that have both classes."""
 
     def prepare(self) -> None:
@@ -22,19 +41,11 @@ class AreaMetric(SummedMetric):
         weights = self.whole_weights(labels.FINITE, n_labels)
         targets = self.targets
         kind = areas.PRECISION if self.name != "auc" else areas.ROC if n_labels == 1 else areas.MEAN_ROC
-        self._segments = AucSegments(self.backend, self.collective, np.arange(n_labels + 1) * targets.n_rows, kind)
-        rows = (targets.n_rows, targets.label, weights)
-        self.backend.map(areas.enter_rows, self._segments.n_entries, *rows, self._segments.sides)
-        self.totals = self._segments.sums
-
-    def add_up(self, scores: Buffer) -> None:
-        self._segments.add_up(scores)
-
-    def results(self, totals: list[float]) -> list[Result]:
-        return [(self.name, share_of_area(totals), True)]
+        segments = self.lay_out(np.arange(n_labels + 1) * targets.n_rows, kind)
+        self.backend.map(areas.enter_rows, segments.n_entries, targets.n_rows, targets.label, weights, segments.sides)
 
 
-class AucMu(BoundMetric):
+class AucMu(SegmentMetric):
     """The mean AUC over each pair of classes that have rows."""
 
     def prepare(self) -> None:
@@ -49,9 +60,7 @@ class AucMu(BoundMetric):
         sizes = np.bincount(classes, minlength=n_classes)
         present = np.flatnonzero(self.collective.sum(sizes)).astype(np.int32)
         pairs = present[np.column_stack(np.triu_indices(len(present), 1))]
-        self._segments = segments = AucSegments(
-            backend, self.collective, _starts_of(sizes[pairs].sum(axis=1)), areas.MEAN_ROC
-        )
+        segments = self.lay_out(_starts_of(sizes[pairs].sum(axis=1)), areas.MEAN_ROC)
         self._pairs = backend.upload(pairs)
         self._rows = backend.empty(segments.n_entries, np.int32)
         self._margins = backend.empty(segments.n_entries, np.float64)
@@ -71,12 +80,12 @@ class AucMu(BoundMetric):
         np.fill_diagonal(costs, 0)
         return costs
 
-    def evaluate(self, scores: Buffer) -> list[Result]:
+    def add_up(self, scores: Buffer) -> None:
         segments = self._segments
         entries = (segments.sorter.segment_of, self._pairs, self._rows, scores, self._n_rows)
         costs = (self.n_outputs, self._costs, bool(self.params.auc_mu_weights))
         self.backend.map(areas.score_entries, segments.n_entries, *entries, *costs, self._margins, cost=2)
-        return [(self.name, segments.area(self._margins), True)]
+        segments.add_up(self._margins)
 
 
 def _starts_of(sizes: np.ndarray) -> np.ndarray:

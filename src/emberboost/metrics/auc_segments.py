@@ -26,10 +26,6 @@ class AucSegments:
         mean_entries = -(-collective.total_rows(self.n_entries) // collective.n_workers)
         self.sums = ExactSums(backend, collective, mean_entries, areas.N_SUMS)
 
-    def area(self, scores: Buffer) -> float:
-        self.add_up(scores)
-        return share_of_area(self.sums.take())
-
     def add_up(self, scores: Buffer) -> None:
         backend, n, sorter, weights = self._backend, self.n_entries, self.sorter, self._totals.values
         keys, order = sorter.sort(scores)
@@ -76,12 +72,6 @@ class AucSegments:
         totals = np.stack(self._collective.gather(np.diff(limits)))  # [worker, side, segment]
         before = totals[: self._collective.rank].sum(axis=0) - limits[:, :-1]
         return np.stack([own, running[:, 1:] + before[:, segments], totals.sum(axis=0)[:, segments]])
-
-
-def share_of_area(sums: list[float]) -> float:
-    """It is 1 where one side is empty."""
-    area, full = sums
-    return min(area / full, 1.0) if full else 1.0
 
 
 def _merge_ties(runs: Runs) -> Runs:

@@ -13,7 +13,7 @@ from emberboost.base.errors import InputError
 from emberboost.formulas.language import Array, f32, f64, i32, i64, kernel, larger, sqrt
 from emberboost.formulas.maths import log, log1p
 from emberboost.metrics import area_kernels as areas
-from emberboost.metrics.auc_segments import AucSegments
+from emberboost.metrics.areas import SegmentMetric
 from emberboost.metrics.base import METRICS, BoundMetric, Metric, Result
 from emberboost.metrics.classes import XGBOOST_LEAST_PROBABILITY
 from emberboost.metrics.losses import tweedie_loss
@@ -111,7 +111,7 @@ def enter_one_against_rest(entry: i64, n_rows: i64, classes: Array[f32], weights
     sides[entry] = weight if i64(f64(classes[entry % n_rows])) == entry // n_rows else -weight
 
 
-class CurveArea(BoundMetric):
+class CurveArea(SegmentMetric):
     """The mean over label columns, or over each class against the rest; under ROC a class counts by its weight."""
 
     def prepare(self) -> None:
@@ -121,15 +121,15 @@ class CurveArea(BoundMetric):
         weights = self.whole_weights(valid, n_outputs)
         by_roc = areas.WEIGHTED_ROC if self._has_classes else areas.MEAN_ROC
         kind = areas.PRECISION_CURVE if self.name.endswith("aucpr") else by_roc
-        self._segments = AucSegments(self.backend, self.collective, np.arange(n_outputs + 1) * targets.n_rows, kind)
+        self.lay_out(np.arange(n_outputs + 1) * targets.n_rows, kind)
         rows = (targets.n_rows, targets.label, weights, self._segments.sides)
         self.backend.map(enter_one_against_rest if self._has_classes else areas.enter_rows, rows[-1].size, *rows)
         self._chances = self.backend.empty(self._segments.n_entries * self._has_classes, np.float64)
 
-    def evaluate(self, scores: Buffer) -> list[Result]:
+    def add_up(self, scores: Buffer) -> None:
         if self._has_classes:
             self.link.apply(self.backend, scores, self.targets.n_rows, self.n_outputs, into=self._chances)
-        return [(self.name, self._segments.area(self._chances if self._has_classes else scores), True)]
+        super().add_up(self._chances if self._has_classes else scores)
 
 
 @kernel

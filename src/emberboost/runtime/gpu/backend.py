@@ -160,7 +160,7 @@ class GpuBackend(Backend):
 
     def map(self, function: Callable[..., None], n: int, *arguments: Any, cost: int = 1) -> None:
         flat = leaves((np.int64(n), *typed_arguments(function, arguments)))
-        key = (function, *[flat[place].dtype for place in signature_of(function).generic_places])
+        key: tuple[Any, ...] = (function, *[flat[place].dtype for place in signature_of(function).generic_places])
         if (kernel := self._mapped.get(key)) is None:
             program = Program(mapped=function, mapped_elements=tuple(map(scalar_name, key[1:])))
             kernel = self._mapped[key] = self.kernel(program, map_kernel_name(function))
