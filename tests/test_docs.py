@@ -49,6 +49,10 @@ def test_the_page_runs(page):
     run_page(f"docs/{page}.md", {})
 
 
+def test_the_readme_runs():
+    run_page("README.md", {})
+
+
 @pytest.mark.parametrize("page", ["prediction", "constraints", "training-options", "data"])
 def test_the_page_goes_on_from_the_guide(page, guide):
     run_page(f"docs/{page}.md", dict(guide))
