@@ -7,7 +7,7 @@ from emberboost.binning.features import Feature
 from emberboost.formulas.language import Array, Number, Real, device_function, f64, i32, i64, kernel, u8
 from emberboost.numerics.hashing import BIN_SAMPLE, draw, uniform
 
-FEATURES_PER_ITEM = 8  # One 32-byte sector of a float32 row, which `bin_values` reads in two fours.
+FEATURES_PER_ITEM = 8  # One 32-byte sector of a float32 row.
 MAX_CATEGORY = 2.0**31
 
 
@@ -73,18 +73,6 @@ def store_bin(planes: Array[u8], n_rows: i64, feature: Feature, row: i64, b: i64
         planes[(feature.first_plane + byte) * n_rows + row] = (b >> (8 * byte)) & 255
 
 
-@device_function
-def _four_values(
-    values: Array[Number], origin: i64, stride: i64, features: Array[Feature], f: i64, last: i64
-) -> tuple[f64, f64, f64, f64]:
-    return (
-        f64(values[origin + features[min(f, last)].column * stride]),
-        f64(values[origin + features[min(f + 1, last)].column * stride]),
-        f64(values[origin + features[min(f + 2, last)].column * stride]),
-        f64(values[origin + features[min(f + 3, last)].column * stride]),
-    )
-
-
 @kernel
 def bin_values(
     i: i64,
@@ -105,16 +93,11 @@ def bin_values(
     """Bin a few features of one row of a block. Neighbouring items are neighbouring rows."""
     group = i // n_block_rows
     row = i - group * n_block_rows
-    f, last = first_feature + group * FEATURES_PER_ITEM, stop_feature - 1
-    # Read together, a row's values take one trip to memory. After a search, other rows' would have evicted them.
-    origin = row * row_stride - first_column * column_stride
-    low = _four_values(values, origin, column_stride, features, f, last)
-    for four in (low, _four_values(values, origin, column_stride, features, f + 4, last)):
-        for value in four:
-            if f <= last:
-                feature = features[f]
-                store_bin(planes, n_rows, feature, first_row + row, bin_value(feature, edges, category_bins, value))
-            f += 1
+    first = first_feature + group * FEATURES_PER_ITEM
+    for f in range(first, min(first + FEATURES_PER_ITEM, stop_feature)):
+        feature = features[f]
+        value = f64(values[row * row_stride + (feature.column - first_column) * column_stride])
+        store_bin(planes, n_rows, feature, first_row + row, bin_value(feature, edges, category_bins, value))
 
 
 @kernel
