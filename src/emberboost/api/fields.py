@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -53,7 +52,14 @@ def read_only(values: NDArray[Any] | None) -> NDArray[Any] | None:
 
 def read_own_targets(n_rows: int, values: Mapping[str, Any]) -> Targets:
     """The caller may reuse its arrays afterwards, so the targets share no memory with them."""
-    return Targets(**{name: copy(array) for name, array in vars(read_targets(n_rows, **values)).items()})
+    read = vars(read_targets(n_rows, **values))
+    return Targets(**{name: _unshared(array, values.get(name)) for name, array in read.items()})
+
+
+def _unshared(array: NDArray[Any] | None, given: Any) -> NDArray[Any] | None:
+    if array is None or (type(given) is np.ndarray and not np.may_share_memory(array, given)):
+        return array
+    return array.copy()
 
 
 def with_field(targets: Targets, name: str, values: Any) -> Targets:

@@ -16,6 +16,8 @@ from emberboost.data.labels import number_in
 from emberboost.data.schema import CATEGORY, NUMBER
 from emberboost.data.sources import is_cell, open_source
 
+_TRANSPOSED_ROWS = 256  # NumPy would read all rows once for each column. These few stay in the cache.
+
 
 @dataclass(frozen=True, eq=False)
 class Targets:
@@ -144,7 +146,12 @@ def _require_whole(values: NDArray[Any], what: str, least: int, most: int) -> No
 def _to_float32(values: NDArray[Any], what: str) -> NDArray[np.float32]:
     try:
         with np.errstate(over="raise"):
-            return np.require(values, np.float32, ["C", "A"])
+            if values.ndim == 1 or values.flags.c_contiguous:
+                return np.require(values, np.float32, ["C", "A"])
+            out = np.empty(values.shape, np.float32)
+            for start in range(0, values.shape[1], _TRANSPOSED_ROWS):
+                out[:, start : start + _TRANSPOSED_ROWS] = values[:, start : start + _TRANSPOSED_ROWS]
+            return out
     except FloatingPointError:
         at = tuple(np.argwhere(np.isfinite(values) & (np.abs(values) > np.finfo(np.float32).max))[0])
         raise InputError(f"The {what} of row {at[-1]} is {values[at]:g}, too large for float32. Rescale it.") from None

@@ -40,6 +40,8 @@ class LambdaRank(BoundObjective):
         self._contenders = backend.empty(targets.n_rows, ranking.Contender.dtype)
         self._pulls = backend.empty(targets.n_rows, ranking.Pull.dtype)
         self._factors = backend.empty(self._queries.n_queries, np.float64)
+        n_top = np.minimum(np.diff(targets.query_starts(self.user)), self._truncation)
+        self._top_starts = backend.upload(np.concatenate([[0], np.cumsum(n_top)]))
         self._positions = None
         if targets.host.position is not None:
             self._positions = PositionBiases(backend, targets.host.position, collective, self.params)
@@ -72,7 +74,8 @@ class LambdaRank(BoundObjective):
             cost = cost * self.targets.n_rows // (4 * n_chunks)
             self.backend.map(sum_pairs_of_queries, n_chunks, *self._chunks, *rows, *rules, pulls, cost=cost)
         else:
-            self.backend.map(ranking.sum_pairs, self.targets.n_rows, *rows, *rules, pulls, cost=cost)
+            tops = (self._top_starts, queries.n_queries)
+            self.backend.map(ranking.sum_pairs_by_length, self.targets.n_rows, *tops, *rows, *rules, pulls, cost=cost)
         return normalised
 
     def compute_gradients(self, scores: Buffer, gradients: Buffer) -> None:

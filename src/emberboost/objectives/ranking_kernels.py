@@ -157,6 +157,37 @@ def sum_pairs(
 
 
 @kernel
+def sum_pairs_by_length(
+    i: i64,
+    top_starts: Array[i64],
+    n_queries: i64,
+    starts: Array[i64],
+    query_of: Array[i32],
+    contenders: Array[Contender],
+    discounts: Array[f64],
+    ideals: Array[f64],
+    truncation: i64,
+    slope: f64,
+    normalised: bool,
+    pulls: Array[Pull],
+) -> None:
+    """Do `sum_pairs` for all the rows within the truncation, which `top_starts` counts, and then for the others.
+
+    They have more pairs, and a GPU's work-group lasts as long as its longest loop.
+    """
+    is_top = i < top_starts[n_queries]
+    at, query, high = i if is_top else i - top_starts[n_queries], 0, n_queries - 1
+    while query < high:
+        middle = (query + high + 1) >> 1
+        if (top_starts[middle] if is_top else starts[middle] - top_starts[middle]) <= at:
+            query = middle
+        else:
+            high = middle - 1
+    place = at + (starts[query] - top_starts[query] if is_top else top_starts[query + 1])
+    sum_pairs(place, starts, query_of, contenders, discounts, ideals, truncation, slope, normalised, pulls)
+
+
+@kernel
 def damp_queries(query: i64, starts: Array[i64], pulls: Array[Pull], normalised: bool, factors: Array[f64]) -> None:
     size = 0.0
     for place in range(starts[query], starts[query + 1]):
