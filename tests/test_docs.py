@@ -44,7 +44,9 @@ def test_five_commands_judge_and_export_a_model():
     assert Path("model.onnx").stat().st_size > 0
 
 
-@pytest.mark.parametrize("page", ["serving", "judging", "from-catboost", "command-line", "formats", "large-data"])
+@pytest.mark.parametrize(
+    "page", ["serving", "judging", "from-catboost", "many-models", "command-line", "formats", "large-data"]
+)
 def test_the_page_runs(page):
     run_page(f"docs/{page}.md", {})
 

@@ -75,3 +75,17 @@ def test_an_interrupted_fit_resumes_from_its_checkpoint(tmp_path, mode):
     for moment in np.random.default_rng(1).choice(n_calls, 12, replace=False):
         interrupted(lambda moment=moment: fit(str(moment)), moment)
         assert fit(str(moment)) == expected, moment
+
+
+def test_folds_that_were_interrupted_together_go_on_to_the_same_trees(device):
+    def folds_after_two_rounds(moment):
+        seen, params = [], {"verbosity": -1, "num_leaves": 4, "device_type": device, "num_threads": 1}
+        watch = lambda env: seen.append(env.model)  # noqa: E731
+        watch.before_iteration = True
+        n_calls = interrupted(lambda: lgb.cv(params, lgb.Dataset(X, Y), 2, nfold=2, callbacks=[watch]), moment)
+        return n_calls, [outcome(booster, 3) for model in seen[:1] for booster in model.boosters]
+
+    folds_after_two_rounds(-1)  # Compiles.
+    n_calls, expected = folds_after_two_rounds(-1)
+    found = [folds_after_two_rounds(at)[1] for at in np.random.default_rng(2).integers(n_calls // 2, n_calls, size=6)]
+    assert expected in found and all(own in (expected, []) for own in found)

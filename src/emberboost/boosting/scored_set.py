@@ -20,6 +20,7 @@ from emberboost.runtime import Backend, Buffer, Collective
 from emberboost.tree.constraints.cegb import CegbState
 from emberboost.tree.transfer import upload_trees
 
+LEAVES_AT_ONCE = 1 << 12  # Of the trees that one launch adds.
 Change = Callable[["ScoredSet"], None]  # To a set's scores.
 
 
@@ -90,14 +91,16 @@ class ScoredSet:
     def add_trees(self, trees: list[Tree], scores: Buffer = None) -> None:
         """Add whole rounds of trees that were grown on these bins."""
         backend, bins, scores = self.backend, self.rows.bins, self.scores if scores is None else scores
-        for first in range(0, len(trees), self.n_outputs):
-            own = trees[first : first + self.n_outputs]
+        n_rounds = LEAVES_AT_ONCE // (self.n_outputs * max([tree.n_leaves for tree in trees], default=1))
+        n_at_once = self.n_outputs * max(n_rounds, 1)
+        for first in range(0, len(trees), n_at_once):
+            own = trees[first : first + n_at_once]
             if not any(tree.linear for tree in own):
                 upload_trees(backend, bins, own).add_to(scores, self.rows)
                 continue
-            for output, tree in enumerate(own):
+            for number, tree in enumerate(own):
                 leaves = upload_trees(backend, bins, [tree]).leaves_of(self.rows)
-                self.raw.add_outputs(backend, tree, leaves, scores, output)
+                self.raw.add_outputs(backend, tree, leaves, scores, number % self.n_outputs)
 
     def divided_scores(self, divisor: int, quotients: Buffer = None) -> Buffer:
         """Return the scores divided, by default in a new buffer."""

@@ -64,8 +64,8 @@ class DeviceTrees:
         self.backend.map(pack_node, self.n_trees * self.capacity, self.tables)
 
     def add_to(self, scores: Buffer, rows: BinnedRows, node_of_row: Buffer = None) -> None:
-        """Add the packed trees to scores[tree, row]. Training rows go on from where growth left them."""
-        trees = (self.tables, rows.columns, self.n_trees, self._n_shared)
+        """Add the packed rounds to scores[output, row]. Training rows go on from where growth left them."""
+        trees = (self.tables, rows.columns, self.n_trees, self._n_shared, scores.size // max(rows.n_rows, 1))
         if isinstance(rows, SparseRows) and self.backend.pick(cpu=True, gpu=node_of_row is None):
             self._map_blocks(add_sparse_leaf_values, rows, *trees, scores, cost=min(3 * self.n_trees, 100))
             return
@@ -151,15 +151,17 @@ def add_leaf_values(
     columns: Columns,
     n_trees: i64,
     n_shared: i64,
+    n_outputs: i64,
     node_of_row: Array[Code],
     resumes: bool,
     scores: Array[f64],
 ) -> None:
-    at = row
+    at, output = row, 0
     for first in range(0, n_trees, n_shared):
         index = descend(tables, columns, first * tables.capacity, i64(node_of_row[at]) if resumes else 0, row)
         for tree in range(first, first + n_shared):
-            scores[tree * columns.n_rows + row] += tables.values[tree * tables.capacity + index]
+            scores[output * columns.n_rows + row] += tables.values[tree * tables.capacity + index]
+            output = output + 1 if output + 1 < n_outputs else 0
         at += columns.n_rows
 
 
@@ -172,14 +174,16 @@ def add_sparse_leaf_values(
     columns: Columns,
     n_trees: i64,
     n_shared: i64,
+    n_outputs: i64,
     scores: Array[f64],
 ) -> None:
     start, stop = block * size, min((block + 1) * size, columns.n_rows)
     for tree in range(n_trees):
         if tree % n_shared == 0:
             route_block(tables, columns, tree, start, stop, labels)
+        own_scores = scores[tree % n_outputs * columns.n_rows :]
         for row in range(start, stop):
-            scores[tree * columns.n_rows + row] += tables.values[tree * tables.capacity + labels[row]]
+            own_scores[row] += tables.values[tree * tables.capacity + labels[row]]
 
 
 @kernel

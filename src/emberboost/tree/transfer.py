@@ -9,7 +9,17 @@ import numpy as np
 
 from emberboost.binning.bins import Bins
 from emberboost.compiler.jit import jit
-from emberboost.model.tree import CATEGORICAL, DEFAULT_LEFT, LEAF, MISSING_SHIFT, NO_BOUNDARIES, NO_WORDS, SPLIT, Tree
+from emberboost.model.tree import (
+    CATEGORICAL,
+    DEFAULT_LEFT,
+    LEAF,
+    MISSING_SHIFT,
+    NO_BOUNDARIES,
+    NO_WORDS,
+    SPLIT,
+    Tree,
+    join_records,
+)
 from emberboost.runtime.backend import Backend
 from emberboost.tree.device_trees import DeviceTrees
 from emberboost.tree.heap import commit_best, offer
@@ -141,40 +151,71 @@ def _fill_categories(
 
 def upload_trees(backend: Backend, bins: Bins, trees: list[Tree]) -> DeviceTrees:
     """Put trees that were grown on these bins back on a back end, ready to route rows."""
-    capacity = 2 * max(tree.n_leaves for tree in trees) - 1
-    nodes = np.zeros((len(trees), capacity), Node.dtype)
-    bitsets = np.zeros((len(trees), capacity, bins.n_bitset_words), np.uint32)
-    for tree, tree_nodes, tree_bitsets in zip(trees, nodes, bitsets, strict=True):
-        _fill_nodes(bins, tree, tree_nodes, tree_bitsets)
-    uploaded = DeviceTrees(backend, bins, len(trees), capacity)
-    backend.write(uploaded.tables.nodes, nodes)
-    backend.write(uploaded.tables.bitsets, bitsets)
     states = np.zeros(len(trees), TreeState.dtype)
     states["n_nodes"] = [2 * tree.n_leaves - 1 for tree in trees]
+    uploaded = DeviceTrees(backend, bins, len(trees), int(states["n_nodes"].max()))
+    nodes = np.zeros((len(trees), uploaded.capacity), Node.dtype)
+    splits, leaves = join_records([t.splits for t in trees], SPLIT), join_records([t.leaves for t in trees], LEAF)
+    feature_of = np.searchsorted(bins.features["column"], splits["feature"])
+    _fill_nodes(states, splits, leaves, feature_of, bins.features, bins.edges, nodes)
+    if bins.n_categorical:
+        bitsets = np.zeros((len(trees), uploaded.capacity, bins.n_bitset_words), np.uint32)
+        for k, tree in enumerate(trees):
+            if tree.n_categorical:
+                sets = (tree.splits, tree.cat_boundaries, tree.cat_words)
+                _fill_bitsets(nodes[k], *sets, bins.features, bins.edges, bins.category_bins, bitsets[k])
+        backend.write(uploaded.tables.bitsets, bitsets)
+    backend.write(uploaded.tables.nodes, nodes)
     backend.write(uploaded.tables.states, states)
     uploaded.pack_splits()
     return uploaded
 
 
-def _fill_nodes(bins: Bins, tree: Tree, nodes: np.ndarray, bitsets: np.ndarray) -> None:
-    """Split s gets its children at nodes 2s + 1 and 2s + 2."""
-    splits = tree.splits
-    held = np.concatenate([[0 if len(splits) else ~0], np.column_stack([splits["left"], splits["right"]]).ravel()])
-    at_splits, at_leaves = np.flatnonzero(held >= 0), np.flatnonzero(held < 0)
-    numbers, leaf_numbers = held[at_splits], ~held[at_leaves]
-    for own, field in (("value", "value"), ("sum_hessian", "weight"), ("count", "count")):
-        nodes[own][at_splits], nodes[own][at_leaves] = splits[field][numbers], tree.leaves[field][leaf_numbers]
-    nodes["parent"][1 : held.size] = np.repeat(at_splits[np.argsort(numbers)], 2)
-    nodes["leaf"][at_leaves] = leaf_numbers
-    nodes["commit"][at_splits], nodes["left"][at_splits] = numbers + 1, 2 * numbers + 1
-    nodes["recorded_gain"][at_splits] = splits["gain"][numbers]
-    nodes["default_left"][at_splits] = splits["decision_type"][numbers] & DEFAULT_LEFT != 0
-    nodes["feature"][at_splits] = np.searchsorted(bins.features["column"], splits["feature"][numbers])
-    columns, thresholds = splits["feature"].tolist(), splits["threshold"].tolist()
-    for index, number in zip(at_splits.tolist(), numbers.tolist(), strict=True):
-        mapper = bins.mappers[columns[number]]
-        if mapper.is_categorical:
-            left_bins = np.flatnonzero(np.isin(mapper.edges, tree.categories(number))) + 1
-            np.bitwise_or.at(bitsets[index], left_bins >> 5, (1 << (left_bins & 31)).astype(np.uint32))
-        else:
-            nodes["threshold"][index] = mapper.edges.searchsorted(thresholds[number])
+@jit
+def _fill_nodes(
+    states: Any, splits: Any, leaves: Any, feature_of: Any, features: Any, edges: Any, all_nodes: Any
+) -> None:
+    """A tree's split s gets its children at nodes 2s + 1 and 2s + 2. Until a node is filled, `leaf` says with what."""
+    first = 0
+    for k in range(len(states)):
+        nodes, n_nodes = all_nodes[k], states[k].n_nodes
+        nodes[0].leaf = 0 if n_nodes > 1 else -1
+        for number in range(n_nodes >> 1):
+            nodes[2 * number + 1].leaf, nodes[2 * number + 2].leaf = (
+                splits[first + number].left,
+                splits[first + number].right,
+            )
+        for index in range(n_nodes):
+            node, number = nodes[index], np.int64(nodes[index].leaf)
+            if number < 0:
+                leaf = leaves[first + k + ~number]
+                node.leaf, node.value, node.sum_hessian, node.count = ~number, leaf.value, leaf.weight, leaf.count
+                continue
+            split, feature = splits[first + number], features[feature_of[first + number]]
+            node.leaf, node.value, node.sum_hessian, node.count = 0, split.value, split.weight, split.count
+            node.commit, node.left, node.recorded_gain = number + 1, 2 * number + 1, split.gain
+            node.feature, node.default_left = feature_of[first + number], split.decision_type & DEFAULT_LEFT != 0
+            nodes[node.left].parent, nodes[node.left + 1].parent = index, index
+            low, high = 0, np.int64(feature.n_edges if feature.categorical_index < 0 else 0)
+            while low < high:  # To the first edge that is not below the threshold.
+                middle = (low + high) >> 1
+                low, high = (
+                    (middle + 1, high) if edges[feature.first_edge + middle] < split.threshold else (low, middle)
+                )
+            node.threshold = low
+        first += n_nodes >> 1
+
+
+@jit
+def _fill_bitsets(
+    nodes: Any, splits: Any, boundaries: Any, words: Any, features: Any, codes: Any, category_bins: Any, bitsets: Any
+) -> None:
+    for index in range(2 * len(splits) + 1):
+        feature = features[nodes[index].feature]
+        if nodes[index].commit and feature.categorical_index >= 0:
+            at = np.int64(splits[nodes[index].commit - 1].threshold)
+            own = words[boundaries[at] : boundaries[at + 1]]
+            for place in range(feature.first_edge, feature.first_edge + feature.n_edges):
+                b, code = category_bins[place], np.int64(codes[place])
+                if code >> 5 < len(own) and (np.int64(own[code >> 5]) >> (code & 31)) & 1:
+                    bitsets[index][b >> 5] |= np.uint32(1 << (b & 31))

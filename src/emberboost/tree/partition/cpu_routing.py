@@ -35,7 +35,7 @@ def _add_blocks(job_state: Any, n_threads: int, n_blocks: int, data: Any) -> Non
 
 
 def _add_block(data: Any, block: int, thread: int) -> None:
-    words, all_tops, tables, columns, n_trees, n_shared, node_of_row, resumes, scores = data
+    words, all_tops, tables, columns, n_trees, n_shared, n_outputs, node_of_row, resumes, scores = data
     n_rows, start = columns.n_rows, block * BLOCK_ROWS
     labels, moving = words[thread][: min(BLOCK_ROWS, n_rows - start)], words[thread][BLOCK_ROWS:]
     for first in range(0, n_trees, n_shared):
@@ -46,7 +46,7 @@ def _add_block(data: Any, block: int, thread: int) -> None:
             _sweep_top(tables, columns, first, start, tops)
             _descend(tables, columns, root, start, tops, labels, moving)
         for tree in range(first, first + n_shared):
-            values, own_scores = tables.values[tree * tables.capacity :], scores[tree * n_rows + start :]
+            values, own_scores = tables.values[tree * tables.capacity :], scores[tree % n_outputs * n_rows + start :]
             for row in range(len(labels)):
                 own_scores[row] += values[labels[row]]
 
