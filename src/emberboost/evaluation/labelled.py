@@ -199,7 +199,7 @@ def _are_names(value: Any) -> bool:
 def _read_label(reader: _Reader, target: Any, task: Task) -> NDArray[np.float64]:
     """[row, label], with NaN for a gap."""
     if target is None:
-        raise InputError("The model does not record what it predicts. Name the target column.")
+        raise InputError("The model does not record what it predicts. Name the target column: --target, or target=.")
     if task.n_labels == 1:
         parts = [target]
     elif isinstance(target, str) or _are_names(target):
