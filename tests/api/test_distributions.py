@@ -81,6 +81,16 @@ def test_one_huge_label_does_not_lift_every_mean_past_the_labels_mean(family):
     assert lgb.DistributionRegressor(family, **QUICK).fit(np.zeros((200, 1)), y).predict([[0]])[0] < 1.01 * y.mean()
 
 
+@pytest.mark.parametrize("family", ["negative_binomial", "gamma"])
+def test_the_means_add_up_to_the_labels(family):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(6000, 2))
+    y = rng.poisson(np.where(x[:, 0] < 0.2, 0.3, 0.05)) + (family == "gamma") * x[:, 1]
+    weight = rng.integers(3, size=6000)
+    means = lgb.DistributionRegressor(family, **QUICK).fit(x, y, weight).predict(x)
+    assert weight @ means == pytest.approx(weight @ y, rel=1e-6)
+
+
 def test_rows_without_weight_are_not_learned_or_calibrated_on():
     x, y, _ = sample("student_t", 1000, 0)
     weight = np.arange(1000) % 2

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,10 +12,12 @@ import numpy as np
 from emberboost.api.booster import Booster
 from emberboost.api.dataset import Dataset
 from emberboost.api.fitted import read_fitted, store_fitted
-from emberboost.api.held_out import bind_on_cpu, fit_held_out, linked, raw_scores, with_defaults
+from emberboost.api.held_out import bind_on_cpu, device_of, fit_held_out, linked, raw_scores, with_defaults
 from emberboost.api.intervals import residual_bounds, summarise
 from emberboost.base.errors import InputError
 from emberboost.data.targets import read_init_score
+from emberboost.formulas.maths import log
+from emberboost.objectives import BoundObjective
 from emberboost.objectives.constants import search_constants
 from emberboost.params import did_you_mean, lookup, overlay, resolve_params
 
@@ -110,20 +113,29 @@ def fit_distribution(
         dataset.set_init_score((offsets + levels).T)
     fit = fit_held_out(params, data, dataset, targets.label > 0)
 
-    # Trees fit their own rows too well, so the spread that they learn there is too small. The centre stays: one
-    # outlier among a fifth of the rows would move it for all.
+    # A fit that stops early leaves the centre biased. All rows mend that: one outlier would sway a fifth of them.
+    shifts, scores = np.zeros_like(levels), raw_scores(fit.booster, data, device_of(params)) + offsets + levels
+    if FAMILIES[family].power:  # The first score is the log of the mean. Make the means add up to the labels.
+        weight = np.float64(1) if targets.weight is None else targets.weight.astype(np.float64)
+        shifts[0] = log(math.fsum(weight * targets.label) / math.fsum(weight * linked(fit.booster, scores)[0]))
+    else:
+        shifts[0] = _best_shift(bound, scores, 0)
+    # Trees fit their own rows too well, so the spread that they learn there is too small.
     held_out, scores = replace(targets, init_score=None).take(fit.rows), fit.scores + offsets[:, fit.rows] + levels
-    shifts = np.zeros_like(levels)
     if held_out.label.any():
-        totals, outputs = bind_on_cpu(resolved, held_out).totals(scores.reshape(-1)), range(len(shifts))
-        spread_shifts = search_constants(totals, [0.0 for _ in outputs], [output == 1 for output in outputs])
-        shifts[:, 0] = np.clip(spread_shifts, -LARGEST_SHIFT, LARGEST_SHIFT)
+        shift = _best_shift(bind_on_cpu(resolved, held_out), scores + shifts, 1)
+        shifts[1] = np.clip(shift, -LARGEST_SHIFT, LARGEST_SHIFT)
     trees = fit.booster._forest.trees
     trees[: len(levels)] = [tree.shifted(bias) for tree, bias in zip(trees, (levels + shifts)[:, 0], strict=False)]
     residuals = FAMILIES[family].residuals(held_out.label.astype(np.float64), linked(fit.booster, scores + shifts))
     facts = {"has_offset": offset is not None, "is_positive": bool(targets.label.min() >= 0)}
     store_fitted(fit.booster, "distribution", VERSION, facts | {"residuals": summarise(residuals, held_out.weight)})
     return fit.booster
+
+
+def _best_shift(bound: BoundObjective, scores: np.ndarray, output: int) -> float:
+    is_movable = [each == output for each in range(len(scores))]
+    return search_constants(bound.totals(scores.reshape(-1)), [0.0] * len(scores), is_movable)[output]
 
 
 def _read_offset(offset: Any, n_rows: int) -> np.ndarray:
