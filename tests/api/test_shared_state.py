@@ -85,3 +85,17 @@ def test_other_initial_scores_replace_a_named_offset_column(scores, tmp_path):
     assert gbdt.train(BASE, data, 1).schema.offset == "offset"
     for replaced in (data.set_init_score(scores), gbdt.Dataset(tmp_path / "data.bin", init_score=np.zeros(600))):
         assert abs(np.corrcoef(gbdt.train(BASE, replaced, 2).predict(frame), frame["offset"])[0, 1]) < 0.2
+
+
+@pytest.mark.parametrize("ahead_bytes", [0, 1 << 30], ids=["read ahead", "read in turn"])
+@pytest.mark.parametrize("shape", [(600,), (600, 1), (600, 3)], ids=str)
+@pytest.mark.parametrize(("dtype", "order"), [("f4", "C"), ("f4", "F"), ("f8", "C")])
+def test_labels_of_any_layout_are_copied_and_checked(shape, dtype, order, ahead_bytes, monkeypatch):
+    monkeypatch.setattr("emberboost.api.fields.AHEAD_BYTES", ahead_bytes)
+    x, expected = np.arange(600.0)[:, None], np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    label = np.array(expected, dtype, order=order)
+    data = gbdt.Dataset(x, label).construct()
+    label[:] = np.finfo(dtype).max
+    np.testing.assert_array_equal(data.get_label(), expected.squeeze())
+    with pytest.raises(ValueError, match="too large" if dtype == "f8" else "label"):
+        gbdt.Dataset(x if dtype == "f8" else x[1:], label).construct()

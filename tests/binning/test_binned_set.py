@@ -131,6 +131,19 @@ def test_a_frame_gets_the_bins_of_its_values_and_stays_as_it_was(device, use_mis
     pd.testing.assert_frame_equal(frame, before)
 
 
+@pytest.mark.parametrize("n_sampled", [1, 333, 1000, 1999])
+def test_a_table_whose_sample_travels_first_gets_the_same_bins(gpu_device, n_sampled, monkeypatch):
+    x = awkward_columns(3)
+    expected = binned(x, bin_construct_sample_cnt=n_sampled)
+    cut_small(monkeypatch)
+    for name in ("LONG_ROW_BYTES", "LONG_SEARCH_CELLS"):
+        monkeypatch.setattr(f"emberboost.binning.binned_set.{name}", 0)
+    monkeypatch.setattr("emberboost.binning.binned_set.place", lambda *_: pytest.fail("placed in the rows' order"))
+    result = binned(x, bin_construct_sample_cnt=n_sampled, device_type=gpu_device)
+    assert result.mappers == expected.mappers
+    assert our_bins(result) == our_bins(expected)
+
+
 def test_stored_bins_come_back_whole_or_are_refused():
     original = binned(mixed_table(3)[0], MIXED_CATEGORICAL, max_bin=100)
     assert our_bins(pickle.loads(pickle.dumps(original))) == our_bins(original)

@@ -348,7 +348,8 @@ class Dataset(Stored):
                 self._discard_bins(f"change {name}")
             if self._bins is None:
                 params = overlay(self.params or {}, fit_params)
-                self._adopt(*self._read(params))
+                label = fields.read_label_ahead(self.label)
+                self._adopt(*self._read(params), label())
                 own = overlay(self.params or {}, only(fit_params, DATASET_PARAMS))
                 self.params = overlay(own, self._reference_params())
             if fit_params and not self._has_categorical(_categorical_in(fit_params)):
@@ -429,10 +430,10 @@ class Dataset(Stored):
     def _reference_params(self) -> dict[str, Any]:
         return {} if self.reference is None else only(self.reference.params or {}, DATASET_PARAMS)
 
-    def _adopt(self, bins: Bins, found: Mapping[str, Any]) -> None:
+    def _adopt(self, bins: Bins, found: Mapping[str, Any], own_label: NDArray[Any] | None = None) -> None:
         given = {name: getattr(self, name) for name in fields.FIELDS}
         values = {name: found.get(name) if value is None else value for name, value in given.items()}
-        targets = fields.read_own_targets(bins.binned.n_rows, values)
+        targets = fields.read_own_targets(bins.binned.n_rows, values, own_label)
         self._bins, self._targets, self._has_label = bins, targets, values["label"] is not None
         if bins.schema.offset and found.get("init_score") is not None:
             self._keep_offset_if(fields.with_field(targets, "init_score", found["init_score"]).init_score)

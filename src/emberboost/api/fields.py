@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from emberboost.base.errors import InputError
 from emberboost.data import Targets, read_targets
 
+AHEAD_BYTES = 4 << 20
 FIELDS = ("label", "weight", "init_score", "group", "position")
 
 
@@ -50,9 +52,21 @@ def read_only(values: NDArray[Any] | None) -> NDArray[Any] | None:
     return values
 
 
-def read_own_targets(n_rows: int, values: Mapping[str, Any]) -> Targets:
-    """The caller may reuse its arrays afterwards, so the targets share no memory with them."""
-    read = vars(read_targets(n_rows, **values))
+def read_label_ahead(label: Any) -> Callable[[], NDArray[Any] | None]:
+    """Begin to copy a large array on another thread. The function gives that copy, or None if there is none."""
+    if not (type(label) is np.ndarray and label.dtype.kind in "biuf" and label.nbytes >= AHEAD_BYTES):
+        return lambda: None
+    from emberboost.runtime.threads import start_on_thread
+
+    copies: list[Any] = []
+    ended: SimpleQueue[BaseException | None] = SimpleQueue()  # A fault shows again when the label is read in turn.
+    start_on_thread(lambda: copies.append(read_own_targets(len(label), {"label": label}).label.T), ended.put)
+    return lambda: None if ended.get() else copies.pop()
+
+
+def read_own_targets(n_rows: int, values: Mapping[str, Any], own_label: NDArray[Any] | None = None) -> Targets:
+    """The caller may reuse its arrays, so the targets share no memory with them. `own_label` was read ahead."""
+    read = vars(read_targets(n_rows, **(values if own_label is None else {**values, "label": own_label})))
     return Targets(**{name: _unshared(array, values.get(name)) for name, array in read.items()})
 
 

@@ -86,10 +86,15 @@ class BinnedRows:
     def n_bytes(self) -> int:
         return int(self.planes.size)
 
-    def filler(self) -> Callable[[Backend, Matrix, int, range], None]:
-        """Return `fill(backend, block, first_row, columns)`, for any back end that shares this one's memory."""
+    def filler(self, sampled: Buffer = None) -> Callable[[Backend, Matrix, int, range], None]:
+        """Return `fill(backend, block, first_row, columns)`, for any back end that shares this one's memory.
+
+        On a GPU, a block of all rows may hold the `sampled` ones first.
+        """
         bins, used_columns = self.bins, self.bins.features["column"].astype(np.int64)
         features, *tables = map(self.backend.upload, (bins.features, bins.edges, bins.category_bins))
+
+        order = (self.backend.empty(0, np.int64), 0) if sampled is None else (sampled, sampled.size)
 
         def fill(backend: Backend, block: Matrix, first_row: int, columns: range) -> None:
             first, stop = used_columns.searchsorted([columns.start, columns.stop]).tolist()
@@ -99,7 +104,9 @@ class BinnedRows:
 
                 bin_block(backend, block, stop - first, *arguments)
             else:
-                backend.map(bin_values, -((first - stop) // FEATURES_PER_ITEM) * block.n_rows, *block, *arguments)
+                backend.map(
+                    bin_values, -((first - stop) // FEATURES_PER_ITEM) * block.n_rows, *block, *arguments, *order
+                )
 
         return fill
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeGuard
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from emberboost.base.errors import InputError
 from emberboost.base.memory import require_room
 from emberboost.binning.binned_rows import BinnedRows
 from emberboost.binning.bins import Bins, Mappers
-from emberboost.binning.blocks import is_in_memory, is_viewed, place, placed_type, tiles_of
-from emberboost.binning.edge_search import find_bins
+from emberboost.binning.blocks import is_in_memory, is_viewed, place, placed_type, placing_sample_first, tiles_of
+from emberboost.binning.edge_search import find_bins, sampled_rows
 from emberboost.binning.raw_values import (
     Values,
     copy_values,
@@ -50,6 +51,8 @@ MIN_PART_CELLS = 1 << 16
 COPIED_BLOCK_BYTES = 128 << 20  # For tables whose blocks have to be assembled first.
 STREAMED_BLOCKS_PER_COPIED = 4  # Smaller ones where memory is the point.
 THREAD_TILE_CELLS = (1 << 15, 1 << 19)  # The least and the most that one CPU thread converts and bins at once.
+LONG_ROW_BYTES = 512  # Such rows are gathered about as fast as a stretch of them is copied.
+LONG_SEARCH_CELLS = 1 << 25
 COLUMN_BYTES = 500  # About what one column's records, name and range take.
 CELLS_PER_ENTRY = 8  # A sparse table with up to this many cells for each entry is kept in planes.
 SPARSE_ARRAYS = ("entry_facts", "entry_starts", "entry_rows", "entry_bins")
@@ -118,26 +121,28 @@ class BinnedSet:
         cls, table: Table, schema: Schema, params: Params, reference: BinnedSet | None, collective: Collective | None
     ) -> BinnedSet:
         backend = reference.backend if reference else _backend_for(table, params)
+        shards = collective or Collective()
         if reference is None:
             _require_room_to_sample(backend, table, params)
         if isinstance(table, SparseTable):
-            shards = collective or Collective()
             bins = reference.bins if reference else find_bins(backend, table, None, schema, params, shards)
             return cls(_bin_sparse(backend, table, bins, params), copy_values(table) if params.linear_tree else None)
         # The CPU would gain nothing from a copy of a table that its threads can read by tiles.
         is_whole = backend.pick(cpu=is_viewed(table) or not is_in_memory(table), gpu=True)
         is_whole &= table.n_rows * table.n_features <= _block_cells(backend, table) and len(_large_parts(table)) == 1
-        whole = place(backend, table, range(table.n_rows), range(table.n_features)) if is_whole else None
-        bins = (
-            reference.bins
-            if reference
-            else find_bins(backend, table, whole, schema, params, collective or Collective())
-        )
+        whole = sampled = None
+        if is_whole and not (reference or collective) and _has_long_search(backend, table, params):
+            sampled = sampled_rows(backend, table.n_rows, params)
+            with placing_sample_first(backend, table, backend.download(sampled)) as whole:
+                bins = find_bins(backend, table, whole._replace(n_rows=sampled.size), schema, params, shards)
+        else:
+            whole = place(backend, table, range(table.n_rows), range(table.n_features)) if is_whole else None
+            bins = reference.bins if reference else find_bins(backend, table, whole, schema, params, shards)
         if backend.device_type == "cpu":
             _require_room_for_planes(bins, table.n_rows, "Use fewer rows or columns, or pass a sparse matrix.")
         rows = BinnedRows(backend, bins, table.n_rows)
         rows.is_streamed = table.is_streamed
-        fill = rows.filler()
+        fill = rows.filler(sampled)
         if whole:
             fill(backend, whole, 0, range(table.n_features))
         for first_column, band in [] if whole else bands_of(table):
@@ -216,6 +221,16 @@ def _block_cells(backend: Backend, table: Table) -> int:
     is_free = is_viewed(table) and backend.pick(cpu=True, gpu=dtype.kind == "f" or dtype.itemsize == 1)
     n_bytes = backend.max_block_bytes if is_free else min(backend.max_block_bytes, COPIED_BLOCK_BYTES)
     return n_bytes // (STREAMED_BLOCKS_PER_COPIED if table.is_streamed else 1) // dtype.itemsize
+
+
+def _has_long_search(backend: Backend, table: Table, params: Params) -> TypeGuard[ArrayTable]:
+    """Whether it repays sending the sampled rows first, to find the edges while the others travel."""
+    if not (backend.runs_ahead and isinstance(table, ArrayTable)) or table.on_device or table.is_column_major:
+        return False
+    n_sampled, row_bytes = params.bin_construct_sample_cnt, table.n_features * placed_type(table).itemsize
+    return (
+        table.n_rows > n_sampled and row_bytes >= LONG_ROW_BYTES and n_sampled * table.n_features >= LONG_SEARCH_CELLS
+    )
 
 
 def _fill_by_tiles(backend: Backend, part: Table, fill: Callable[..., None], first_row: int, first_column: int) -> None:

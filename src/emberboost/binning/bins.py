@@ -148,8 +148,8 @@ class Bins:
         features["first_plane"] = np.cumsum(features["n_planes"]) - features["n_planes"]
         features["categorical_index"] = np.where(is_categorical, np.cumsum(is_categorical) - 1, -1)
         missing_type = features["missing_type"] = mappers.kinds[columns, 1]
-        n_negative = np.concatenate([[0], np.cumsum(mappers.edges < 0)])
-        zero_bin = n_negative[ends] - n_negative[firsts]
+        negative = np.flatnonzero(mappers.edges < 0)
+        zero_bin = negative.searchsorted(ends) - negative.searchsorted(firsts)
         nan_bin = features["nan_bin"] = np.where(missing_type == MISSING_NAN, n_bins - 1, zero_bin) * ~is_categorical
         features["missing_bin"] = np.where(
             np.isin(missing_type, (MISSING_ZERO, MISSING_NAN)) & ~is_categorical, nan_bin, -1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
@@ -68,6 +69,22 @@ def place(backend: Backend, table: Table, rows: range | np.ndarray, columns: ran
 
     values = backend.assemble(len(rows) * len(columns), placed_type(table), fill)
     return Matrix(values, len(rows), *((1, len(rows)) if by_column else (len(columns), 1)))
+
+
+@contextmanager
+def placing_sample_first(backend: Backend, table: ArrayTable, sampled: np.ndarray) -> Iterator[Matrix]:
+    """Place these rising rows, and then the others, which may be on their way until the block ends."""
+    n_first, width = len(sampled), table.n_features
+    others_before = sampled - np.arange(n_first)
+
+    def fill(start: int, piece: np.ndarray) -> None:
+        for lines, items, out in _rectangles(start, piece, width):
+            later = np.arange(max(lines.start - n_first, 0), max(lines.stop - n_first, 0))
+            rows = np.concatenate([sampled[lines], later + others_before.searchsorted(later, side="right")])
+            table.copy_to(out, rows, items)
+
+    with backend.assembling(table.n_rows * width, placed_type(table), fill, n_first * width) as values:
+        yield Matrix(values, table.n_rows, width, 1)
 
 
 def _as_index(chosen: range | np.ndarray) -> Any:

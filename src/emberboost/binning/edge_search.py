@@ -35,7 +35,7 @@ MIN_BAND_BYTES = 256 << 20  # Of the sample, sorted at once.
 def find_bins(
     backend: Backend, table: Table, whole: Matrix | None, schema: Schema, params: Params, collective: Collective
 ) -> Bins:
-    """`whole` is the table on the back end, if it is there in one piece."""
+    """`whole` is the table on the back end, if it is there in one piece, or just its sampled rows."""
     max_bins = _max_bins(params, table.n_features)
     forced = _forced_edges(params.forcedbins_filename, schema)
 
@@ -69,7 +69,7 @@ def _bands_to_sort(table: Table, params: Params) -> list[range]:
 
 def _own_band(table: Table, limits: list[int], params: Params, collective: Collective) -> Table:
     """Return all shards' sampled rows, in the columns from this shard's limit to the next."""
-    ids = _sampled_rows(CpuBackend(params.num_threads), collective.total_rows(table.n_rows), params)
+    ids = sampled_rows(CpuBackend(params.num_threads), collective.total_rows(table.n_rows), params)
     rows = collective.own_rows(ids, table.n_rows)
     if not any(collective.gather(isinstance(table, SparseTable))):
         bands = np.split(to_host(table.take(rows)), limits[1:-1], axis=1)
@@ -97,7 +97,7 @@ def _search(
     searches["first_forced"] = searches["n_forced"].cumsum() - searches["n_forced"]
     if isinstance(table, SparseTable):
         backend = CpuBackend(params.num_threads)
-        n_sampled = (rows := _sampled_rows(backend, table.n_rows, params)).size
+        n_sampled = (rows := sampled_rows(backend, table.n_rows, params)).size
         sample, starts = sort_by_column(backend, table, rows, searches["n_forced"] > 0)
         searches["first_value"], searches["n_values"] = starts[:-1], np.diff(starts)
     else:
@@ -127,7 +127,7 @@ def _search(
     return Mappers.found(backend.download(results), found, categorical)
 
 
-def _sampled_rows(backend: Backend, n_rows: int, params: Params) -> Buffer:
+def sampled_rows(backend: Backend, n_rows: int, params: Params) -> Buffer:
     """Return the sample's global row ids."""
     rows = backend.empty(min(n_rows, params.bin_construct_sample_cnt), np.int64)
     backend.map(sample_row, rows.size, rows.size, n_rows, params.data_random_seed, rows, cost=5)
@@ -136,7 +136,7 @@ def _sampled_rows(backend: Backend, n_rows: int, params: Params) -> Buffer:
 
 def _sorted_sample(backend: Backend, table: Table, whole: Matrix | None, columns: range, params: Params) -> Buffer:
     """Return sample[column, place]."""
-    rows = _sampled_rows(backend, table.n_rows, params)
+    rows = sampled_rows(backend, (whole or table).n_rows, params)
     n_sampled = rows.size
     if whole is None and len(bands := bands_of(table)) > 1:
         sample = backend.empty(table.n_features * n_sampled, table.dtype)

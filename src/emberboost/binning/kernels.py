@@ -46,6 +46,11 @@ def gather_sample(
 @device_function
 def count_below(edges: Array[f64], first: i64, n_edges: i64, value: f64) -> i64:
     at, size = max(first, 0), n_edges
+    if 128 <= size < 256:  # The usual case. Fixed steps take a GPU a third of the 64-bit arithmetic.
+        at += size - 127 if edges[at + 127] < value else 0
+        for step in range(7):
+            at += 64 >> step if edges[at + (64 >> step) - 1] < value else 0
+        return at - first
     while size > 1:
         half = size >> 1
         at += half & -i64(edges[at + half - 1] < value)
@@ -73,6 +78,15 @@ def store_bin(planes: Array[u8], n_rows: i64, feature: Feature, row: i64, b: i64
         planes[(feature.first_plane + byte) * n_rows + row] = (b >> (8 * byte)) & 255
 
 
+@device_function
+def place_after_sample(row: i64, n_rows: i64, sampled: Array[i64], n_sampled: i64) -> i64:
+    """Where a row lies if the rows that `sample_row` drew come first, and then the others."""
+    n_before = max(i64(f64(row) / f64(n_rows) * f64(n_sampled)) - 1, 0)  # At most two too few.
+    while n_before < n_sampled and sampled[n_before] < row:
+        n_before += 1
+    return n_before if n_before < n_sampled and sampled[n_before] == row else n_sampled + row - n_before
+
+
 @kernel
 def bin_values(
     i: i64,
@@ -89,14 +103,20 @@ def bin_values(
     planes: Array[u8],
     n_rows: i64,
     first_row: i64,
+    sampled: Array[i64],
+    n_first: i64,
 ) -> None:
-    """Bin a few features of one row of a block. Neighbouring items are neighbouring rows."""
+    """Bin a few features of one row of a block. Neighbouring items are neighbouring rows.
+
+    The block holds `n_first` sampled rows ahead of the others.
+    """
     group = i // n_block_rows
     row = i - group * n_block_rows
+    place = place_after_sample(row, n_block_rows, sampled, n_first) if n_first else row
     first = first_feature + group * FEATURES_PER_ITEM
     for f in range(first, min(first + FEATURES_PER_ITEM, stop_feature)):
         feature = features[f]
-        value = f64(values[row * row_stride + (feature.column - first_column) * column_stride])
+        value = f64(values[place * row_stride + (feature.column - first_column) * column_stride])
         store_bin(planes, n_rows, feature, first_row + row, bin_value(feature, edges, category_bins, value))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -75,6 +76,10 @@ class Backend(ABC):
     @abstractmethod
     def assemble(self, size: int, dtype: DTypeLike, fill: Fill) -> Buffer:
         """Return a new buffer, whose pieces several threads `fill` at once."""
+
+    def assembling(self, size: int, dtype: DTypeLike, fill: Fill, n_first: int) -> AbstractContextManager[Buffer]:
+        """As `assemble`, but work that is queued inside the block may read only the first elements."""
+        return nullcontext(self.assemble(size, dtype, fill))
 
     @abstractmethod
     def write(self, buffer: Buffer, array: np.ndarray, start: int = 0) -> None:

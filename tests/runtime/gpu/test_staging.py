@@ -1,10 +1,14 @@
 """Copies that run on while the caller works. Only CuPy's runtimes stage them, but every runtime gives the same."""
 
+import ctypes
 from contextlib import closing
+from unittest.mock import MagicMock
 
 import numpy as np
+import pytest
 
 from emberboost.runtime.gpu.runtime import STAGE_BYTES
+from emberboost.runtime.gpu.staging import Stager, Write
 
 SIZES = (1, STAGE_BYTES, 3 * STAGE_BYTES + 5, 77, 5 * STAGE_BYTES)
 
@@ -20,6 +24,21 @@ def test_each_write_is_whole_when_its_turn_comes_even_if_the_caller_uploads_too(
     for _, source, buffer in zip(gpu_backend.runtime.write_each(writes), sources, buffers, strict=True):
         assert np.array_equal(gpu_backend.download(buffer), source)
         assert np.array_equal(gpu_backend.download(gpu_backend.upload(sources[2])), sources[2])
+
+
+@pytest.mark.parametrize("n_first", [1, STAGE_BYTES + 3, 3 * STAGE_BYTES + 5])
+def test_a_write_in_two_parts_arrives_in_order_and_a_failing_one_raises(n_first):
+    cupy = MagicMock()  # Whose device is the host.
+    cupy.cuda.alloc_pinned_memory = bytearray
+    cupy.cuda.runtime.memcpyAsync = lambda *arguments: ctypes.memmove(*arguments[:3])
+    stager, source = Stager(cupy, 0, MagicMock()), np.random.default_rng(0).integers(256, size=SIZES[2], dtype=np.uint8)
+    target = np.zeros_like(source)
+    with stager.sending(Write.of(target.ctypes.data, source), n_first):
+        assert np.array_equal(target[:n_first], source[:n_first])
+    assert np.array_equal(target, source)
+    failing = Write(target.ctypes.data, target.size, lambda start, _: start and [].pop())
+    with pytest.raises(IndexError), stager.sending(failing, n_first):
+        pass
 
 
 def test_abandoned_writes_do_not_land_on_later_work(gpu_backend):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -112,9 +113,18 @@ class GpuBackend(Backend):
         return buffer
 
     def assemble(self, size: int, dtype: DTypeLike, fill: Fill) -> Buffer:
+        with self.assembling(size, dtype, fill, size) as buffer:
+            return buffer
+
+    @contextmanager
+    def assembling(self, size: int, dtype: DTypeLike, fill: Fill, n_first: int) -> Iterator[Buffer]:
         buffer, width = self.empty(size, dtype), np.dtype(dtype).itemsize
-        self.runtime.assemble(buffer.memory, buffer.nbytes, lambda at, piece: fill(at // width, piece.view(dtype)))
-        return buffer
+
+        def fill_bytes(start: int, piece: np.ndarray) -> None:
+            fill(start // width, piece.view(dtype))
+
+        with self.runtime.assembling(buffer.memory, buffer.nbytes, fill_bytes, n_first * width):
+            yield buffer
 
     def write(self, buffer: Buffer, array: np.ndarray, start: int = 0) -> None:
         if array.dtype != buffer.dtype or start + array.size > buffer.size:

@@ -124,11 +124,10 @@ class CupyRuntime(Runtime):
         with self._device():  # From pageable memory the call returns once the source has been read.
             self._api.memcpyAsync(address, source.ctypes.data, source.size, self._api.memcpyDefault, self._stream.ptr)
 
-    def assemble(self, memory: Any, n_bytes: int, fill: Fill) -> None:
+    def assembling(self, memory: Any, n_bytes: int, fill: Fill, n_first: int) -> Any:
         if n_bytes <= STAGE_BYTES:
-            super().assemble(memory, n_bytes, fill)
-        else:
-            list(self._stager.send([Write(memory.data.ptr, n_bytes, fill)]))
+            return super().assembling(memory, n_bytes, fill, n_first)
+        return self._stager.sending(Write(memory.data.ptr, n_bytes, fill), n_first)
 
     def write_each(self, writes: list[tuple[Any, np.ndarray]]) -> Generator[None, None, None]:
         if len(writes) == 1:

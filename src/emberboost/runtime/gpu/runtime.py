@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -123,12 +124,17 @@ class Runtime(ABC):
     def write(self, memory: Any, offset: int, source: np.ndarray) -> None:
         """Copy a flat uint8 array in. The caller may reuse it on return."""
 
-    def assemble(self, memory: Any, n_bytes: int, fill: Fill) -> None:
-        """Copy in what `fill` writes, as uint8 and STAGE_BYTES at a time. A runtime may call it on many threads."""
+    @contextmanager
+    def assembling(self, memory: Any, n_bytes: int, fill: Fill, n_first: int) -> Iterator[None]:
+        """Copy in what `fill` writes, as uint8 and STAGE_BYTES at a time.
+
+        A runtime may call it on many threads, and copy what follows the first bytes while the block runs.
+        """
         stage = np.empty(min(n_bytes, STAGE_BYTES), np.uint8)
         for start in range(0, n_bytes, STAGE_BYTES):
             fill(start, stage[: n_bytes - start])
             self.write(memory, start, stage[: n_bytes - start])
+        yield
 
     def write_each(self, writes: list[tuple[Any, np.ndarray]]) -> Generator[None, None, None]:
         """Fill one memory after another, yielding after each. A runtime may copy on while the caller queues work."""

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Generator, Iterator
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
@@ -67,6 +67,16 @@ class Stager:
             while n_running:  # They read the sources, which the caller may free.
                 n_running -= not isinstance(news.get(), int)
             self._order(self._copies, self._queue)
+
+    @contextmanager
+    def sending(self, write: Write, n_first: int) -> Iterator[None]:
+        """Work that is queued inside the block sees the first bytes, and later work all."""
+        address, n_bytes, fill = write
+        rest = Write(address + n_first, n_bytes - n_first, lambda start, piece: fill(n_first + start, piece))
+        with closing(self.send([Write(address, n_first, fill), rest])) as arrivals:
+            next(arrivals)
+            yield
+            next(arrivals)
 
     def _order(self, earlier: Any, later: Any) -> None:
         with self._cupy.cuda.Device(self._index):
