@@ -24,7 +24,8 @@ def model(sales):
 
 @pytest.fixture
 def few_rounds(monkeypatch):
-    monkeypatch.setattr(members, "MOST_STEPS", 2.0)
+    for effort, plan in plans.PLANS.items():
+        monkeypatch.setitem(plans.PLANS, effort, replace(plan, most_steps=2.0))
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -144,6 +144,7 @@ ELSEWHERE = table.names_in(table.command, table.file, table.device, table.networ
     "verbosity",
     "saved_feature_importance_type",
     "refit_decay_rate",
+    "target_statistics",
     "scores_are_logits",
     "machine_list_filename",
     "local_listen_port",

@@ -81,7 +81,7 @@ def warn_about_id_columns(forest: Forest) -> None:
     """Many small categories offer so many ways to split that they fit noise, and crowd out the other features."""
     sizes = {feature: forest.feature_infos[feature].count(":") for feature in forest.schema.categorical}
     suspects = [feature for feature, size in sizes.items() if size >= _MANY_CATEGORIES]
-    if not suspects or forest.n_features == 1:
+    if not suspects or forest.n_features == 1 or forest.derived:
         return
     splits = forest.feature_importance("split")
     for feature in suspects:
@@ -89,7 +89,6 @@ def warn_about_id_columns(forest: Forest) -> None:
         if share >= _LARGE_SHARE:
             log.warning(
                 f"The categorical feature {forest.schema.feature_names[feature]!r} has high cardinality "
-                f"({sizes[feature]:,} categories in use) and takes {share:.0%} of the splits. If it is an id, "
-                "the model is probably overfitting to it: compare the validation score without it, or raise "
-                "cat_smooth and min_data_per_group."
+                f"({sizes[feature]:,} categories in use) and takes {share:.0%} of the splits. The model is "
+                "probably overfitting to it. Set target_statistics=true, or leave it out if it is an id."
             )

@@ -16,14 +16,15 @@ from emberboost.boosting.evaluation import EvalResult
 from emberboost.data import Targets, read_table
 from emberboost.data.table import ArrayTable
 from emberboost.model import Forest
-from emberboost.params import MAIN_NAME, by_main_name, lookup, overlay, resolve_params, to_saved, without
+from emberboost.params import MAIN_NAME, Params, by_main_name, lookup, overlay, resolve_params, to_saved, without
 from emberboost.params.names import warn_unread
 from emberboost.params.resolve import apply_verbosity, is_loss_formula
 
 if TYPE_CHECKING:
+    from emberboost.api.encoding import Encoding
     from emberboost.boosting.together import Together
 
-_FIXED_DURING_TRAINING = ("num_class", "boosting", "metric", "device_type", "gpu_device_id")
+_FIXED_DURING_TRAINING = ("num_class", "boosting", "metric", "device_type", "gpu_device_id", "target_statistics")
 
 
 def _host_function(objective: Any) -> Function | None:
@@ -49,13 +50,17 @@ class Session:
         if init_forest is not None:
             init_forest.require_plain("add rounds to")
             self._align_with(init_forest, train_set)
+        self._encoding = self._encode(train_set, targets)
         self.datasets = [train_set]
         self._versions = [train_set.version]  # Of each Dataset's fields, when the trainer got them.
         self._device_fields: dict[int, DeviceFields] = {}
         start = None if init_forest is None else replace(init_forest.copy(), best_iteration=0)
         earlier = start, self._scores(train_set)
         place = train_set._collective, together.backend_for(self.params) if together and not self.objective else None
-        self.trainer = GBDT(self.params, self.bins.binned, targets, self.bins.schema, *earlier, *place)
+        bins, params = (self._encoding or self).bins, self._for_trainer(self.params)
+        self.trainer = GBDT(params, bins.binned, targets, bins.schema, *earlier, *place)
+        if self._encoding:
+            self._encoding.adopt(self.trainer.forest)
         self.trainer.forest.parameters = to_saved(self.params)
         self._release(train_set)
 
@@ -69,7 +74,7 @@ class Session:
 
     def replace_set(self, index: int, dataset: Dataset) -> None:
         """Set 0 is the training set. The number after the last adds a set."""
-        binned, targets = self._bin_alike(dataset)
+        binned, targets = self._bin_alike(dataset, is_training=index == 0)
         if index == 0:
             self.trainer.replace_training_set(binned, targets, self._scores(dataset))
             if dataset._built("the bins")[0].schema.offset is None:
@@ -138,7 +143,7 @@ class Session:
         fixed = [name for name in _FIXED_DURING_TRAINING if getattr(params, name) != getattr(self.params, name)]
         if name := next(iter(fixed), None) or changed_setting(self.bins.settings, only(changes, DATASET_PARAMS)):
             raise InputError(f"Cannot change {name} during training")
-        self.trainer.reset_params(params)
+        self.trainer.reset_params(self._for_trainer(params))
         self.trainer.forest.parameters = to_saved(params)
         self.given, self.params = given, params
         if (objective := lookup(changes, "objective")) is not None:
@@ -169,17 +174,35 @@ class Session:
         if not dataset._has_label and self.has_own_gradients:
             raise InputError(f"The Dataset has no label, which objective={self.params.objective} needs. Pass label=.")
 
-    def _bin_alike(self, dataset: Dataset) -> tuple[Any, Targets]:
+    def _bin_alike(self, dataset: Dataset, is_training: bool) -> tuple[Any, Targets]:
         """A further Dataset's rows in this fit's bins."""
         if dataset._bins is None and dataset.reference is None and dataset is not self.datasets[0]:
             dataset.reference = self.datasets[0]
         bins, targets = dataset._build({} if dataset._bins else without(self.given, *self.bins.settings))
         self._check_label(dataset)
+        if self._encoding and dataset is self.datasets[0]:
+            return self._encoding.bins.binned, targets
+        if self._encoding and is_training:
+            raise InputError("Cannot change the training set under target_statistics, which were fitted on the first.")
+        if self._encoding:
+            return self._encoding.bin_alike(dataset, self.params), targets
         if bins.matches(self.bins):
             return bins.binned, targets
         data, rows = raw_rows(dataset, self.bins.schema, "set reference (the Dataset was binned apart from train_set)")
         binned = self.bins.apply_to(data, self.params).binned
         return (binned if rows is None else binned.subset(rows)), targets
+
+    def _encode(self, train_set: Dataset, targets: Targets) -> Encoding | None:
+        if not self.params.target_statistics:
+            return None
+        if self.init_forest is not None:
+            raise InputError("target_statistics cannot continue a model. Leave out either it or init_model.")
+        from emberboost.api.encoding import Encoding
+
+        return Encoding(train_set, self.bins, targets, self.params) if self.bins.schema.categorical else None
+
+    def _for_trainer(self, params: Params) -> Params:
+        return self._encoding.widened(params) if self._encoding else params
 
     def _align_with(self, forest: Forest, train_set: Dataset) -> None:
         """Bin the rows again, for this fit only, if their columns or category codes differ from the old model's."""
@@ -196,5 +219,5 @@ class Session:
         return None if self.init_forest is None else initial_scores(self.init_forest, dataset, self.params)
 
     def _release(self, dataset: Dataset) -> None:
-        if self.init_forest is None:  # Otherwise subsets and later fits need the raw values for their scores.
+        if self.init_forest is None and not self._encoding:  # Otherwise subsets and later fits need the raw values.
             dataset._free_raw_data()

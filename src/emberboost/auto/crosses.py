@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
-from emberboost.auto.features import MOST_SMALL_LABELS, Features, View
-from emberboost.auto.task import Floats, Rows, total
 from emberboost.data.schema import CATEGORY
+from emberboost.features.catalogue import MOST_SMALL_LABELS, Features, View
+from emberboost.features.task import Floats, Rows, total
 from emberboost.model.derived import ARITHMETIC, Derived
 
 MOST_KEY_INPUTS, MOST_KEYS, MOST_STATISTICS = 20, 6, 20
@@ -66,15 +66,19 @@ def category_keys(features: Features, ranked: Sequence[int]) -> list[View]:
     return [tuple(sorted(inputs)) for inputs in [*keys, *combinations(columns, 2)][: _most_keys(features)]]
 
 
-def arithmetic(features: Features, ranked: Sequence[int], rows: Rows, n_operands: int) -> list[Derived]:
-    """Every operation on every pair of the chief numbers."""
+def arithmetic(
+    features: Features, ranked: Sequence[int], rows: Rows, n_operands: int, extended: Sequence[int]
+) -> list[Derived]:
+    """Every operation on every pair of the chief numbers, or on each of `extended` and one of those."""
     kinds, operands = features.task.schema.kinds, list[int]()
     for feature in ranked:
         is_label = feature < features.n_columns and kinds[feature] == CATEGORY
         if len(operands) < n_operands and not is_label and feature not in features.task.schema.categorical:
             if len(np.unique(features.values(feature)[rows])) >= LEAST_OPERAND_VALUES:
                 operands.append(feature)
-    return [Derived(op, pair) for pair in combinations(operands, 2) for op in ARITHMETIC]
+    pairs = [*combinations(extended, 2), *product(extended, operands)] if extended else combinations(operands, 2)
+    known = {(own.op, own.inputs) for own in features.derived}
+    return [Derived(op, pair) for pair in pairs for op in ARITHMETIC if (op, pair) not in known]
 
 
 def _most_keys(features: Features) -> int:

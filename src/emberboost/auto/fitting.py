@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from time import monotonic
 from typing import Any, NamedTuple
@@ -14,20 +13,19 @@ import numpy as np
 
 from emberboost.api.booster import Booster
 from emberboost.api.predicting import default_device
-from emberboost.auto.features import Features, first_view, varies
 from emberboost.auto.intervals import calibrate
-from emberboost.auto.members import Member, Recipe, Trainer, learning_rate
+from emberboost.auto.joining import join
+from emberboost.auto.members import Trainer
 from emberboost.auto.plans import PLANS
 from emberboost.auto.reading import read_task
 from emberboost.auto.scoring import linked
 from emberboost.auto.screening import id_columns, leaking_columns
 from emberboost.auto.search import Search
 from emberboost.auto.summary import RECORD, describe
-from emberboost.auto.task import Floats, Task
 from emberboost.base import log
 from emberboost.base.errors import InputError
-from emberboost.model import Forest, Tree
-from emberboost.model.narrowing import renumbered
+from emberboost.features.catalogue import Features, first_view, varies
+from emberboost.features.task import Floats, Task
 from emberboost.params import resolve_params
 from emberboost.params.choices import METRICS
 
@@ -89,19 +87,16 @@ def fit_auto(
             f"Column {names[column]!r} alone gives the target away. If it is not known before the target is, "
             "leave it out: the scores will not hold on new rows."
         )
-    features = Features(task)
+    features, plan = Features(task), PLANS[options.effort].for_classes(task.n_classes)
     columns = [column for column in range(len(names)) if column not in ids and varies(features.values(column))]
-    trainer = Trainer(features, _STEERED_BY.get(metric, metric), signs, options.device, deadline)
-    search = Search(trainer, PLANS[options.effort], objectives)
+    trainer = Trainer(features, _STEERED_BY.get(metric, metric), signs, options.device, deadline, plan.most_steps)
+    search = Search(trainer, plan, objectives)
     search.run(first_view(features, columns, [column for column in columns if column not in signs]))
     if search.ended_by == "an interrupt":
         log.caution("The search was interrupted. The model is the best so far.")
 
     comparison, n_picks = search.comparison, search.plan.n_picks
-    blend, members, best = comparison.blend(n_picks), comparison.blendable(), comparison.best
-    shares = {members[pick]: count / n_picks for pick, count in Counter(blend.picks).items()}
-    parts = [part for member, share in shares.items() for part in _parts(search, member, share * blend.scale)]
-    forest = _join(features, parts + _parts(search, comparison.constant(best), 1 - blend.scale), signs)
+    best, (forest, shares) = comparison.best, join(search)
     scores, scorer = comparison.blended_scores(n_picks), comparison.scorer(best, metric=metric)
     has_signal, chance = comparison.has_signal(best), comparison.constant(best).scores
     if not has_signal and scorer.loss(scores) < scorer.loss(chance):
@@ -149,29 +144,3 @@ def _read_signs(given: Any, task: Task) -> dict[int, int]:
         if signs and signs[column]:
             raise InputError(f"Column {names[column]!r} is a category, which has no order to be monotone in.")
     return {column: sign for column, sign in enumerate(signs) if sign}
-
-
-def _parts(search: Search, member: Member, weight: float) -> list[tuple[Recipe, Forest, float]]:
-    """A member is its models on all rows, if there was time for those, or else its models on the folds."""
-    own = search.refitted.get(member) or [(member.recipe, forest) for forest in member.forests]
-    return [(recipe, forest, weight / len(own)) for recipe, forest in own if weight]
-
-
-def _join(features: Features, parts: list[tuple[Recipe, Forest, float]], signs: Mapping[int, int]) -> Forest:
-    """One forest whose raw score is the weighted sum of the parts'."""
-    trees: list[Tree] = []
-    infos = ["none"] * features.n_columns
-    for recipe, forest, weight in parts:
-        numbers = np.array(recipe.view, np.int32)
-        for tree in forest.trees:
-            trees.append(renumbered(tree.scaled(weight), numbers))
-            trees[-1].splits["gain"] *= abs(weight) * learning_rate(recipe)  # Slow learners repeat their gains.
-        for feature, info in zip(recipe.view, forest.feature_infos, strict=False):
-            if feature < features.n_columns:
-                infos[feature] = info
-    first = parts[0][1]
-    parameters = {name: first.parameters[name] for name in ("objective", "num_class")}
-    if signs:
-        parameters["monotone_constraints"] = ",".join(str(signs.get(column, 0)) for column in range(len(infos)))
-    joined = replace(first, trees=trees, feature_infos=infos, parameters=parameters, best_iteration=0, attributes={})
-    return features.finish(joined)

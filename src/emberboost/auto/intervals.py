@@ -10,11 +10,11 @@ import numpy as np
 from emberboost.api import intervals
 from emberboost.api.booster import Booster
 from emberboost.auto.summary import RECORD
-from emberboost.auto.task import Floats, Task
 from emberboost.base import log
 from emberboost.base.device_arrays import to_host
 from emberboost.base.errors import InputError
 from emberboost.data import read_table
+from emberboost.features.task import Floats, Task
 from emberboost.model import Forest
 
 MOST_COLUMNS = 8  # Besides the prediction, the size of an error is learned from this many, the chief ones.

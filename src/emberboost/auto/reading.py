@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from emberboost.auto.task import Floats, Rows, Task, total
 from emberboost.base.device_arrays import to_host
 from emberboost.base.errors import InputError
 from emberboost.base.memory import require_room
@@ -14,6 +13,7 @@ from emberboost.data import Schema, read_targets, read_training_table
 from emberboost.data.columns import read_column
 from emberboost.data.inference import suggest
 from emberboost.data.schema import CATEGORY
+from emberboost.features.task import Floats, Rows, Task, total
 from emberboost.model.derived import as_keys
 
 _COPIES = 3  # Of the table as float64, at the peak of a fit.

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emberboost.auto.task import Floats, Rows, Task
 from emberboost.data import read_targets
+from emberboost.features.task import Floats, Rows, Task
 from emberboost.metrics import create_metrics
 from emberboost.objectives import BoundTargets, create_objective
 from emberboost.objectives.links import link_from_text

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost.auto.task import total
 from emberboost.data.schema import CATEGORY, NUMBER, Schema
+from emberboost.features.task import total
 
 LEAST_ROWS = 20  # In fewer, any column may look like either.
 MOST_LEAK_ROWS = 20_000

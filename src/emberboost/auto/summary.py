@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from emberboost.auto.plans import ADDITIVE
 from emberboost.base.errors import InputError
 from emberboost.model import Forest
 from emberboost.model.derived import ARITHMETIC, DATE_PARTS, LOOKUP, WORD, all_names
@@ -21,7 +22,9 @@ _MOST_LISTED = 6
 def describe(forest: Forest, search: Search, shares: Mapping[Member, float]) -> dict[str, Any]:
     task, settings = search.task, Counter[str]()
     for member, share in shares.items():
-        settings[member.recipe.setting] += share  # type: ignore[assignment]
+        recipe = member.recipe
+        name = f"{ADDITIVE} then {recipe.setting}" if recipe.stage and recipe.setting != ADDITIVE else recipe.setting
+        settings[name] += share  # type: ignore[assignment]
     return {
         "folds": "by time" if task.time is not None else "at random" if task.groups is None else "by group",
         "held_out_rows": len(search.comparison.rows),

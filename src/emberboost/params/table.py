@@ -187,6 +187,12 @@ class Params:
         "Columns to treat as categories: numbers such as `0,3`, or `name:a,b`.",
         "cat_feature categorical_column cat_column categorical_features",
     )
+    target_statistics: bool = category(
+        False,
+        "Replace each category of over 32 labels by the count and the out-of-fold mean label of each. The model "
+        "stores them, so LightGBM cannot read it.",
+        saved=False,
+    )
     max_cat_to_onehot: int = category(
         4, "A feature with at most this many bins splits one category from the rest.", "", POSITIVE
     )

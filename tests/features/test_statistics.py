@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from emberboost.auto.statistics import Keys, fit_statistics, fold_statistics
-from emberboost.auto.task import Task
 from emberboost.data import Schema
+from emberboost.features.statistics import Keys, fit_statistics, fold_statistics
+from emberboost.features.task import Task
 
 
 def task_of(**roles):

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost.auto.statistics import Keys, coarsened, fit_statistics, fold_statistics
-from emberboost.auto.task import Floats, Fold, Rows, Task
 from emberboost.data.schema import DATETIME, Schema, default_names
+from emberboost.features.statistics import Keys, coarsened, fit_statistics, fold_statistics
+from emberboost.features.task import Floats, Fold, Rows, Task
 from emberboost.model import Forest
 from emberboost.model.derived import DATE_PARTS, LOOKUP, WORD, Derived, all_names, with_inputs, words_of
 from emberboost.model.forest import used_features
@@ -32,6 +32,12 @@ MOST_SCANNED_LABELS = 50_000
 class Statistic(NamedTuple):
     inputs: View
     output: int  # Of `Task.outputs`; -1 for the count.
+
+
+class FoldTable(NamedTuple):
+    matrix: Floats  # [row, place in the view]. An empty view has one column of zeros.
+    rows: Rows  # The task's row for each of the matrix's.
+    pairs: list[tuple[Rows, Rows]]  # Each fold's training and held-out rows in the matrix.
 
 
 class Features:
@@ -115,14 +121,11 @@ class Features:
         columns = {word: flags[place][codes] for word, place in places.items()}
         return tuple(self.add(Derived(WORD, (column,), word), own) for word, own in columns.items() if varies(own))
 
-    def table(self, view: View, folds: Sequence[Fold]) -> tuple[Floats, Rows, list[tuple[Rows, Rows]]]:
-        """Return a matrix, the task's row for each of its rows, and each fold's rows in it.
-
-        Each fold has its own statistics, so where there are any it gets its own copy of the rows.
-        """
+    def table(self, view: View, folds: Sequence[Fold], is_copied: bool = False) -> FoldTable:
+        """Each fold has its own statistics, so where there are any it gets its own copy of the rows."""
         own_rows = [np.concatenate([fold.train, fold.valid]) for fold in folds]
         statistics = {place: self.statistics[x] for place, x in enumerate(view) if x in self.statistics}
-        if statistics:
+        if statistics or is_copied:
             rows, starts = np.concatenate(own_rows), np.cumsum([0, *map(len, own_rows)])
             places = [np.arange(starts[i], starts[i + 1]) for i in range(len(folds))]
         else:
@@ -140,12 +143,27 @@ class Features:
                 if own_inputs == inputs:
                     matrix[place] = values[-1] if output < 0 else coarsened(values[output], STATISTIC_LEVELS)
         pairs = [(own[: len(fold.train)], own[len(fold.train) :]) for own, fold in zip(places, folds, strict=True)]
-        return matrix.T, rows, pairs
+        return FoldTable(matrix.T if view else np.zeros((len(rows), 1)), rows, pairs)
 
     def categorical(self, view: View) -> list[int]:
         """Places in the view."""
         columns = set(self.task.schema.categorical)
         return [place for place, feature in enumerate(view) if feature in columns]
+
+    def fitted(self, features: Sequence[int]) -> tuple[Derived, ...]:
+        """These derived features, with statistics of all rows."""
+        derived, tables = [], dict[View, Floats]()
+        for feature in features:
+            own = self.derived[feature - self.n_columns]
+            if feature in self.statistics:
+                keys, output = self.keys(own.inputs), self.statistics[feature].output
+                if own.inputs not in tables:
+                    tables[own.inputs] = fit_statistics(self.task, keys, np.arange(self.task.n_rows))
+                values = tables[own.inputs][output] if output >= 0 else np.maximum(tables[own.inputs][-1], 1.0)
+                differs = values[:-1] != values[-1]
+                own = replace(own, keys=keys.table[differs], values=values[:-1][differs], default=float(values[-1]))
+            derived.append(own)
+        return tuple(derived)
 
     def finish(self, forest: Forest) -> Forest:
         """For a forest that numbers features as they are here: add the derived ones that it needs, fitted."""
@@ -153,18 +171,8 @@ class Features:
         kept = sorted(with_inputs(split_on, self.derived, self.n_columns).union(range(self.n_columns)))
         numbers = np.zeros(self.n_columns + len(self.derived), np.int32)
         numbers[kept] = np.arange(len(kept))
-        tables = {self.statistics[x].inputs: np.zeros(0) for x in kept if x in self.statistics}
-        tables = {x: fit_statistics(self.task, self.keys(x), np.arange(self.task.n_rows)) for x in tables}
-        derived = []
-        for feature in kept[self.n_columns :]:
-            own = self.derived[feature - self.n_columns]
-            if feature in self.statistics:
-                output = self.statistics[feature].output
-                values = tables[own.inputs][output] if output >= 0 else np.maximum(tables[own.inputs][-1], 1.0)
-                differs = values[:-1] != values[-1]
-                own = replace(own, keys=self.keys(own.inputs).table[differs], values=values[:-1][differs])
-                own = replace(own, default=float(values[-1]))
-            derived.append(replace(own, inputs=tuple(numbers[list(own.inputs)].tolist())))
+        fitted = self.fitted(kept[self.n_columns :])
+        derived = [replace(own, inputs=tuple(numbers[list(own.inputs)].tolist())) for own in fitted]
         # Of a text that is read for its words alone, no label is stored. One stays, as a column with none is not read.
         by_label = {*split_on, *(column for own in derived if own.op != WORD for column in own.inputs)}
         by_words = {own.inputs[0] for own in derived if own.op == WORD} - by_label

@@ -52,7 +52,7 @@ class Task:
     @cached_property
     def described_classes(self) -> list[int]:
         """The classes whose shares tell the most."""
-        counts = np.bincount(self.label.astype(np.int64), minlength=self.n_classes)
+        counts = np.bincount(np.clip(self.label, 0, self.n_classes - 1).astype(np.int64), minlength=self.n_classes)
         return [1] if self.n_classes == 2 else sorted(np.argsort(-counts, kind="stable")[:MOST_CLASS_OUTPUTS].tolist())
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emberboost.auto.task import Floats, Fold, Rows, Task, total
+from emberboost.features.task import Floats, Fold, Rows, Task, total
 from emberboost.model.derived import as_keys
 
 LEAST_PRIOR_ROWS, MOST_PRIOR_ROWS = 0.5, 50.0
@@ -34,7 +34,7 @@ def fit_statistics(task: Task, keys: Keys, rows: Rows) -> Floats:
     """
     ids, weights, n_keys = keys.of_row[rows], task.weights[rows], len(keys.table) + 1
     counts = np.bincount(ids, minlength=n_keys).astype(np.float64)
-    if not len(rows):
+    if not weights.any():
         return np.array([np.full(n_keys, np.nan)] * len(task.outputs) + [counts])
     if task.weight is not None:
         weights = weights * (len(rows) / total(weights))

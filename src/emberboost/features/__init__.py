@@ -1,0 +1,1 @@
+"""Features that are fitted with a model, between its columns and its bins. `predict.deriving` applies them."""
