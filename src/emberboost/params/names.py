@@ -12,7 +12,6 @@ _FOREIGN_NAMES = {
     "gamma": "min_gain_to_split",
     "eval_metric": "metric",
     "tree_method": "device_type",
-    "colsample_bylevel": "feature_fraction_bynode",
     "booster": "boosting",
     "iterations": "num_iterations",
     "depth": "max_depth",
