@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -19,9 +20,11 @@ from emberboost.boosting.modes import Boosting
 from emberboost.boosting.scored_set import ScoredSet
 from emberboost.metrics import Result
 from emberboost.metrics.base import SummedMetric
+from emberboost.model.tree import Tree
 from emberboost.numerics.accumulator import WORDS
 from emberboost.numerics.exact_sums import rounded
 from emberboost.runtime import Buffer
+from emberboost.runtime.gpu.backend import GpuBackend
 from emberboost.tree.gpu import GpuGrower
 from emberboost.tree.transfer import TreeReader
 
@@ -35,14 +38,8 @@ def batch_key(trainer: GBDT) -> Hashable | None:
     if task.constraints.costs.size or any(scored.binned.is_sparse for scored in sets):
         return None
     shapes = [*vars(task.constraints).values(), task.features["monotone"], task.features["gain_factor"]]
-    constraints = [np.asarray(value).tobytes() for value in shapes]
-    return (
-        trainer.backend,
-        sets[0].binned.as_mask()[0],
-        task.n_trees,
-        task.pool_bytes,
-        *constraints,
-    )
+    whole, _ = sets[0].binned.as_mask()
+    return trainer.backend, whole, task.n_trees, task.pool_bytes, *[np.asarray(value).tobytes() for value in shapes]
 
 
 @dataclass(eq=False)
@@ -71,7 +68,7 @@ class Batch:
         gradients = backend.zeros(2 * len(params) * rows.n_rows, np.float32)
         in_bag = backend.zeros(len(trainers) * rows.n_rows, np.uint8)
         task = replace(learners[0].task, rows=rows, total_rows=rows.n_rows, gradients=gradients, in_bag=in_bag)
-        self._grower = GpuGrower(backend, replace(task, params=params))  # type: ignore[arg-type]
+        self._grower = GpuGrower(cast("GpuBackend", backend), replace(task, params=params))
         rates = np.repeat([trainer.params.learning_rate for trainer in trainers], self._n_outputs)
         self._reader, self._rates = TreeReader(rows.bins, params, self._grower.takes_all), rates.tolist()
         self._shrinkages = backend.upload(params), backend.upload(rates)
@@ -139,7 +136,7 @@ class Batch:
         for seat, level in zip(seats, levels, strict=True):
             trainer, own = seat.trainer, slice(seat.number * n_outputs, (seat.number + 1) * n_outputs)
             may_shift = not trainer.grown.weights and 0 in n_splits[own]  # A first stump can still get a start score.
-            trainer.close_round(level, n_splits[own], lambda *_, own=own: trees[own])  # type: ignore[misc]
+            trainer.close_round(level, n_splits[own], partial(_added_already, trees[own]))
             trainer.measured = {} if may_shift else {at: _results(its, sums) for at, its in seat.metrics.items()}
             self._is_started &= not may_shift
 
@@ -182,6 +179,10 @@ class Batch:
 
         branches = [partial(queue_own, seat, self._hand_in(seat)) for seat in self._all_seats]
         return queue
+
+
+def _added_already(trees: list[Tree], n_splits: list[int], rate: float) -> list[Tree]:
+    return trees
 
 
 def _results(metrics: list[tuple[SummedMetric, int]], sums: list[float]) -> list[Result]:

@@ -73,17 +73,12 @@ class Together:
         trainer.measured = {index: trainer.evaluate(index) for index in indices}
 
     def _seat(self, trainers: list[GBDT]) -> None:
-        present, is_stale = set(trainers), False
-        for batch in self._batches:
-            # A callback that changes its model once will do so again, and would have the batch rebuilt each time.
-            changed = [seat.trainer for seat in batch.seats if seat.trainer.measured is None]
-            self._alone.update(changed)
-            batch.seats = [seat for seat in batch.seats if seat.trainer in present]
-            is_stale |= bool(changed) or len(batch.seats) <= LEAST_FILL * batch.size
+        present = set(trainers)
+        are_stale = [self._vacate(batch, present) for batch in self._batches]
         wanting = [trainer for trainer in trainers if trainer not in self._alone]
-        if not is_stale and len(wanting) == sum(len(batch.seats) for batch in self._batches):
+        if not any(are_stale) and len(wanting) == sum(len(batch.seats) for batch in self._batches):
             return
-        self._batches, batch = [], None  # type: ignore[assignment]  # Frees their memory first.
+        self._batches = []  # Frees their memory first.
         groups: dict[Hashable, list[GBDT]] = defaultdict(list)
         for trainer in wanting:
             groups[batch_key(trainer) or trainer].append(trainer)
@@ -94,6 +89,13 @@ class Together:
                     self._batches.append(Batch(part, self._measures_training))
                 else:
                     self._alone.update(part)
+
+    def _vacate(self, batch: Batch, present: set[GBDT]) -> bool:
+        """Free the seats of those that have left, and return whether the batch has to be rebuilt."""
+        changed = [seat.trainer for seat in batch.seats if seat.trainer.measured is None]
+        self._alone.update(changed)  # A callback that has changed its model once is likely to do so again.
+        batch.seats = [seat for seat in batch.seats if seat.trainer in present]
+        return bool(changed) or len(batch.seats) <= LEAST_FILL * batch.size
 
 
 def _leaves(params: Params, binned: BinnedSet) -> int:

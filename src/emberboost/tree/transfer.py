@@ -181,12 +181,10 @@ def _fill_nodes(
         nodes, n_nodes = all_nodes[k], states[k].n_nodes
         nodes[0].leaf = 0 if n_nodes > 1 else -1
         for number in range(n_nodes >> 1):
-            nodes[2 * number + 1].leaf, nodes[2 * number + 2].leaf = (
-                splits[first + number].left,
-                splits[first + number].right,
-            )
+            split = splits[first + number]
+            nodes[2 * number + 1].leaf, nodes[2 * number + 2].leaf = split.left, split.right
         for index in range(n_nodes):
-            node, number = nodes[index], np.int64(nodes[index].leaf)
+            node, number = nodes[index], int(nodes[index].leaf)
             if number < 0:
                 leaf = leaves[first + k + ~number]
                 node.leaf, node.value, node.sum_hessian, node.count = ~number, leaf.value, leaf.weight, leaf.count
@@ -196,14 +194,17 @@ def _fill_nodes(
             node.commit, node.left, node.recorded_gain = number + 1, 2 * number + 1, split.gain
             node.feature, node.default_left = feature_of[first + number], split.decision_type & DEFAULT_LEFT != 0
             nodes[node.left].parent, nodes[node.left + 1].parent = index, index
-            low, high = 0, np.int64(feature.n_edges if feature.categorical_index < 0 else 0)
-            while low < high:  # To the first edge that is not below the threshold.
-                middle = (low + high) >> 1
-                low, high = (
-                    (middle + 1, high) if edges[feature.first_edge + middle] < split.threshold else (low, middle)
-                )
-            node.threshold = low
+            if feature.categorical_index < 0:
+                node.threshold = _count_below(edges[feature.first_edge :], feature.n_edges, split.threshold)
         first += n_nodes >> 1
+
+
+def _count_below(edges: Any, n_edges: int, threshold: float) -> int:
+    low, high = 0, int(n_edges)
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if edges[middle] < threshold else (low, middle)
+    return low
 
 
 @jit
