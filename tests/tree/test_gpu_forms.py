@@ -38,7 +38,8 @@ def test_long_segments_and_many_rows_to_a_thread(gpu_device, least, whole, monke
     monkeypatch.setattr(evaluation, "LEAST_BITS", least)
     monkeypatch.setattr(evaluation, "WHOLE_BITS", whole)
     monkeypatch.setattr(gpu, "FEW_ROWS_PER_UNIT", 0)
-    params = {"max_bin": 600, "zero_as_missing": least == 3, "bagging_fraction": 0.7, "bagging_freq": 1}
+    monkeypatch.setattr(gpu_builder, "SMALL_BYTES", 0)
+    params = {"max_bin": 600 if least == 3 else 255, "zero_as_missing": least == 3, "bagging_fraction": 0.7, "bagging_freq": 1}
     assert_same_trees(gpu_device, *few_valued_table(3000, 20), data={"categorical_feature": [5, 6]}, **params)
 
 
@@ -62,3 +63,7 @@ def test_trees_that_outgrow_the_queued_steps_are_grown_again(gpu_device, monkeyp
     params = {"bagging_fraction": 0.7, "bagging_freq": 1, "feature_fraction": 0.5, "learning_rate": 0.5}
     assert_same_trees(gpu_device, *few_valued_table(1000, 10), rounds=12, **params)
     assert {states is None for states in outcomes} == {True, False}
+
+
+def test_linear_leaves_of_trees_that_the_host_numbers(gpu_device):
+    assert_same_trees(gpu_device, *few_valued_table(1000, 6), linear_tree=True, max_depth=3)

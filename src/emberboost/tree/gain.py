@@ -124,12 +124,18 @@ def bounded_split(terms: Terms, left: Sums) -> tuple[f64, f64, f64]:
 
 
 @device_function
+def gain_fraction(l2: f64, left: f64, left_hessian: f64, right: f64, right_hessian: f64) -> tuple[f64, f64]:
+    """Both sides' gain needs only one division, which is slow on consumer GPUs."""
+    left_hessian, right_hessian = left_hessian + (EPSILON + l2), right_hessian + (EPSILON + l2)
+    return left * left * right_hessian + right * right * left_hessian, left_hessian * right_hessian
+
+
+@device_function
 def closed_form_gain(l1: f64, l2: f64, left: f64, left_hessian: f64, right: f64, right_hessian: f64) -> f64:
-    """Both sides' gain with one division, which is slow on consumer GPUs."""
     if l1 > 0:
         left, right = shrunk(left, l1), shrunk(right, l1)
-    left_hessian, right_hessian = left_hessian + (EPSILON + l2), right_hessian + (EPSILON + l2)
-    return (left * left * right_hessian + right * right * left_hessian) / (left_hessian * right_hessian)
+    numerator, denominator = gain_fraction(l2, left, left_hessian, right, right_hessian)
+    return numerator / denominator
 
 
 @device_function

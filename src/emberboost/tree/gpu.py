@@ -22,15 +22,23 @@ from emberboost.tree.cells import PLANAR_WORDS
 from emberboost.tree.evaluate.gpu import Evaluator
 from emberboost.tree.evaluate.tasks import scratch_per_bin
 from emberboost.tree.gpu_builder import HistogramBuilder
-from emberboost.tree.gpu_program import CLEARED_WORDS, FLUSH_COST, MAX_EXPANSIONS, growth_program, partition_program
+from emberboost.tree.gpu_program import (
+    CLEARED_WORDS,
+    FLUSH_COST,
+    MAX_EXPANSIONS,
+    growth_program,
+    partition_program,
+    routed_rows,
+)
 from emberboost.tree.grower import Grower, Stretches
+from emberboost.tree.partition.routing import MAX_PACKED_PLANE
 from emberboost.tree.state import Batch, Candidate, Sizes, first_output, tree_of
 
 EXPANSIONS_PER_LEAF = 4  # Room for nodes that are expanded in vain. Sparse rows, of many features, get half.
 DEFERRAL = 0.8  # Of the last tree's least gain: smaller gains are not expanded speculatively...
 MIN_LANES_TO_DEFER = 256  # ...where rows are so wide that summing them in vain costs more than extra steps.
 GROUPS_PER_UNIT = 8
-FEW_ROWS_PER_UNIT = 3000  # With fewer, a thread routes 2 rows and not 8, as the launch would not fill the device.
+FEW_ROWS_PER_UNIT = 3000  # Too few to fill the device with threads that route eight each.
 STEPS_PER_GRAPH = 4
 N_RECENT_TREES = 16  # Whose steps foretell the next tree's.
 QUICK_BYTES = 1 << 29  # Of bins times levels. To grow such a tree twice now and then costs less than to wait for each.
@@ -60,10 +68,12 @@ class GpuGrower(Grower):
         self._cursors = backend.zeros(batch_size * sizes.max_tasks, np.uint32)  # The rows listed so far for each child.
         self._n_groups = max(limits.n_units * GROUPS_PER_UNIT // batch_size, 1)  # For each tree.
         self._evaluator = Evaluator(backend, task, sizes, batch_size, builder.layout, self._n_groups)
-        self._rows_per_thread = 2 if task.rows.n_rows * n_lists < FEW_ROWS_PER_UNIT * limits.n_units else 8
-        is_wide = (
-            isinstance(task.rows, SparseRows) or builder.layout.n_tiles * builder.layout.width >= MIN_LANES_TO_DEFER
-        )
+        bins, is_sparse = task.rows.bins, isinstance(task.rows, SparseRows)
+        is_general = is_sparse or bins.n_planes > min(task.n_features, MAX_PACKED_PLANE)
+        is_general |= task.rows.n_rows * n_lists < FEW_ROWS_PER_UNIT * limits.n_units
+        self._routing = partition_program(self.node_of_row.dtype, is_general, is_general or bins.n_categorical > 0)
+        self._rows_per_thread = routed_rows(is_general)
+        is_wide = is_sparse or builder.layout.n_tiles * builder.layout.width >= MIN_LANES_TO_DEFER
         self._deferral = DEFERRAL if is_wide and not task.most("is_depthwise") else 0.0
         self._n_first_steps = min(task.most("max_depth"), sizes.max_leaves.bit_length()) - 1  # Most trees take more.
         self._recent_steps = deque([self._n_first_steps], N_RECENT_TREES)
@@ -187,7 +197,7 @@ class GpuGrower(Grower):
         self._launch("begin_trees", 1, batch, self._allows_wide)
 
     def _partition(self, batch: Batch) -> None:
-        route = self.backend.kernel(partition_program(self.node_of_row.dtype, self._rows_per_thread), "route_rows")
+        route = self.backend.kernel(self._routing, "route_rows")
         n_teams = 4 * PLANAR_WORDS * batch.sizes.n_cells // CLEARED_WORDS  # Enough to clear a few histograms.
         n_groups = 1 + (batch.columns.n_rows // self._rows_per_thread + 32 * n_teams) // GROUP_THREADS
         grid, max_owned_rows = (min(n_groups, self._n_groups), self._count_trees(batch)), self._max_owned_rows

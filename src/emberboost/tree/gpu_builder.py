@@ -8,7 +8,7 @@ import numpy as np
 
 from emberboost.binning.sparse.bundles import row_cells
 from emberboost.binning.sparse.rows import SparseRows
-from emberboost.runtime.gpu.backend import GpuBackend
+from emberboost.runtime.gpu.backend import GROUP_THREADS, GpuBackend
 from emberboost.tree.buffers import GrowthTask
 from emberboost.tree.cells import PLANAR_WORDS
 from emberboost.tree.evaluate.gpu import Lanes, count_turns
@@ -19,7 +19,7 @@ from emberboost.tree.state import Batch
 OWNED_PIECES_PER_GROUP = 16
 MAX_TEAMS = 1 << 14
 MIN_SAVED_BYTES = 8 << 20  # Of tiles, for joint codes to repay the launch that folds them.
-FORCED: tuple[int, int, int] | None = None
+SMALL_BYTES = 4 << 20  # Of bins in a round. Fewer are summed sooner in narrow tiles, as more groups share the flushing.
 
 
 def _local_bytes(width: int) -> int:
@@ -32,11 +32,10 @@ class HistogramBuilder:
         widest = next((width for width in (32, 16) if _local_bytes(width) + 2048 < limits.local_bytes), 8)
         # Workers add up histograms of one layout.
         widths, are_sparse = zip(*task.collective.gather((widest, isinstance(rows, SparseRows))), strict=True)
-        self.has_sparse_worker, width, self._local_width = any(are_sparse), min(widths), widest
-        self._n_threads = 1 << (min(limits.max_group, 1024).bit_length() - 1)
-        if FORCED:
-            width, self._local_width, self._n_threads = FORCED
-        n_resident = min(1024 // self._n_threads, limits.local_bytes // _local_bytes(self._local_width))
+        is_small = task.total_rows * task.n_features * task.n_trees < SMALL_BYTES
+        self.has_sparse_worker, width = any(are_sparse), 8 if is_small else min(widths)
+        self._n_threads = GROUP_THREADS if is_small else 1 << (min(limits.max_group, 1024).bit_length() - 1)
+        n_resident = min(1024 // self._n_threads, limits.local_bytes // _local_bytes(width))
         self._n_groups = limits.n_units * max(n_resident, 1)
 
         # Trees that sample few features get tiles of their own in each round, so that they read only those.
@@ -93,7 +92,9 @@ class HistogramBuilder:
 
     def _pack(self, n_trees: int) -> None:
         rows, n_tiles = self._task.rows, n_trees * self.layout.n_tiles
-        self._backend.map(tiles.pack_row, n_tiles * rows.n_rows, rows.planes, rows.n_rows, self._packing, self._packed)
+        self._backend.map(
+            tiles.pack_rows, n_tiles * -(-rows.n_rows // 4), rows.planes, rows.n_rows, self._packing, self._packed
+        )
 
     def take_sample(self, launch: Callable[..., None], batch: Batch, n_trees: int, lanes: Lanes) -> None:
         if self._repacks:
@@ -104,8 +105,8 @@ class HistogramBuilder:
 
     def build(self, batch: Batch, n_trees: int, max_owned_rows: int, allows_wide: bool) -> None:
         backend, layout = self._backend, self.layout
-        program = histogram_program(layout.width, self._local_width, self._n_threads, allows_wide)
-        build, local_bytes = backend.kernel(program, "build_histograms"), _local_bytes(self._local_width)
+        program = histogram_program(layout.width, self._n_threads, allows_wide)
+        build, local_bytes = backend.kernel(program, "build_histograms"), _local_bytes(layout.width)
         table = (self._tiles, self._tiles.size, self._packed, layout.n_tiles * self._repacks)
         for limb in range(1 + allows_wide):
             arguments = (batch, n_trees, *table, self._carries, max_owned_rows, limb)

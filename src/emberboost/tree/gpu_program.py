@@ -40,7 +40,7 @@ _CONSTANTS = {
     **{name: getattr(routing, name) for name in ("IN_FULL", "BY_BITSET", "LISTS_LEFT", "PLANE_SHIFT")},
 }
 _COMMON = (state.tree_of, state.gradients_of, state.row_list_of, state.first_output, cells.slot_start)
-_ROUTING = (routing.packed_side, routing.side_in_full, routing.left_child_of, cells.has_hessians_apart)
+_ROUTING = (routing.side_in_full, routing.left_child_of, cells.has_hessians_apart)
 _GROWTH = (
     *(fixed_point.exponent_of, fixed_point.choose_shifts, fixed_point.set_scales, first_sampled, nodes.open_root),
     *(plan.begin_tree, plan.next_split, plan.expand, plan.open_step, plan.goes_stale, plan.queue_leaf, plan.end_tree),
@@ -64,11 +64,17 @@ def growth_program(node_type: np.dtype[Any]) -> Program:
 
 
 @cache
-def partition_program(node_type: np.dtype[Any], rows_per_thread: int) -> Program:
-    return _program(("partition/gpu.cl",), _ROUTING, node_type, ROWS_PER_THREAD=rows_per_thread)
+def partition_program(node_type: np.dtype[Any], is_general: bool, has_categories: bool) -> Program:
+    constants = {"ROWS_PER_THREAD": routed_rows(is_general), "ANY_SPLIT": is_general}
+    return _program(("partition/gpu.cl",), _ROUTING, node_type, HAS_BITSETS=is_general or has_categories, **constants)
+
+
+def routed_rows(is_general: bool) -> int:
+    """By one thread at a time. The general build also suits tables too small to fill the device."""
+    return 2 if is_general else 8
 
 
 @cache
-def histogram_program(tile_width: int, local_width: int, n_threads: int, is_wide: bool) -> Program:
-    constants = {"TILE_WIDTH": tile_width, "LOCAL_WIDTH": local_width, "BUILDERS": n_threads, "WIDE": is_wide}
+def histogram_program(tile_width: int, n_threads: int, is_wide: bool) -> Program:
+    constants = {"TILE_WIDTH": tile_width, "BUILDERS": n_threads, "WIDE": is_wide}
     return _program(("histogram/gpu.cl",), (dense_bin, fixed_point.row_limb), np.dtype(np.uint16), **constants)

@@ -21,38 +21,47 @@ def goes_first(nodes: Array[Node], entry: i64, other: i64) -> bool:
 
 
 @device_function
+def entry_of(nodes: Array[Node], index: i64) -> i64:
+    """Negative for a leaf without a split."""
+    gain, turn = nodes[index].gain, i64(nodes[index].turn)
+    entry = (i64(bits_of(gain)) & ~INDEX_MASK if turn == 0 else (INDEX_MASK - turn) << INDEX_BITS) | index
+    return entry if gain > 0 else -1
+
+
+@device_function
+def sift_up(nodes: Array[Node], heap: Array[i64], at: i64, entry: i64) -> None:
+    while at > 0 and goes_first(nodes, entry, heap[(at - 1) >> 1]):
+        heap[at] = heap[(at - 1) >> 1]
+        at = (at - 1) >> 1
+    heap[at] = entry
+
+
+@device_function
+def replace_best(nodes: Array[Node], heap: Array[i64], size: i64, entry: i64) -> None:
+    at, below = 0, 1
+    while below < size:
+        child, other = heap[below], heap[min(below + 1, size - 1)]
+        if child != other and goes_first(nodes, other, child):
+            child, below = other, below + 1
+        if not goes_first(nodes, child, entry):
+            break
+        heap[at] = child
+        at, below = below, 2 * below + 1
+    heap[at] = entry
+
+
+@device_function
 def offer(state: TreeState, nodes: Array[Node], heap: Array[i64], index: i64) -> None:
     """Let a leaf of the tree compete for the next commit, if it has a split."""
-    gain, turn = nodes[index].gain, i64(nodes[index].turn)
-    if gain > 0:
-        entry = (i64(bits_of(gain)) & ~INDEX_MASK if turn == 0 else (INDEX_MASK - turn) << INDEX_BITS) | index
-        at = i64(state.n_waiting)
-        state.n_waiting = at + 1
-        while at > 0 and goes_first(nodes, entry, heap[(at - 1) >> 1]):
-            heap[at] = heap[(at - 1) >> 1]
-            at = (at - 1) >> 1
-        heap[at] = entry
+    entry = entry_of(nodes, index)
+    if entry >= 0:
+        sift_up(nodes, heap, state.n_waiting, entry)
+        state.n_waiting += 1
 
 
 @device_function
 def best_waiting(heap: Array[i64]) -> i64:
     return heap[0] & INDEX_MASK
-
-
-@device_function
-def drop_best(state: TreeState, nodes: Array[Node], heap: Array[i64]) -> None:
-    size = state.n_waiting - 1
-    state.n_waiting = size
-    last, at, below = heap[size], 0, 1
-    while below < size:
-        entry, other = heap[below], heap[below + 1]  # The second may be the last entry, which then stays here.
-        if goes_first(nodes, other, entry):
-            entry, below = other, below + 1
-        if not goes_first(nodes, entry, last):
-            break
-        heap[at] = entry
-        at, below = below, 2 * below + 1
-    heap[at] = last
 
 
 @device_function
@@ -67,10 +76,13 @@ def number_split(params: TreeParams, nodes: Array[Node], index: i64, number: i64
 @device_function
 def commit_best(params: TreeParams, state: TreeState, nodes: Array[Node], heap: Array[i64]) -> None:
     """Make the split at the top of the heap, whose children exist, part of the tree."""
-    node = nodes[best_waiting(heap)]
-    number_split(params, nodes, best_waiting(heap), state.n_commits)
-    state.n_commits += 1
-    state.least_gain = smaller(state.least_gain, node.gain)
-    drop_best(state, nodes, heap)
-    for side in range(2):
-        offer(state, nodes, heap, node.left + side)
+    index, size = best_waiting(heap), i64(state.n_waiting)
+    left = i64(nodes[index].left)
+    state.least_gain = smaller(state.least_gain, nodes[index].gain)
+    number_split(params, nodes, index, state.n_commits)
+    entry, other = entry_of(nodes, left), entry_of(nodes, left + 1)
+    entry, other = max(entry, other), min(entry, other)  # The better child often stays at the top.
+    state.n_commits, state.n_waiting = state.n_commits + 1, size - i64(entry < 0) + i64(other >= 0)
+    replace_best(nodes, heap, size - i64(entry < 0), heap[size - 1] if entry < 0 else entry)
+    if other >= 0:
+        sift_up(nodes, heap, size, other)

@@ -5,9 +5,9 @@
 // One feature's cells in a task's histogram; see cells.py.
 typedef struct {
     GLOBAL i64 *own;
-    GLOBAL const i64 *sibling;  // Null unless `own` still holds the parent's sums.
-    i64 n_cells;
-    int stride;
+    GLOBAL const i64 *sibling;
+    u32 n_cells, stride;
+    bool subtracts;  // `own` still holds the parent's sums.
     bool is_apart, is_sibling_apart;
 } TaskCells;
 
@@ -17,34 +17,90 @@ FUNCTION TaskCells task_cells(const Tree *tree, int number, GLOBAL Feature *feat
     GLOBAL Node *node = tree->nodes + task->node, *other = sibling_slot == NO_SLOT ? node : node + 1 - 2 * (number & 1);
     const i64 n_cells = tree->batch.sizes.n_cells;
     GLOBAL i64 *own = histogram_of(tree, slot < 0 ? 0 : slot) + feature->first_cell;
-    GLOBAL i64 *sibling = sibling_slot == NO_SLOT ? (GLOBAL i64 *)0 : own + (sibling_slot - slot) * PLANAR_WORDS * n_cells;
-    const bool is_apart = f_has_hessians_apart(*tree, node), is_sibling_apart = f_has_hessians_apart(*tree, other);
-    return MAKE_STRUCT(TaskCells, own, sibling, n_cells, feature->cell_stride, is_apart, is_sibling_apart);
+    GLOBAL i64 *sibling = own + (sibling_slot - slot) * PLANAR_WORDS * n_cells;
+    return MAKE_STRUCT(TaskCells, own, sibling, (u32)n_cells, (u32)feature->cell_stride, sibling_slot != NO_SLOT,
+                       f_has_hessians_apart(*tree, node), f_has_hessians_apart(*tree, other));
 }
 
 // Read the node's sums of HELD_BINS bins, `step` apart; those from `stop` on are zero. `stores` keeps the differences.
 // Why:  all loads are issued before one is used, so that they overlap.
 FUNCTION void load_bins(const TaskCells cells, int first, int step, int stop, bool stores, Sums *held) {
-    const i64 n = cells.n_cells;
-    i64 own[HELD_BINS][3], other[HELD_BINS][3];
+    const u32 n = cells.n_cells;
+    u32 at[HELD_BINS];
+    u64 own[HELD_BINS][2], other[HELD_BINS][2];
     UNROLL for (int k = 0; k < HELD_BINS; k++) {
-        const int at = (first + k * step) * cells.stride;
-        const bool is_read = first + k * step < stop, subtracts = is_read && cells.sibling;
-        UNROLL for (int word = 0; word < 3; word++) {
-            own[k][word] = is_read && (word < 2 || cells.is_apart) ? cells.own[word * n + at] : 0;
-            other[k][word] = subtracts && (word < 2 || cells.is_sibling_apart) ? cells.sibling[word * n + at] : 0;
+        at[k] = (first + k * step) * cells.stride;
+        UNROLL for (int word = 0; word < 2; word++) {
+            own[k][word] = first + k * step < stop ? cells.own[at[k] + word * n] : 0;
+            other[k][word] = (first + k * step < stop) & cells.subtracts ? cells.sibling[at[k] + word * n] : 0;
+        }
+    }
+    if (cells.is_apart) {
+        GLOBAL i64 *hessians = cells.own + 2 * (i64)n;
+        i64 taken[HELD_BINS];
+        UNROLL for (int k = 0; k < HELD_BINS; k++) {
+            held[k].hessian = first + k * step < stop ? hessians[at[k]] : 0;
+            taken[k] = (first + k * step < stop) & cells.subtracts & cells.is_sibling_apart ? cells.sibling[2 * (i64)n + at[k]] : 0;
+        }
+        UNROLL for (int k = 0; k < HELD_BINS; k++) {
+            if (!cells.is_sibling_apart) taken[k] = (i64)other[k][1] >> COUNT_BITS;
+            held[k].hessian -= taken[k];
+            if (stores & (taken[k] != 0)) hessians[at[k]] = held[k].hessian;
         }
     }
     UNROLL for (int k = 0; k < HELD_BINS; k++) {
-        const i64 gradient = own[k][0] - other[k][0], packed = (i64)((u64)own[k][1] - (u64)other[k][1]);
-        const i64 other_hessian = cells.is_sibling_apart ? other[k][2] : other[k][1] >> COUNT_BITS;
-        const i64 hessian = cells.is_apart ? own[k][2] - other_hessian : packed >> COUNT_BITS;
-        held[k] = MAKE_STRUCT(Sums, gradient, hessian, (i64)((u64)packed - ((u64)hessian << COUNT_BITS)));
-        if (!stores || !(other[k][1] | other_hessian)) continue;
-        GLOBAL i64 *cell = cells.own + (first + k * step) * cells.stride;
-        cell[0] = gradient, cell[n] = packed;
-        if (cells.is_apart) cell[2 * n] = hessian;
+        UNROLL for (int word = 0; word < 2; word++) {
+            own[k][word] -= other[k][word];
+            if (stores & (other[k][word] != 0)) cells.own[at[k] + word * n] = (i64)own[k][word];
+        }
+        if (!cells.is_apart) held[k].hessian = (i64)own[k][1] >> COUNT_BITS;
+        held[k].gradient = (i64)own[k][0], held[k].count = (i64)(own[k][1] - ((u64)held[k].hessian << COUNT_BITS));
     }
+}
+
+// The best split so far, with its gain as a fraction: products compare gains sooner than a division gives one.
+typedef struct {
+    f64 numerator, denominator;
+    Sums left;
+    i32 rank;
+    bool is_in_doubt;  // Two gains were so close that their rounding decides.
+} Leader;
+
+// As a step of `try_bin` without constraints, but without a branch.
+FUNCTION void challenge(Leader *leader, const Terms *terms, const Sums left, i32 rank, bool is_tried) {
+    const Sums right = f_minus(terms->total, left);
+    const f64 left_hessian = (f64)left.hessian * terms->hessian_unit, right_hessian = (f64)right.hessian * terms->hessian_unit;
+    const tuple_f64_f64 gain = f_gain_fraction(terms->l2, (f64)left.gradient * terms->gradient_unit, left_hessian,
+                                               (f64)right.gradient * terms->gradient_unit, right_hessian);
+    const f64 rival = leader->numerator * gain.item1, lead = gain.item0 * leader->denominator - rival;
+    is_tried &= (left.count >= terms->min_rows) & (right.count >= terms->min_rows) &
+                (left_hessian >= terms->min_sum_hessian) & (right_hessian >= terms->min_sum_hessian);
+    leader->is_in_doubt |= is_tried & !(fabs(lead) > fabs(rival) * 0x1p-48);
+    if (is_tried & (lead > 0)) *leader = MAKE_STRUCT(Leader, gain.item0, gain.item1, left, rank, leader->is_in_doubt);
+}
+
+FUNCTION Leader find_leader(const TaskCells cells, const Terms *terms, f64 to_beat, GLOBAL Feature *feature, int start,
+                            int stop, bool stores, Sums before, const Sums missing) {
+    const int n_bins = feature->n_bins, missing_bin = feature->missing_bin;
+    Leader leader = {to_beat, 1, {0, 0, 0}, 0, false};
+    for (int first = start; first < stop; first += HELD_BINS) {
+        Sums held[HELD_BINS];
+        load_bins(cells, first, 1, stop, stores, held);
+        if (missing.count == 0) {
+            UNROLL for (int k = 0; k < HELD_BINS; k++) {
+                challenge(&leader, terms, before, n_bins - first - k, held[k].count != 0);
+                before = f_plus(before, held[k]);
+            }
+            continue;
+        }
+        UNROLL for (int k = 0, b = first; k < HELD_BINS; k++, b++) {
+            const bool has_rows = (held[k].count != 0) & (b != missing_bin);
+            challenge(&leader, terms, f_plus(before, missing), n_bins - b, has_rows & (b > 0));
+            if (has_rows) before = f_plus(before, held[k]);
+            challenge(&leader, terms, before, n_bins + b, has_rows & (b < n_bins - 1));
+        }
+    }
+    return leader;
 }
 
 // A thread's share of a step's search: a segment of one lane's bins in one task.
@@ -91,7 +147,7 @@ FUNCTION void search_lanes(const Tree *tree, const Lanes lanes, const Floats flo
                            LOCAL_POINTER Sums *scratch, LOCAL_POINTER Offer *offers) {
     offers[LOCAL_ID].rank = touch_tree(tree) ^ touch(lanes.runs, lanes.n_runs * sizeof(LaneRun));
     const int n_tasks = (int)f_count_tasks(*tree);
-    const int work_bits = (int)f_floor_log2((n_tasks + 0.5) * lanes.bins_per_thread);
+    const int work_bits = (int)f_floor_log2((n_tasks + 0.5) * lanes.bins_per_thread) + 1;
     const int thread_bits = work_bits >= lanes.whole_bits ? 8 : (int)min_i64(max_i64(work_bits, lanes.least_bits), lanes.most_bits);
     int job = GROUP_ID;
     for (Share share; (share = share_of(job, lanes.runs, (int)lanes.n_runs, n_tasks, thread_bits)).width; job += N_GROUPS) {
@@ -99,9 +155,9 @@ FUNCTION void search_lanes(const Tree *tree, const Lanes lanes, const Floats flo
         const int f = share.task < n_tasks ? lanes.features[tree->place * lanes.stride + share.lane] : -1;
         GLOBAL Node *node = tree->nodes + tree->tasks[c].node;
         GLOBAL Feature *feature = tree->features + (f < 0 ? 0 : f);
-        const TaskCells cells = task_cells(tree, c, feature);
+        TaskCells cells = task_cells(tree, c, feature);
         Terms terms = f_terms_of(*tree, node, feature->monotone, tree->params->l2);
-        if (is_plain) terms.is_unconstrained = true;  // As a constant, it removes the other form.
+        if (is_plain) terms.is_unconstrained = true, terms.l1 = 0;  // As constants, they remove the other forms.
         const f64 to_beat = f_gain_to_beat(node->parent_gain);
         const int n_bins = feature->n_bins, missing_bin = feature->missing_bin;
         const bool is_shared = !is_plain && tree->params->is_shared;
@@ -109,7 +165,7 @@ FUNCTION void search_lanes(const Tree *tree, const Lanes lanes, const Floats flo
         const bool has_result = (f >= 0) & (tree->tasks[c].slot != NO_SLOT) & (feature->categorical_index < 0);
         const bool is_searched = has_result && f_has_work(*tree, c, f);
         const int start = share.segment * share.segment_bins;
-        const int stop = is_searched ? (int)min_i64(start + share.segment_bins, n_bins) : 0;
+        int stop = is_searched ? (int)min_i64(start + share.segment_bins, n_bins) : 0;
 
         Sums held[HELD_BINS], missing = {0, 0, 0}, before = {0, 0, 0};
         if (missing_bin >= 0 && start < stop) load_bins(cells, missing_bin, 1, missing_bin + 1, false, held), missing = held[0];
@@ -122,9 +178,16 @@ FUNCTION void search_lanes(const Tree *tree, const Lanes lanes, const Floats flo
 
         const i64 only = is_plain ? ANY : f_only_choice(tree->params, node, feature, n_bins - 2);
         Best best = {to_beat, 0, {0, 0, 0}};
-        for (int first = start; first < stop; first += HELD_BINS) {
-            load_bins(cells, first, 1, stop, is_kept, held);
-            UNROLL for (int k = 0, b = first; k < HELD_BINS; k++, b++) {
+        if (is_plain) {
+            const Leader leader = find_leader(cells, &terms, to_beat, feature, start, stop, is_kept, before, missing);
+            if (leader.rank && !leader.is_in_doubt)
+                best = MAKE_STRUCT(Best, leader.numerator / leader.denominator, leader.rank, leader.left);
+            cells.subtracts &= !is_kept, stop = leader.is_in_doubt ? stop : 0;
+        }
+        const int n_held = is_plain ? 1 : HELD_BINS;  // Doubts are rare, and not worth the registers.
+        for (int first = start; first < stop; first += n_held) {
+            load_bins(cells, first, 1, is_plain ? first + 1 : stop, is_kept, held);
+            UNROLL for (int k = 0, b = first; k < n_held; k++, b++) {
                 if (b >= stop) continue;
                 if (!is_shared && b != missing_bin) best = f_try_bin(terms, n_bins, only, b, held[k], before, missing, best);
                 if (b != missing_bin) before = f_plus(before, held[k]);
@@ -147,7 +210,7 @@ KERNEL void GROUP_OF(THREADS, 2) search_thresholds(BATCH, PARAMETERS_Lanes(lanes
     search_lanes(&tree, lanes, floats, false, scratch, offers);
 }
 
-// The same without constraints, extra_trees or vector leaves, in fewer registers.
+// The same without L1, constraints, extra_trees or vector leaves, in fewer instructions.
 KERNEL void GROUP_OF(THREADS, 2) search_plainly(BATCH, PARAMETERS_Lanes(lanes), PARAMETERS_Floats(floats)) {
     VIEW_TREE;
     UNPACK_Lanes(lanes);

@@ -23,7 +23,7 @@ from emberboost.tree.state import ADVANCED, Batch, Sizes, Tree, count_tasks, fir
 OCTET = 8  # Lanes that neighbouring threads search.
 SEARCH_GROUPS_PER_UNIT = 2
 # A thread searches from 2^1 to 2^4 bins, or whole features where it has 2^7 bins or more to search anyway.
-LEAST_BITS, MOST_BITS, WHOLE_BITS = 1, 4, 7
+LEAST_BITS, MOST_BITS, WHOLE_BITS = 2, 5, 7
 MAX_THREADS = 1 << 18  # Of a launch with a thread for each feature.
 MAX_PLANNED_CANDIDATES = 16384  # In one step; more are read by a launch of their own.
 CATEGORY_BYTES = 256 << 20
@@ -142,7 +142,9 @@ class Evaluator:
         self._floats = Floats(scratch, per_bin)
         is_sampled = len(layout.place_bins) < len(layout.order)
         self.lanes = _upload_lanes(backend, features, layout, batch_size if is_sampled else 1, batch_size)
-        is_plain = task.params["is_unconstrained"].all() and not task.most("extra_trees") and not is_shared
+        is_plain = task.params["is_unconstrained"].all() and not (
+            task.most("extra_trees") or task.params["l1"].any() or is_shared
+        )
         self._search = "search_plainly" if is_plain else "search_thresholds"
         self._passes = _SHARED_PASSES if is_shared else _ADVANCED_PASSES if is_advanced else ()
         if self._passes:

@@ -1,11 +1,9 @@
 // Histograms are summed in local memory, in 32-bit words. Gradients carry into the global 64-bit sums when they wrap.
 // Hessians, which may do so often, carry into the upper half of the count.
-// Local cell b * LOCAL_WIDTH + lane holds bin b of a lane. The threads of a warp visit the lanes in different orders,
-// and add to different copies of a narrow tile, so they hit different banks whatever the bins are.
+// Local cell b * TILE_WIDTH + lane holds bin b of a lane. The threads of a warp visit the lanes in different orders, so
+// they hit different banks whatever the bins are.
 
 #define TILE_CELLS (256 * TILE_WIDTH)
-#define LOCAL_CELLS (256 * LOCAL_WIDTH)
-#define N_COPIES (LOCAL_WIDTH / TILE_WIDTH)
 #define GRADIENT_BIAS 0x80000000u  // Signed sums start mid-word, far from wrapping.
 #if TILE_WIDTH >= 16
 #define THREAD_WORDS 4
@@ -16,7 +14,7 @@ typedef uint2 ThreadBins;
 #endif
 #define THREAD_LANES (4 * THREAD_WORDS)
 #define ROW_THREADS (TILE_WIDTH / THREAD_LANES)
-#define N_WRAPS (3 * LOCAL_CELLS)  // The local word after the sums counts their carries.
+#define N_WRAPS (3 * TILE_CELLS)  // The local word after the sums counts their carries.
 #define NO_ROW 0xffffffffu
 
 typedef struct {
@@ -45,13 +43,11 @@ FUNCTION u32 row_at(const Piece *piece, u32 place) {
     return piece->in_bag && !piece->in_bag[place] ? NO_ROW : place;
 }
 
-FUNCTION int local_cell(u32 cell) { return cell / TILE_WIDTH * LOCAL_WIDTH + cell % TILE_WIDTH; }
-
 FUNCTION void carry(LOCAL_POINTER u32 *sums, const Piece *piece, u32 at, u32 before, i32 added) {
     const u32 after = before + (u32)added;
     if (added > 0 ? after >= before : after <= before) return;
     const i64 wrap = added > 0 ? (i64)1 << 32 : -((i64)1 << 32);
-    ATOMIC_ADD_I64(piece->carries + at / LOCAL_WIDTH * TILE_WIDTH + at % TILE_WIDTH, in_limb(piece, wrap));
+    ATOMIC_ADD_I64(piece->carries + at, in_limb(piece, wrap));
     ATOMIC_ADD_32(&sums[N_WRAPS], 1u);
 }
 
@@ -72,13 +68,13 @@ FUNCTION void add_to_four(LOCAL_POINTER u32 *sums, const Piece *piece, const boo
     bool wrapped = false;
     UNROLL for (int k = 0; k < 4; k++) {
         // Counted in bytes, an address takes one multiply-add.
-        const u32 offset = (turned >> 8 * k & 255) * (4 * LOCAL_WIDTH) + 4 * ((k + turn) & 3);
+        const u32 offset = (turned >> 8 * k & 255) * (4 * TILE_WIDTH) + 4 * ((k + turn) & 3);
         cells[k] = (LOCAL_POINTER u32 *)((LOCAL_POINTER u8 *)(sums + first_lane) + offset);
-        if (has_hessian) hessians[k] = ATOMIC_ADD_32(cells[k] + LOCAL_CELLS, (u32)hessian);
+        if (has_hessian) hessians[k] = ATOMIC_ADD_32(cells[k] + TILE_CELLS, (u32)hessian);
     }
     UNROLL for (int k = 0; k < 4; k++) gradients[k] = ATOMIC_ADD_32(cells[k], (u32)gradient);
     UNROLL for (int k = 0; k < 4; k++)
-        ATOMIC_ADD_32(cells[k] + 2 * LOCAL_CELLS, has_hessian ? count_step(hessians[k], hessian) : 1u);
+        ATOMIC_ADD_32(cells[k] + 2 * TILE_CELLS, has_hessian ? count_step(hessians[k], hessian) : 1u);
     UNROLL for (int k = 0; k < 4; k++) wrapped |= (gradients[k] ^ sign) > gradient_room;
     if (!wrapped) return;
     UNROLL for (int k = 0; k < 4; k++) carry(sums, piece, (u32)(cells[k] - sums), gradients[k], gradient);
@@ -88,7 +84,7 @@ FUNCTION void add_to_four(LOCAL_POINTER u32 *sums, const Piece *piece, const boo
 FUNCTION void sum_packed(LOCAL_POINTER u32 *sums, const Piece *piece, const bool has_hessian,
                          GLOBAL const ThreadBins *packed) {
     const int part = LOCAL_ID % ROW_THREADS, turn = LOCAL_ID / ROW_THREADS % THREAD_LANES;
-    const int first_lane = (part + LOCAL_ID / ROW_THREADS / THREAD_LANES % N_COPIES) * THREAD_LANES;
+    const int first_lane = part * THREAD_LANES;
     const u32 stride = BUILDERS / ROW_THREADS;
     u32 place = piece->start + LOCAL_ID / ROW_THREADS;
     u32 row = row_at(piece, place), next_row = row_at(piece, place + stride);
@@ -126,9 +122,9 @@ FUNCTION void sum_column(LOCAL_POINTER u32 *sums, const Piece *piece, const bool
         const Sums own = integers_of(piece, piece->gradients[row]);
         const u32 cell = (u32)f_dense_bin(columns, feature, row) - first_bin;
         if (cell >= TILE_CELLS) continue;
-        const i32 gradient = (i32)own.gradient, hessian = has_hessian ? (i32)own.hessian : 0, at = local_cell(cell);
+        const i32 gradient = (i32)own.gradient, hessian = has_hessian ? (i32)own.hessian : 0, at = (i32)cell;
         carry(sums, piece, at, ATOMIC_ADD_32(&sums[at], (u32)gradient), gradient);
-        ATOMIC_ADD_32(&sums[2 * LOCAL_CELLS + at], count_step(ATOMIC_ADD_32(&sums[LOCAL_CELLS + at], (u32)hessian), hessian));
+        ATOMIC_ADD_32(&sums[2 * TILE_CELLS + at], count_step(ATOMIC_ADD_32(&sums[TILE_CELLS + at], (u32)hessian), hessian));
     }
 }
 
@@ -139,17 +135,12 @@ FUNCTION i64 take(GLOBAL i64 *word) {
     return value;
 }
 
-// Return what the copies of a cell hold, and reset them.
-FUNCTION Sums drain(LOCAL_POINTER u32 *sums, u32 cell) {
-    Sums total = {0, 0, 0};
-    UNROLL for (int copy = 0; copy < N_COPIES; copy++) {
-        LOCAL_POINTER u32 *own = sums + local_cell(cell) + (copy + cell / TILE_WIDTH) % N_COPIES * TILE_WIDTH;
-        const u32 counted = own[2 * LOCAL_CELLS];
-        total.gradient += (i32)(own[0] - GRADIENT_BIAS), total.count += counted & 0xffff;
-        total.hessian += own[LOCAL_CELLS] + (i64)((i32)counted >> 16) * ((i64)1 << 32);
-        own[0] = GRADIENT_BIAS, own[LOCAL_CELLS] = 0, own[2 * LOCAL_CELLS] = 0;
-    }
-    return total;
+// Return what a cell holds, and reset it.
+FUNCTION Sums drain(LOCAL_POINTER u32 *cell) {
+    const u32 counted = cell[2 * TILE_CELLS];
+    const Sums sums = {(i32)(cell[0] - GRADIENT_BIAS), cell[TILE_CELLS] + ((i32)counted >> 16) * ((i64)1 << 32), counted & 0xffff};
+    cell[0] = GRADIENT_BIAS, cell[TILE_CELLS] = 0, cell[2 * TILE_CELLS] = 0;
+    return sums;
 }
 
 FUNCTION i64 listed_by(GLOBAL TreeState *state, int limb) { return WIDE && limb > state->is_wide ? 0 : state->n_listed; }
@@ -204,8 +195,8 @@ KERNEL void GROUP_OF(BUILDERS, 1024 / BUILDERS)
     const int limb = WIDE ? (int)any_limb : 0;
     const i32 word = touch(states, n_trees * sizeof(TreeState)) ^ touch(batch.params + batch.first_tree, sizeof(TreeParams)) ^
                      touch(batch.tasks, min_i64(batch.sizes.max_tasks, 128) * sizeof(Task)) ^ touch(tiles, n_tiles * sizeof(Tile));
-    UNROLL for (int cell = LOCAL_ID, k = 0; k < LOCAL_CELLS / BUILDERS; k++, cell += BUILDERS)
-        sums[cell] = GRADIENT_BIAS, sums[LOCAL_CELLS + cell] = 0, sums[2 * LOCAL_CELLS + cell] = 0;
+    UNROLL for (int cell = LOCAL_ID, k = 0; k < TILE_CELLS / BUILDERS; k++, cell += BUILDERS)
+        sums[cell] = GRADIENT_BIAS, sums[TILE_CELLS + cell] = 0, sums[2 * TILE_CELLS + cell] = 0;
     touched[LOCAL_ID] = word;
     if (LOCAL_ID == 0) {
         i64 length = 0;
@@ -248,7 +239,7 @@ KERNEL void GROUP_OF(BUILDERS, 1024 / BUILDERS)
         const bool holds_carries = is_owned && sums[N_WRAPS] != n_wraps;
         n_wraps = sums[N_WRAPS];
         for (int cell = LOCAL_ID, n_used = tile->n_cells; cell < n_used; cell += BUILDERS) {
-            const Sums own = drain(sums, cell);
+            const Sums own = drain(sums + cell);
             const i64 gradient = in_limb(&piece, own.gradient) + (holds_carries ? take(piece.carries + cell) : 0);
             const i64 hessian = in_limb(&piece, own.hessian + own.count * each_hessian);
             const i64 counted = (i64)((u64)hessian << COUNT_BITS) + (limb ? 0 : own.count);

@@ -115,15 +115,29 @@ def packing_arrays(layout: Layout, features: np.ndarray, n_trees: int) -> tuple[
 
 
 @kernel
-def pack_row(i: i64, bins: Array[u8], n_rows: i64, packing: Packing, packed: Array[u64]) -> None:
-    row, tile, planes = i % n_rows, i // n_rows % packing.n_tiles, packing.planes
-    planes, starts = planes[i // n_rows // packing.n_tiles * packing.n_places :], packing.word_starts
-    for word in range(packing.n_words):
-        codes = u64(0)
-        for place in range(starts[tile * packing.n_words + word], starts[tile * packing.n_words + word + 1]):
-            b = u64(bins[max(i64(planes[place]), 0) * n_rows + row])  # Read without a branch, so that reads overlap.
-            codes += b * packing.factors[place] * u64(planes[place] >= 0)
-        packed[i * packing.n_words + word] = codes
+def pack_rows(i: i64, bins: Array[u8], n_rows: i64, packing: Packing, packed: Array[u64]) -> None:
+    """A thread takes a row from each quarter of one tile, and reads without a branch, so that its reads overlap."""
+    quarter, last = (n_rows + 3) >> 2, n_rows - 1
+    row, tile, n_words = i % quarter, i // quarter, packing.n_words
+    second, third, fourth = min(row + quarter, last), min(row + 2 * quarter, last), min(row + 3 * quarter, last)
+    planes = packing.planes[tile // packing.n_tiles * packing.n_places :]
+    starts, words = packing.word_starts[tile % packing.n_tiles * n_words :], packed[tile * n_rows * n_words :]
+    for word in range(n_words):
+        a, b, c, d = u64(0), u64(0), u64(0), u64(0)
+        for place in range(starts[word], starts[word + 1]):
+            plane, factor = (
+                bins[max(i64(planes[place]), 0) * n_rows :],
+                packing.factors[place] * u64(planes[place] >= 0),
+            )
+            a, b = a + factor * u64(plane[row]), b + factor * u64(plane[second])
+            c, d = c + factor * u64(plane[third]), d + factor * u64(plane[fourth])
+        words[row * n_words + word] = a
+        if row + quarter <= last:
+            words[second * n_words + word] = b
+        if row + 2 * quarter <= last:
+            words[third * n_words + word] = c
+        if row + 3 * quarter <= last:
+            words[fourth * n_words + word] = d
 
 
 @kernel

@@ -1,25 +1,33 @@
+#define NOT_LISTED (2 * MAX_EXPANSIONS)  // Other rows count for spare children from here on, which saves a branch.
+
+FUNCTION bool is_unpacked(u32 split) { return (split & (IN_FULL | BY_BITSET << 8)) == IN_FULL; }
+
 // Move the rows of this step's expanded nodes to their children, list the rows of the children that are built from
 // rows, and clear those of their histograms that several groups will add to.
 // In:   packed splits; the tasks' places in the list; cursors, zero.
 // Out:  node_of_row; the list, in nearly rising order; cursors, each child's number of rows. Only those if `only_count`.
 // Grid: any size by trees.
-// Why:  rows stay where they are, so this streams 2 bytes a row and the score update needs no scatter.
+// Why:  the builds without ANY_SPLIT or HAS_BITSETS take half the instructions.
+//       Rows stay where they are, so this streams 2 bytes a row and the score update needs no scatter.
 KERNEL void GROUP_OF(THREADS, 4) route_rows(BATCH, GLOBAL Code *all_node_of_row, GLOBAL u32 *all_cursors,
                                             i64 max_owned_rows, u8 only_count) {
     VIEW_TREE;
-    LOCAL u32 counts[2 * MAX_EXPANSIONS], places[2 * MAX_EXPANSIONS];
+    LOCAL u32 counts[NOT_LISTED + 32];
+    LOCAL i64 places[NOT_LISTED];  // In all trees' lists.
     GLOBAL Code *node_of_row = rows_nodes_of(&tree, all_node_of_row);
-    GLOBAL u32 *list = f_row_list_of(tree), *cursors = all_cursors + tree.place * batch.sizes.max_tasks;
+    const i64 list_start = f_row_list_of(tree) - batch.row_lists;
+    GLOBAL u32 *cursors = all_cursors + tree.place * batch.sizes.max_tasks;
     GLOBAL const i64 *packed_splits = packed_splits_of(&tree);
     GLOBAL const u8 *in_bag = batch.in_bag + tree.params->bag_start;
     const int n_children = tree.state->n_children, first_child = tree.state->first_child;
     const u32 n_rows = (u32)batch.columns.n_rows, n_words = (u32)batch.tables.n_words;
     const i64 root = packed_splits - batch.tables.packed_splits;
-    const bool has_bag = tree.params->has_bag, has_categories = batch.sizes.n_categorical > 0;
+    const bool has_bag = tree.params->has_bag;
     const u32 span = THREADS * ROWS_PER_THREAD, end = tree.place == f_first_output(tree) ? n_rows : 0;
     places[LOCAL_ID] = touch_tree(&tree) ^ touch(packed_splits, min_i64(batch.tables.capacity, 1024) * 8);
     if (tree.state->is_done) return;
     for (int child = LOCAL_ID; child < n_children; child += THREADS) counts[child] = 0;
+    if (LOCAL_ID < 32) counts[NOT_LISTED + LOCAL_ID] = 0;
     BARRIER();
 
     for (u32 start = GROUP_ID * span; start < end; start += N_GROUPS * span) {
@@ -28,50 +36,46 @@ KERNEL void GROUP_OF(THREADS, 4) route_rows(BATCH, GLOBAL Code *all_node_of_row,
         GLOBAL Code *own_nodes = node_of_row + first;
         GLOBAL const u8 *own_bins = batch.columns.bins + first, *own_bag = in_bag + first;
         // Each loop issues all its loads before the next needs one.
-        int at[ROWS_PER_THREAD];
+        u32 at[ROWS_PER_THREAD], bins[ROWS_PER_THREAD], bagged = ~0u;
         i64 splits[ROWS_PER_THREAD];
-        u32 held[ROWS_PER_THREAD];  // The row's place in the bag, then its bin, then its rank in its child's list.
-        u32 sides = 0, bagged = 0, unpacked = 0;
-        UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) {
-            at[k] = k * THREADS < n_left ? (int)own_nodes[k * THREADS] : -1;
-            held[k] = k * THREADS < n_left && has_bag ? own_bag[k * THREADS] : 1;
+        UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) at[k] = k * THREADS < n_left ? own_nodes[k * THREADS] : 0;
+        if (has_bag) {
+            UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) bins[k] = k * THREADS < n_left ? own_bag[k * THREADS] : 0;
+            UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) bagged ^= (u32)(bins[k] == 0) << k;
         }
-        UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) splits[k] = at[k] >= 0 ? packed_splits[at[k]] : 0;
+        UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) splits[k] = k * THREADS < n_left ? packed_splits[at[k]] : 0;
         UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) {
-            const bool is_unpacked = ((u32)splits[k] & (IN_FULL | BY_BITSET << 8)) == IN_FULL;
+            const u32 low = (u32)splits[k];  // Not 0 for a split, as a left child is odd.
             GLOBAL const u8 *plane = own_bins + (u64)(u32)(splits[k] >> PLANE_SHIFT) * n_rows;
-            bagged |= (u32)(held[k] != 0) << k, unpacked |= (u32)is_unpacked << k;
-            held[k] = splits[k] && !is_unpacked ? plane[k * THREADS] : 0;
+            bins[k] = low && !(ANY_SPLIT && is_unpacked(low)) ? plane[k * THREADS] : 0;
         }
-        UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) sides |= (u32)f_packed_side((u32)splits[k], held[k]) << k;
-        if (has_categories) {
+        if (HAS_BITSETS) {
             GLOBAL const u32 *bitsets = batch.tables.bitsets + root * n_words;
-            UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++)
-                at[k] = splits[k] & IN_FULL ? bitsets[(u64)(u32)at[k] * n_words + held[k] / 32] : 0;
-            UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++)
-                if (splits[k] & IN_FULL) sides = (sides & ~(1u << k)) | (~(u32)at[k] >> held[k] % 32 & 1) << k;
-        }
-        for (int k = 0; unpacked >> k; k++) {  // Unrolled, this would spill registers.
-            if (!(unpacked >> k & 1)) continue;
-            const u32 side = (u32)f_side_in_full(batch.tables, batch.columns, root + own_nodes[k * THREADS], first + k * THREADS);
-            sides = (sides & ~(1u << k)) | side << k;
+            UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) {
+                if (ANY_SPLIT && is_unpacked((u32)splits[k]))
+                    at[k] = (u32)f_side_in_full(batch.tables, batch.columns, root + at[k], first + k * THREADS) - 1;
+                else at[k] = splits[k] & IN_FULL ? bitsets[(u64)at[k] * n_words + bins[k] / 32] : 0;
+            }
         }
         UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) {
-            const int side = sides >> k & 1, node = (int)f_left_child_of(splits[k]) + side;
-            const bool is_listed = ((u32)splits[k] & (LISTS_LEFT << side)) && (bagged >> k & 1);
-            if (splits[k] && !only_count) own_nodes[k * THREADS] = (Code)node;
-            at[k] = is_listed ? node - first_child : -1;  // From here on: the child whose list the row joins.
-            if (is_listed) held[k] = ATOMIC_ADD_32(&counts[at[k]], 1u);
+            const u32 low = (u32)splits[k];
+            const u32 packed_side = (bins[k] > (low & 255)) != (bins[k] == (low >> 8 & 511));  // In 32 bits.
+            const u32 side = HAS_BITSETS && low & IN_FULL ? ~at[k] >> bins[k] % 32 & 1 : packed_side;
+            const u32 node = (u32)f_left_child_of(splits[k]) + side;
+            if ((low != 0) & !only_count) own_nodes[k * THREADS] = (Code)node;
+            // From here on: the child whose list the row joins, and its rank in this group's part of that.
+            at[k] = low >> side & (bagged >> k & 1 ? LISTS_LEFT : 0) ? node - first_child : NOT_LISTED + LOCAL_ID % 32;
         }
+        UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) bins[k] = ATOMIC_ADD_32(&counts[at[k]], 1u);
         BARRIER();
-        for (int child = LOCAL_ID; child < n_children; child += THREADS) {
+        _Pragma("unroll 1") for (int child = LOCAL_ID; child < n_children; child += THREADS) {
             if (!counts[child]) continue;
-            places[child] = (u32)tree.tasks[child].list_start + ATOMIC_ADD_32(&cursors[child], counts[child]);
+            places[child] = list_start + tree.tasks[child].list_start + ATOMIC_ADD_32(&cursors[child], counts[child]);
             counts[child] = 0;
         }
         BARRIER();
         UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++)
-            if (at[k] >= 0 && !only_count) list[places[at[k]] + held[k]] = first + k * THREADS;
+            if ((at[k] < NOT_LISTED) & !only_count) batch.row_lists[places[at[k]] + bins[k]] = first + k * THREADS;
     }
 
     // Teams take pieces of the histograms from the far end, as the first groups may be the only ones with rows.
