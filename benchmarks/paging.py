@@ -3,6 +3,7 @@
     python paging.py --device cuda --shape tall --shares 0.5,3
 
 The cap covers everything that the fit holds on the device, scores and gradients too. A bin takes a byte.
+`--row-bytes 30` adds room for those to each cap.
 """
 
 import argparse
@@ -20,6 +21,7 @@ def main() -> int:
     parser.add_argument("--shape", default="tall", choices=workloads.SHAPES)
     parser.add_argument("--regime", default="default", choices=workloads.REGIMES)
     parser.add_argument("--shares", default="0.5")
+    parser.add_argument("--row-bytes", type=int, default=0)
     parser.add_argument("--rows", type=int, help="fewer or more rows than the shape's own")
     parser.add_argument("--rounds", type=int, default=100)
     args = parser.parse_args()
@@ -35,7 +37,7 @@ def main() -> int:
     plain_seconds, plain_trees = fit(-1, args.rounds)
     n_different = 0
     for share in map(float, args.shares.split(",")):
-        limit = share * x.size / 2**20
+        limit = (share * x.size + args.row_bytes * len(x)) / 2**20
         seconds, trees = fit(limit, args.rounds)
         n_different += trees != plain_trees
         row = {"shape": args.shape, "limit_mb": round(limit), "seconds": round(seconds, 3)}

@@ -39,7 +39,12 @@ def test_long_segments_and_many_rows_to_a_thread(gpu_device, least, whole, monke
     monkeypatch.setattr(evaluation, "WHOLE_BITS", whole)
     monkeypatch.setattr(gpu, "FEW_ROWS_PER_UNIT", 0)
     monkeypatch.setattr(gpu_builder, "SMALL_BYTES", 0)
-    params = {"max_bin": 600 if least == 3 else 255, "zero_as_missing": least == 3, "bagging_fraction": 0.7, "bagging_freq": 1}
+    params = {
+        "max_bin": 600 if least == 3 else 255,
+        "zero_as_missing": least == 3,
+        "bagging_fraction": 0.7,
+        "bagging_freq": 1,
+    }
     assert_same_trees(gpu_device, *few_valued_table(3000, 20), data={"categorical_feature": [5, 6]}, **params)
 
 

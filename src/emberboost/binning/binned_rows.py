@@ -14,6 +14,9 @@ from emberboost.binning.kernels import FEATURES_PER_ITEM, bin_values, take_row
 from emberboost.formulas.language import Array, Struct, device_function, i32, i64, u8
 from emberboost.runtime.backend import Backend, Buffer, Matrix
 
+# Labels, scores, gradients and lists. A round uses each of their bytes several times, so the bins page first.
+STATE_BYTES_PER_ROW = 32
+
 
 class Columns(Struct):
     """A table's bins feature by feature, which route rows: dense planes of one byte a row, or the non-zeros."""
@@ -73,7 +76,9 @@ class BinnedRows:
         self.backend = backend
         self.bins = bins
         self.n_rows = n_rows
-        self.planes = backend.empty(bins.n_planes * n_rows, np.uint8) if planes is None else planes
+        if planes is None:
+            planes = backend.empty_if_spare(bins.n_planes * n_rows, np.uint8, STATE_BYTES_PER_ROW * n_rows)
+        self.planes = planes
         self.is_streamed = False  # Built in passes, so memory matters more than speed.
         self.row_layouts: dict[Any, Any] = {}  # What histograms are built from, kept for the next model on these rows.
 

@@ -60,6 +60,10 @@ class Backend(ABC):
     @abstractmethod
     def empty(self, size: int, dtype: DTypeLike) -> Buffer: ...
 
+    def empty_if_spare(self, size: int, dtype: DTypeLike, spare_bytes: int) -> Buffer:
+        """As `empty`, but paged unless it leaves so much of a device's memory for buffers that are used more."""
+        return self.empty(size, dtype)
+
     def zeros(self, size: int, dtype: DTypeLike) -> Buffer:
         buffer = self.empty(size, dtype)
         self.clear(buffer)

@@ -97,10 +97,13 @@ class GpuBackend(Backend):
         return self._limited[n_bytes]
 
     def empty(self, size: int, dtype: DTypeLike) -> Buffer:
+        return self.empty_if_spare(size, dtype, 0)
+
+    def empty_if_spare(self, size: int, dtype: DTypeLike, spare_bytes: int) -> Buffer:
         element = np.dtype(dtype)
         n_bytes = (int(size) * element.itemsize // ALIGNMENT + 1) * ALIGNMENT
         self._runtime.require_own()
-        memory, lease = self._placement.allocate(n_bytes)
+        memory, lease = self._placement.allocate(n_bytes, spare_bytes)
         return DeviceBuffer(memory, element, int(size), lease)
 
     def clear(self, buffer: Buffer) -> None:

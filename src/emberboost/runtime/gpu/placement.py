@@ -41,10 +41,11 @@ class Placement:
         self._limit = limit
         self._tenancy: Callable[[], _Tenancy | None] = lambda: None
 
-    def allocate(self, n_bytes: int) -> tuple[Any, object]:
+    def allocate(self, n_bytes: int, spare_bytes: int = 0) -> tuple[Any, object]:
         """Return the runtime's handle, and a lease to be dropped after it."""
         tenancy = self._current_tenancy()
-        if n_bytes + min(n_bytes, self._limit // RESERVE_SHARE) <= self._limit - tenancy.n_bytes[ON_DEVICE]:
+        spare_bytes = max(spare_bytes, min(n_bytes, self._limit // RESERVE_SHARE))
+        if n_bytes + spare_bytes <= self._limit - tenancy.n_bytes[ON_DEVICE]:
             if n_bytes >= TRIM_BYTES and self._limit < self._runtime.limits.memory_bytes:
                 self._runtime.trim()  # Freed memory that is kept for reuse would count against a user's limit.
             try:
