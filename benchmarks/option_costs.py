@@ -5,7 +5,9 @@ python option_costs.py --device cuda
 
 import argparse
 import json
+import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 import emberboost
@@ -14,12 +16,17 @@ import workloads
 WARM_ROUNDS = 12  # Past compilation, and past the ten rounds in which GOSS takes every row.
 
 
-def options(n_columns: int) -> dict[str, dict[str, Any]]:
+def options(n_columns: int, folder: Path) -> dict[str, dict[str, Any]]:
+    monotone = {"monotone_constraints": [1, -1, 1, -1] + [0] * (n_columns - 4)}
+    (folder / "forced.json").write_text(json.dumps({"feature": 0, "threshold": 0}))
     return {
         "plain": {},
         "bagging": {"bagging_fraction": 0.8, "bagging_freq": 1},
         "goss": {"data_sample_strategy": "goss"},
-        "monotone": {"monotone_constraints": [1, -1, 1, -1] + [0] * (n_columns - 4)},
+        "monotone": monotone,
+        "intermediate": monotone | {"monotone_constraints_method": "intermediate"},
+        "split_penalty": {"cegb_penalty_split": 1e-30},
+        "forced_split": {"forcedsplits_filename": str(folder / "forced.json")},
         "l1": {"objective": "regression_l1"},
         "validation_auc": {"metric": "auc"},
     }
@@ -53,8 +60,8 @@ def main() -> None:
     valid = train.create_valid(*workloads.make("tall", test=True))
     # The median of a 0/1 label leaves nothing to learn, so L1 gets a continuous one.
     continuous = train.create_valid(x, y + x[:, 0] * x[:, 1], params=common)
-    plain = 0.0
-    for name, option in options(x.shape[1]).items():
+    plain, folder = 0.0, tempfile.TemporaryDirectory()
+    for name, option in options(x.shape[1], Path(folder.name)).items():
         params = common | option | {"num_iterations": WARM_ROUNDS + args.rounds + 1}
         booster = emberboost.Booster(params, continuous if name == "l1" else train)
         figures: dict[str, Any] = {"option": name, "device": args.device, "rows": len(x)}

@@ -107,6 +107,18 @@ def test_trees_that_pack_their_own_sample_equal_those_grown_from_columns(extra, 
     assert [layout.is_sampled for layout in layouts] == [True, False]
 
 
+@pytest.mark.parametrize("extra", [{}, {"monotone_constraints": [1, -1, 0], "lambda_l1": 1, "max_delta_step": 0.5}])
+def test_negative_hessians_hide_no_threshold(gpu_device, extra):
+    """Sums of hessians then fall as well as rise, so the allowed thresholds are not one stretch."""
+    rng = np.random.default_rng(5)
+    x = rng.normal(size=(600, 3))
+    y, hessians = x[:, 0] + rng.normal(size=600), rng.normal(0.5, 2, 600) + np.sin(3 * x[:, 0])
+    params = {"objective": lambda scores, _: (scores - y, hessians), "min_sum_hessian_in_leaf": 8, **extra}
+    expected = fit(x, y, 3, device_type=gpu_device, **params)
+    assert expected.dump_model()["tree_info"][0]["num_leaves"] > 3
+    assert trees_text(fit(x, y, 3, **params)) == trees_text(expected)
+
+
 def test_a_table_with_only_wide_features():
     x = np.random.default_rng(2).normal(size=(5000, 2))
     y = x[:, 0] * x[:, 1]

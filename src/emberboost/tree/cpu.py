@@ -32,7 +32,7 @@ from emberboost.tree.histogram.cpu_packing import GROUP_VALUES, histogram_order,
 from emberboost.tree.histogram.sparse_cpu import build_sparse, striped_rows
 from emberboost.tree.partition.cpu import count_chunks, label_rows, list_root, partition
 from emberboost.tree.plan import begin_tree, plan_one
-from emberboost.tree.state import Batch, tree_of
+from emberboost.tree.state import Batch, Sizes, tree_of
 
 COUNT, START, PARTITION, BUILD, EVALUATE, PLAN, REPEAT = (1 << stage for stage in range(7))
 STEPS = PARTITION | BUILD | EVALUATE | PLAN | REPEAT
@@ -41,45 +41,26 @@ MIN_BYTES_PER_THREAD = 80_000  # Of the bins.
 EFFORT_BETWEEN_PAUSES = 300_000_000  # For each thread; a pause lets Python see Ctrl-C.
 DENSE_POOL_BYTES = 2 << 30  # Only the slots that get used take memory.
 SPARSE_POOL_BYTES = 128 << 20  # Or as much as the bins take.
+KEPT_ROWS_PER_BIN = 1.5  # A node with fewer is summed sooner than its histogram is fetched from memory.
 MAX_PADDED_FEATURES = 4096  # With more, threads rarely meet on a cache line, and most features have few bins.
 
 
 class CpuGrower(Grower):
     def __init__(self, backend: CpuBackend, task: GrowthTask) -> None:
         super().__init__(backend, task, node_capacity=2 * task.most("max_leaves") - 1)
-        rows, n_outputs, n_bins = (
-            task.rows,
-            task.constraints.n_outputs,
-            task.rows.bins.features["n_bins"].astype(np.int64),
-        )
-        features, order = task.features.reshape(-1, task.n_features).copy(), histogram_order(rows.bins.features)
-        spans = (n_bins + 3) & -4 if task.n_features <= MAX_PADDED_FEATURES else n_bins
-        features["first_cell"][:, order], features["cell_stride"] = spans[order].cumsum() - spans[order], 1
-        n_cells, n_threads = (
-            int(spans.sum()),
-            min(backend.n_threads, 1 + rows.n_bytes * n_outputs // MIN_BYTES_PER_THREAD),
-        )
+        rows, n_outputs, n_bins = task.rows, task.constraints.n_outputs, task.rows.bins.features["n_bins"]
+        n_threads = min(backend.n_threads, 1 + rows.n_bytes * n_outputs // MIN_BYTES_PER_THREAD)
+        features, order, self._n_feature_cells = _place_cells(task)
         if isinstance(rows, SparseRows):
-            layout = row_cells(rows, backend, features[0], n_cells)
+            layout = row_cells(rows, backend, features[0], self._n_feature_cells)
             own_rows: object = striped_rows(layout, n_threads)
-            self._run_stages, budget = _run_sparse, max(SPARSE_POOL_BYTES, rows.n_bytes)
-            self._n_feature_cells, n_cells = n_cells, layout.n_cells
+            self._run_stages, budget, n_cells = _run_sparse, max(SPARSE_POOL_BYTES, rows.n_bytes), layout.n_cells
         else:
             own_rows = dense_rows(layout_of(task), n_outputs, n_threads)
-            self._run_stages, budget, self._n_feature_cells = _run_dense, DENSE_POOL_BYTES, n_cells
-        n_cells, cell_bytes = max(task.collective.gather(n_cells)), 24 if task.total_rows > MAX_PACKED_ROWS else 16
-        min_kept_rows = 1 if self._is_distributed or isinstance(rows, SparseRows) else 3 * int(n_bins.mean()) // 2
-        sizes = plan_sizes(task, n_cells, cell_bytes, budget, task.most("max_leaves"), 1, min_kept_rows)
-        require_room(
-            n_outputs * (LEAST_SLOTS * n_cells * cell_bytes + self.trees.capacity * task.n_features),
-            f"Growing {sizes.max_leaves:,} leaves on {task.n_features:,} columns with {n_cells:,} bins",
-            "Lower num_leaves or max_bin.",
-        )
-        row_list, pool_cells = np.zeros(rows.n_rows + ROWS_AHEAD, np.uint32), n_outputs * sizes.n_slots * n_cells
-        pools = {
-            "pool": aligned_zeros((1, 2 * pool_cells), np.int64)[0],
-            "hessian_pool": np.zeros(pool_cells, np.int64),
-        }
+            self._run_stages, budget, n_cells = _run_dense, DENSE_POOL_BYTES, self._n_feature_cells
+        sizes = self._plan_sizes(max(task.collective.gather(n_cells)), budget)
+        row_list, n_pooled = np.zeros(rows.n_rows + ROWS_AHEAD, np.uint32), n_outputs * sizes.n_slots * sizes.n_cells
+        pools = {"pool": aligned_zeros((1, 2 * n_pooled), np.int64)[0], "hessian_pool": np.zeros(n_pooled, np.int64)}
         self._allocate(sizes, n_outputs, features, row_lists=row_list, is_packed=True, **pools)
         max_bins, floats_per_bin = (int(n_bins.max()) + 7) & -8, scratch_per_bin(task.constraints)
         node_of_row = self.node_of_row.reshape(len(self._batches), rows.n_rows)
@@ -111,6 +92,19 @@ class CpuGrower(Grower):
         }
         with ThreadPool.acquire() as threads:
             self._run_stages(first, threads.job_state, 0)  # Compile now, with no thread standing by.
+
+    def _plan_sizes(self, n_cells: int, budget: int) -> Sizes:
+        task, cell_bytes = self.task, 24 if self.task.total_rows > MAX_PACKED_ROWS else 16
+        # Building both children doubles what workers exchange, and what sparse rows flush.
+        builds_both = not (self._is_distributed or isinstance(task.rows, SparseRows))
+        min_kept_rows = int(KEPT_ROWS_PER_BIN * task.rows.bins.features["n_bins"].mean()) if builds_both else 1
+        sizes = plan_sizes(task, n_cells, cell_bytes, budget, task.most("max_leaves"), 1, min_kept_rows)
+        require_room(
+            sizes.n_outputs * (LEAST_SLOTS * n_cells * cell_bytes + self.trees.capacity * task.n_features),
+            f"Growing {sizes.max_leaves:,} leaves on {task.n_features:,} columns with {n_cells:,} bins",
+            "Lower num_leaves or max_bin.",
+        )
+        return sizes
 
     def _run(self, batch: Batch, stages: int) -> bool:
         """Return whether the tree is done."""
@@ -157,6 +151,15 @@ class CpuGrower(Grower):
 
     def _plan(self, batch: Batch, is_root: bool) -> None:
         self._run(batch, PLAN)
+
+
+def _place_cells(task: GrowthTask) -> tuple[np.ndarray, np.ndarray, int]:
+    """Return features[tree, feature] with their cells, the order that those lie in, and their number."""
+    features, order = task.features.reshape(-1, task.n_features).copy(), histogram_order(task.rows.bins.features)
+    spans = features["n_bins"][0, order].astype(np.int64)
+    spans = (spans + 3) & -4 if task.n_features <= MAX_PADDED_FEATURES else spans
+    features["first_cell"][:, order], features["cell_stride"] = spans.cumsum() - spans, 1
+    return features, order, int(spans.sum())
 
 
 @jit

@@ -80,7 +80,7 @@ def expand(tree: Tree, index: i64, task: i64) -> None:
 
     The smaller child is built from its rows, and the other is the parent less that one. Once the pool's kept slots have
     run out, new histograms last for one step, and both children of such a node are built from their rows. So do those
-    that are not worth keeping: a few rows are summed sooner than a histogram is fetched from memory.
+    that are not worth keeping; see `min_kept_rows`.
     """
     state, node, left, n_kept = tree.state, tree.nodes[index], tree.state.n_nodes + task, tree.batch.sizes.n_kept_slots
     open_children(tree, index, left)

@@ -7,10 +7,10 @@ from typing import Any
 from emberboost.compiler.jit import inline, never_inline, rarely_run
 from emberboost.compiler.llvm.intrinsics import atomic_read, job_of
 from emberboost.formulas.language import atomic_max, bits_of, i64
-from emberboost.tree.cells import COUNT_BITS, COUNT_MASK, bin_sums, cell_sums, cells_of, has_hessians_apart, slot_start
+from emberboost.tree.cells import bin_sums, cell_sums, cells_of, has_hessians_apart, missing_sums, slot_start
 from emberboost.tree.constraints.feature_choice import first_sampled
 from emberboost.tree.cpu_workspace import TASKS_PER_THREAD, Workspace, clear, run
-from emberboost.tree.evaluate.cpu_thresholds import has_vector_form, left_cells, score_side
+from emberboost.tree.evaluate.cpu_thresholds import has_vector_form, score_side, sums_up_to
 from emberboost.tree.evaluate.split_search import (
     category_key,
     is_sortable,
@@ -132,9 +132,9 @@ def _search_generally(tree: Tree, task: int, f: int, scratch: Scratch) -> None:
 @never_inline
 def _add_output(work: Workspace, thread: int, tree: Tree, node: Node, feature: Any) -> None:
     """Add one output's gains to the totals, which lie in the second half of the thread's gains."""
-    (cells, missing), gains = left_cells(work, thread, tree, node, feature), work.gains[thread]
-    for side in range(1 + (missing[1] != 0)):
-        _, first, last = score_side(work, tree, node, feature.monotone, cells, (0, 0) if side else missing, gains)
+    missing, gains = missing_sums(cells_of(tree, node, feature), feature), work.gains[thread]
+    for side in range(1 + (missing.count > 0)):
+        _, first, last = score_side(work, thread, tree, node, feature, Sums(0, 0, 0) if side else missing, gains)
         totals, to_beat = gains[(len(gains) >> 1) + side * feature.n_bins :], gain_to_beat(node.parent_gain)
         for b in range(first, last):
             totals[b] += gains[b] - to_beat if gains[b] > NO_GAIN else 0.0
@@ -156,28 +156,30 @@ def _combine_outputs(first: Tree, task: int, f: int, scratch: Scratch, are_added
 def _search_in_vectors(work: Workspace, thread: int, tree: Tree, task: int, f: int) -> None:
     """A feature leads if no other has been found better so far. That holds for the winner, whenever it is searched."""
     node, feature, gains = tree.nodes[tree.tasks[task].node], tree.features[f], work.gains[thread]
-    cells, missing = left_cells(work, thread, tree, node, feature)
-    best, first, last = score_side(work, tree, node, feature.monotone, cells, missing, gains)
-    if missing[1] != 0:  # Among equal gains, missing values go left.
+    missing = missing_sums(cells_of(tree, node, feature), feature)
+    best, first, last = score_side(work, thread, tree, node, feature, missing, gains)
+    if missing.count > 0:  # Among equal gains, missing values go left.
         others = gains[feature.n_bins :]
-        other = score_side(work, tree, node, feature.monotone, cells, (0, 0), others)
+        other = score_side(work, thread, tree, node, feature, Sums(0, 0, 0), others)
         if other[0] > best:
             (best, first, last), gains = other, others
     worth = i64(bits_of(record_gain(tree, task, f, best > gain_to_beat(node.parent_gain), best - node.parent_gain)))
     if worth > 0 and worth >= atomic_read(work.leading_gains, task):
         atomic_max(work.leading_gains, task, worth)
-        _scan_best(tree, task, f, cells, gains, best, first, last)
+        _scan_best(tree, task, f, gains, best, first, last)
 
 
 @never_inline
-def _scan_best(tree: Tree, task: int, f: int, cells: Any, gains: Any, best: float, first: int, last: int) -> None:
+def _scan_best(tree: Tree, task: int, f: int, gains: Any, best: float, first: int, last: int) -> None:
     """Work out the split from the stretch of thresholds at which the best gain was met."""
     while gains[first] != best:
         first += 1
     while gains[last - 1] != best:
         last -= 1
-    gradient, word = (cells[2 * first - 2], cells[2 * first - 1]) if first else (0, 0)
-    search_thresholds(tree, task, f, first, last + 1, Sums(gradient, word >> COUNT_BITS, word & COUNT_MASK))
+    feature = tree.features[f]
+    cells = cells_of(tree, tree.nodes[tree.tasks[task].node], feature)
+    before = sums_up_to(cells, feature, missing_sums(cells, feature), first - 1) if first else Sums(0, 0, 0)
+    search_thresholds(tree, task, f, first, last + 1, before)
 
 
 @never_inline

@@ -68,12 +68,8 @@ def _count_exponents(data: Any, job: int, thread: int) -> None:
             if counts[exponent] + counts[twin]:
                 atomic_add(work.batch.exponents, place * EXPONENT_COUNTS + exponent, counts[exponent] + counts[twin])
                 counts[exponent], counts[twin] = 0, 0
-    params, node_of_row, spare, row_list = (
-        tree_of(work.batch, 0).params,
-        work.node_of_row,
-        work.spare_rows,
-        work.row_list,
-    )
+    params, row_list = tree_of(work.batch, 0).params, work.row_list
+    node_of_row, spare = work.node_of_row, work.spare_rows
     for chunk in range(first, last):
         start, stop = chunk * CHUNK_ROWS, min((chunk + 1) * CHUNK_ROWS, n_rows)
         if params.has_bag:
@@ -92,13 +88,8 @@ def _sort_chunk(data: Any, chunk: int, thread: int) -> None:
     """Sort a chunk of a node's rows to the two ends of its spare room."""
     work, index = data
     tree, columns, (start, stop) = tree_of(work.batch, 0), work.batch.columns, _chunk(work, index, chunk)
-    node, bitset, rows, spare = (
-        tree.nodes[index],
-        bitset_of(tree, index),
-        work.row_list[start:stop],
-        work.spare_rows[start:stop],
-    )
-    feature, n_right = tree.features[node.feature], 0
+    node, bitset, rows = tree.nodes[index], bitset_of(tree, index), work.row_list[start:stop]
+    feature, spare, n_right = tree.features[node.feature], work.spare_rows[start:stop], 0
     if columns.is_sparse:
         zero_side = bin_goes_right(node, feature, bitset, columns.zero_bins[node.feature])
         nonzeros, end = columns.rows, columns.starts[node.feature + 1]
