@@ -18,7 +18,7 @@ def test_the_order_is_numpys_stable_one(backend, sizes, n_values):
     np.testing.assert_array_equal(keys[1:] == keys[:-1], ordered[1:] == ordered[:-1])
 
 
-@pytest.mark.parametrize("n", [1, 64, 65, 40_001])
+@pytest.mark.parametrize("n", [1, 16, 17, 40_001])
 def test_running_totals(backend, n):
     values = np.random.default_rng(n).integers(-(2**44), 2**44, n)
     totals = RunningTotals(backend, n)

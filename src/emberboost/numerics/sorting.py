@@ -13,7 +13,7 @@ from emberboost.runtime.backend import Backend, Buffer
 MAX_ITEMS = 2**31 - 1
 CPU_SPAN = 2**14  # Places that one call writes.
 GPU_MERGE_SPAN = 8
-GPU_TOTAL_SPAN = 64
+GPU_TOTAL_SPAN = 16  # One cache line. A thread waits for each of its places in turn.
 
 
 class Sorter:
