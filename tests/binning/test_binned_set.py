@@ -93,13 +93,13 @@ def test_the_sample_and_the_blocks_do_not_depend_on_device_or_layout(backend, mo
         result = binned(layout, bin_construct_sample_cnt=9000, device_type=backend.device_type)
         assert result.mappers == expected.mappers
         assert our_bins(result) == our_bins(expected)
-        monkeypatch.setattr("emberboost.binning.binned_set.COPIED_BLOCK_BYTES", 100_000)
+        monkeypatch.setattr("emberboost.binning.dense.COPIED_BLOCK_BYTES", 100_000)
 
 
 def cut_small(monkeypatch):
     """Make a small table take many tiles, and pieces that end inside its rows and columns."""
-    monkeypatch.setattr("emberboost.binning.binned_set.COPIED_BLOCK_BYTES", 9_000)
-    monkeypatch.setattr("emberboost.binning.binned_set.THREAD_TILE_CELLS", (1_100, 1_100))
+    monkeypatch.setattr("emberboost.binning.dense.COPIED_BLOCK_BYTES", 9_000)
+    monkeypatch.setattr("emberboost.binning.dense.THREAD_TILE_CELLS", (1_100, 1_100))
     monkeypatch.setattr("emberboost.runtime.cpu.PIECE_ITEMS", 701)
     for module in ("runtime", "cupy_runtime", "staging"):
         monkeypatch.setattr(f"emberboost.runtime.gpu.{module}.STAGE_BYTES", 8 * 301)
@@ -137,8 +137,8 @@ def test_a_table_whose_sample_travels_first_gets_the_same_bins(gpu_device, n_sam
     expected = binned(x, bin_construct_sample_cnt=n_sampled)
     cut_small(monkeypatch)
     for name in ("LONG_ROW_BYTES", "LONG_SEARCH_CELLS"):
-        monkeypatch.setattr(f"emberboost.binning.binned_set.{name}", 0)
-    monkeypatch.setattr("emberboost.binning.binned_set.place", lambda *_: pytest.fail("placed in the rows' order"))
+        monkeypatch.setattr(f"emberboost.binning.dense.{name}", 0)
+    monkeypatch.setattr("emberboost.binning.dense.place", lambda *_: pytest.fail("placed in the rows' order"))
     result = binned(x, bin_construct_sample_cnt=n_sampled, device_type=gpu_device)
     assert result.mappers == expected.mappers
     assert our_bins(result) == our_bins(expected)

@@ -70,7 +70,7 @@ def read_own_targets(n_rows: int, values: Mapping[str, Any], own_label: NDArray[
     return Targets(**{name: _unshared(array, values.get(name)) for name, array in read.items()})
 
 
-def _unshared(array: NDArray[Any] | None, given: Any) -> NDArray[Any] | None:
+def _unshared(array: NDArray[Any] | None, given: Any) -> Any:
     if array is None or (type(given) is np.ndarray and not np.may_share_memory(array, given)):
         return array
     return array.copy()

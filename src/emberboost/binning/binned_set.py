@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TypeGuard
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,8 +11,8 @@ from emberboost.base.errors import InputError
 from emberboost.base.memory import require_room
 from emberboost.binning.binned_rows import BinnedRows
 from emberboost.binning.bins import Bins, Mappers
-from emberboost.binning.blocks import is_in_memory, is_viewed, place, placed_type, placing_sample_first, tiles_of
-from emberboost.binning.edge_search import find_bins, sampled_rows
+from emberboost.binning.dense import bin_dense, require_room_for_planes
+from emberboost.binning.edge_search import find_bins
 from emberboost.binning.raw_values import (
     Values,
     copy_values,
@@ -27,7 +25,7 @@ from emberboost.binning.sparse.nonzeros import Entries, bin_entries
 from emberboost.binning.sparse.rows import SparseRows
 from emberboost.data.schema import Schema
 from emberboost.data.streamed import bands_of
-from emberboost.data.table import MAX_ROWS, ArrayTable, SparseTable, StackedTable, Table
+from emberboost.data.table import MAX_ROWS, ArrayTable, SparseTable, Table
 from emberboost.params import Params
 from emberboost.runtime.backend import Backend
 from emberboost.runtime.collective import Collective
@@ -47,12 +45,6 @@ BINNING_PARAMS = frozenset(
         "linear_tree",
     }
 )
-MIN_PART_CELLS = 1 << 16
-COPIED_BLOCK_BYTES = 128 << 20  # For tables whose blocks have to be assembled first.
-STREAMED_BLOCKS_PER_COPIED = 4  # Smaller ones where memory is the point.
-THREAD_TILE_CELLS = (1 << 15, 1 << 19)  # The least and the most that one CPU thread converts and bins at once.
-LONG_ROW_BYTES = 512  # Such rows are gathered about as fast as a stretch of them is copied.
-LONG_SEARCH_CELLS = 1 << 25
 COLUMN_BYTES = 500  # About what one column's records, name and range take.
 CELLS_PER_ENTRY = 8  # A sparse table with up to this many cells for each entry is kept in planes.
 SPARSE_ARRAYS = ("entry_facts", "entry_starts", "entry_rows", "entry_bins")
@@ -121,37 +113,13 @@ class BinnedSet:
         cls, table: Table, schema: Schema, params: Params, reference: BinnedSet | None, collective: Collective | None
     ) -> BinnedSet:
         backend = reference.backend if reference else _backend_for(table, params)
-        shards = collective or Collective()
         if reference is None:
             _require_room_to_sample(backend, table, params)
+        bins, shards = reference.bins if reference else None, collective or Collective()
         if isinstance(table, SparseTable):
-            bins = reference.bins if reference else find_bins(backend, table, None, schema, params, shards)
-            return cls(_bin_sparse(backend, table, bins, params), copy_values(table) if params.linear_tree else None)
-        # The CPU would gain nothing from a copy of a table that its threads can read by tiles.
-        is_whole = backend.pick(cpu=is_viewed(table) or not is_in_memory(table), gpu=True)
-        is_whole &= table.n_rows * table.n_features <= _block_cells(backend, table) and len(_large_parts(table)) == 1
-        whole = sampled = None
-        if is_whole and not (reference or collective) and _has_long_search(backend, table, params):
-            sampled = sampled_rows(backend, table.n_rows, params)
-            with placing_sample_first(backend, table, backend.download(sampled)) as whole:
-                bins = find_bins(backend, table, whole._replace(n_rows=sampled.size), schema, params, shards)
+            rows = _bin_sparse(backend, table, bins or find_bins(backend, table, None, schema, params, shards), params)
         else:
-            whole = place(backend, table, range(table.n_rows), range(table.n_features)) if is_whole else None
-            bins = reference.bins if reference else find_bins(backend, table, whole, schema, params, shards)
-        if backend.device_type == "cpu":
-            _require_room_for_planes(bins, table.n_rows, "Use fewer rows or columns, or pass a sparse matrix.")
-        rows = BinnedRows(backend, bins, table.n_rows)
-        rows.is_streamed = table.is_streamed
-        fill = rows.filler(sampled)
-        if whole:
-            fill(backend, whole, 0, range(table.n_features))
-        for first_column, band in [] if whole else bands_of(table):
-            first_row = 0
-            for part in _large_parts(band):
-                _fill_by_tiles(backend, part, fill, first_row, first_column)
-                first_row += part.n_rows
-        if table.on_device:
-            backend.download(rows.planes, 0, 1)  # The caller may change or free its array once we return.
+            rows = bin_dense(backend, table, bins, schema, params, shards)
         return cls(rows, copy_values(table) if params.linear_tree else None)
 
     def on(self, backend: Backend) -> BinnedRows:
@@ -215,46 +183,13 @@ class BinnedSet:
         return BinnedSet.from_arrays, (self.to_arrays(),)
 
 
-def _block_cells(backend: Backend, table: Table) -> int:
-    """How many of a table's cells the back end holds at once."""
-    dtype = placed_type(table)
-    is_free = is_viewed(table) and backend.pick(cpu=True, gpu=dtype.kind == "f" or dtype.itemsize == 1)
-    n_bytes = backend.max_block_bytes if is_free else min(backend.max_block_bytes, COPIED_BLOCK_BYTES)
-    return n_bytes // (STREAMED_BLOCKS_PER_COPIED if table.is_streamed else 1) // dtype.itemsize
-
-
-def _has_long_search(backend: Backend, table: Table, params: Params) -> TypeGuard[ArrayTable]:
-    """Whether it repays sending the sampled rows first, to find the edges while the others travel."""
-    if not (backend.runs_ahead and isinstance(table, ArrayTable)) or table.on_device or table.is_column_major:
-        return False
-    n_sampled, row_bytes = params.bin_construct_sample_cnt, table.n_features * placed_type(table).itemsize
-    return (
-        table.n_rows > n_sampled and row_bytes >= LONG_ROW_BYTES and n_sampled * table.n_features >= LONG_SEARCH_CELLS
-    )
-
-
-def _fill_by_tiles(backend: Backend, part: Table, fill: Callable[..., None], first_row: int, first_column: int) -> None:
-    def fill_tiles(worker: Backend, start: int, stop: int) -> None:
-        for rows, columns in tiles[start:stop]:
-            in_table = range(first_column + columns.start, first_column + columns.stop)
-            fill(worker, place(worker, part, rows, columns), first_row + rows.start, in_table)
-
-    if isinstance(backend, CpuBackend) and is_in_memory(part) and not is_viewed(part):
-        n_cells = int(np.clip(part.n_rows * part.n_features // (4 * backend.n_threads), *THREAD_TILE_CELLS))
-        tiles = tiles_of(part, n_cells)
-        backend.run_ranges(len(tiles), 3 * n_cells, partial(fill_tiles, CpuBackend(1)))
-    else:
-        tiles = tiles_of(part, _block_cells(backend, part))
-        fill_tiles(backend, 0, len(tiles))
-
-
 def _bin_sparse(backend: Backend, table: SparseTable, bins: Bins, params: Params) -> BinnedRows:
     """Keep only the entries, unless planes take little more room: they are then much the faster to train on."""
     host = CpuBackend(params.num_threads)
     entries = bin_entries(host, table, bins)
     if params.is_enable_sparse and bins.n_planes * table.n_rows > CELLS_PER_ENTRY * entries.rows.size:
         return SparseRows(backend, host, bins, entries, params.enable_bundle)
-    _require_room_for_planes(bins, table.n_rows, "Use fewer rows or columns, or leave is_enable_sparse at true.")
+    require_room_for_planes(bins, table.n_rows, "Use fewer rows or columns, or leave is_enable_sparse at true.")
     return BinnedRows(backend, bins, table.n_rows, backend.upload(entries.to_planes(host, bins)))
 
 
@@ -282,10 +217,6 @@ def _read_entries(arrays: dict[str, np.ndarray], bins: Bins) -> SparseRows:
     return SparseRows(host, host, bins, entries, bool(may_bundle))
 
 
-def _require_room_for_planes(bins: Bins, n_rows: int, advice: str) -> None:
-    require_room(bins.n_planes * n_rows, f"Binning {n_rows:,} rows of {len(bins.features):,} usable columns", advice)
-
-
 def _require_room_to_sample(backend: Backend, table: Table, params: Params) -> None:
     """The CPU sorts a copy of the sample. A sparse one is no larger than its table."""
     n_rows = min(table.n_rows, params.bin_construct_sample_cnt)
@@ -297,13 +228,6 @@ def _require_room_to_sample(backend: Backend, table: Table, params: Params) -> N
         f"Finding bins from {n_rows:,} rows of {table.n_features:,} columns",
         "Drop empty and rare columns, or lower bin_construct_sample_cnt.",
     )
-
-
-def _large_parts(table: Table) -> Sequence[Table]:
-    """A block across two parts would be a copy, which only small parts repay."""
-    if isinstance(table, StackedTable) and table.n_rows * table.n_features >= MIN_PART_CELLS * len(table.parts):
-        return table.parts
-    return [table]
 
 
 def _backend_for(table: Table, params: Params) -> Backend:
