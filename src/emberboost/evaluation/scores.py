@@ -62,8 +62,8 @@ class Evaluation(Mapping[str, Score]):
         targets = outcomes.label[outcomes.weight > 0, 0]
         has_one_target = task.kind != SURVIVAL and bool((targets == targets[:1]).all())
         verdict = UNCLEAR if has_one_target else BETTER if least > 0 else WORSE if most < 0 else UNCLEAR
-        cut = (task.classes[1], threshold) if task.kind == BINARY and task.classes else (None, None)
-        return cls(task.kind, len(outcomes.label), scores, verdict, *cut, has_one_target)
+        positive, cut = (task.classes[1], threshold) if task.kind == BINARY and task.classes else (None, None)
+        return cls(task.kind, len(outcomes.label), scores, verdict, positive, cut, has_one_target)
 
     def __getitem__(self, metric: str) -> Score:
         return self.scores[metric]
