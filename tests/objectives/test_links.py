@@ -57,13 +57,6 @@ def test_several_quantiles_are_sorted(backend):
     np.testing.assert_array_equal(linked(backend, "multi_quantile", scores, by_row=False), np.sort(scores))
 
 
-def test_multi_softmax_picks_the_first_best_class(backend):
-    link = link_from_text("multi:softmax num_class:3")
-    scores = backend.upload(np.array([[0.0, 2, 2], [5, 1, 1], [-3, -2, -1]]))
-    assert link.picks_class
-    assert backend.download(link.classes(backend, scores, 3, 3, by_row=True)).tolist() == [1, 0, 2]
-
-
 def test_the_slope_survives_the_text():
     assert create_objective(resolve_params({"objective": "binary", "sigmoid": 1 / 3})).link.slope == 1 / 3
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from emberboost.binning.edge_kernels import snapped
-from emberboost.binning.kernels import MAX_CATEGORY
+from emberboost.binning.kernels import MAX_CATEGORY, Binning
 from emberboost.compiler.jit import jit, never_inline
 from emberboost.formulas.language import f64, i64
 from emberboost.runtime.backend import Matrix
@@ -16,41 +16,27 @@ BLOCK_ROWS = 256  # A cache line of each stays in the first-level cache from one
 VALUE_COST = 3  # In the units of `Backend.map`.
 
 
-def bin_block(backend: Any, block: Matrix, n_features: int, *arguments: Any) -> None:
-    """Do as the kernel `bin_values` would with these arguments, which follow the block."""
+def bin_block(backend: Any, block: Matrix, job: Binning) -> None:
+    """Do as the kernel `bin_values` would."""
 
     def bin_range(start: int, stop: int) -> None:
         rows = (start * BLOCK_ROWS, min(stop * BLOCK_ROWS, block.n_rows))
-        _bin_rows(block, *rows, *arguments, np.empty(BLOCK_ROWS), np.empty(BLOCK_ROWS, np.uint32))
+        _bin_rows(block, *rows, job, np.empty(BLOCK_ROWS), np.empty(BLOCK_ROWS, np.uint32))
 
+    n_features = job.stop_feature - job.first_feature
     backend.run_ranges(-(-block.n_rows // BLOCK_ROWS), VALUE_COST * BLOCK_ROWS * n_features, bin_range)
 
 
 @jit
-def _bin_rows(
-    block: Any,
-    start: int,
-    stop: int,
-    first_column: int,
-    features: Any,
-    first_feature: int,
-    stop_feature: int,
-    edges: Any,
-    category_bins: Any,
-    planes: Any,
-    n_rows: int,
-    first_row: int,
-    values: Any,
-    bins: Any,
-) -> None:
+def _bin_rows(block: Matrix, start: int, stop: int, job: Binning, values: Any, bins: Any) -> None:
     for row in range(start, stop, BLOCK_ROWS):
         n = min(BLOCK_ROWS, stop - row)
-        for f in range(first_feature, stop_feature):
-            feature = features[f]
-            at = row * block.row_stride + (feature.column - first_column) * block.column_stride
-            bin_column(block.values[at:], block.row_stride, n, feature, edges, category_bins, values, bins)
+        for f in range(job.first_feature, job.stop_feature):
+            feature = job.features[f]
+            at = row * block.row_stride + (feature.column - job.first_column) * block.column_stride
+            bin_column(block.values[at:], block.row_stride, n, feature, job.edges, job.category_bins, values, bins)
             for byte in range(feature.n_planes):
-                plane = planes[(feature.first_plane + byte) * n_rows + first_row + row :]
+                plane = job.planes[(feature.first_plane + byte) * job.n_rows + job.first_row + row :]
                 for i in range(n):
                     plane[i] = bins[i] >> (8 * byte)
 

@@ -154,7 +154,7 @@ def _sorted_sample(backend: Backend, table: Table, whole: Matrix | None, columns
     sample = backend.empty(len(columns) * n_sampled, table.dtype)
     # A CPU thread takes a few rows, which stay in its cache, through all columns.
     height, width = backend.pick(cpu=(GATHERED_ROWS, len(columns)), gpu=(1, FEATURES_PER_ITEM))
-    source = (whole.values, whole.row_stride, whole.column_stride, columns.start, len(columns), rows, n_sampled)
+    source = (whole, columns.start, len(columns), rows, n_sampled)
     n_items = -(-len(columns) // width) * -(-n_sampled // height)
     backend.map(gather_sample, n_items, height, width, *source, sample, cost=height * width)
     backend.sort_columns(sample, n_sampled)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from emberboost.binning.edge_kernels import snapped
 from emberboost.binning.features import Feature
-from emberboost.formulas.language import Array, Number, Real, device_function, f64, i32, i64, kernel, u8
+from emberboost.formulas.language import Array, Real, Struct, device_function, f64, i32, i64, kernel, u8
 from emberboost.numerics.hashing import BIN_SAMPLE, draw, uniform
+from emberboost.runtime.backend import Matrix
 
 FEATURES_PER_ITEM = 8  # One 32-byte sector of a float32 row.
 MAX_CATEGORY = 2.0**31
@@ -24,9 +25,7 @@ def gather_sample(
     i: i64,
     height: i64,
     width: i64,
-    values: Array[Number],
-    row_stride: i64,
-    column_stride: i64,
+    block: Matrix,
     first_column: i64,
     n_columns: i64,
     rows: Array[i64],
@@ -38,9 +37,9 @@ def gather_sample(
     group = i // n_strips
     first = (i - group * n_strips) * height
     for column in range(group * width, min((group + 1) * width, n_columns)):
-        source, target = values[(first_column + column) * column_stride :], sample[column * n_sampled :]
+        source, target = block.values[(first_column + column) * block.column_stride :], sample[column * n_sampled :]
         for place in range(first, min(first + height, n_sampled)):
-            target[place] = f64(source[rows[place] * row_stride])
+            target[place] = f64(source[rows[place] * block.row_stride])
 
 
 @device_function
@@ -87,37 +86,35 @@ def place_after_sample(row: i64, n_rows: i64, sampled: Array[i64], n_sampled: i6
     return n_before if n_before < n_sampled and sampled[n_before] == row else n_sampled + row - n_before
 
 
+class Binning(Struct):
+    """Which features of a block to bin, by what, and where in the planes its rows go."""
+
+    first_column: i64  # The block's, in the whole table.
+    features: Array[Feature]
+    first_feature: i64
+    stop_feature: i64
+    edges: Array[f64]
+    category_bins: Array[i32]
+    planes: Array[u8]
+    n_rows: i64
+    first_row: i64
+
+
 @kernel
-def bin_values(
-    i: i64,
-    values: Array[Number],
-    n_block_rows: i64,
-    row_stride: i64,
-    column_stride: i64,
-    first_column: i64,
-    features: Array[Feature],
-    first_feature: i64,
-    stop_feature: i64,
-    edges: Array[f64],
-    category_bins: Array[i32],
-    planes: Array[u8],
-    n_rows: i64,
-    first_row: i64,
-    sampled: Array[i64],
-    n_first: i64,
-) -> None:
+def bin_values(i: i64, block: Matrix, job: Binning, sampled: Array[i64], n_first: i64) -> None:
     """Bin a few features of one row of a block. Neighbouring items are neighbouring rows.
 
     The block holds `n_first` sampled rows ahead of the others.
     """
-    group = i // n_block_rows
-    row = i - group * n_block_rows
-    place = place_after_sample(row, n_block_rows, sampled, n_first) if n_first else row
-    first = first_feature + group * FEATURES_PER_ITEM
-    for f in range(first, min(first + FEATURES_PER_ITEM, stop_feature)):
-        feature = features[f]
-        value = f64(values[place * row_stride + (feature.column - first_column) * column_stride])
-        store_bin(planes, n_rows, feature, first_row + row, bin_value(feature, edges, category_bins, value))
+    group = i // block.n_rows
+    row = i - group * block.n_rows
+    place = place_after_sample(row, block.n_rows, sampled, n_first) if n_first else row
+    first = job.first_feature + group * FEATURES_PER_ITEM
+    for f in range(first, min(first + FEATURES_PER_ITEM, job.stop_feature)):
+        feature = job.features[f]
+        at = place * block.row_stride + (feature.column - job.first_column) * block.column_stride
+        b = bin_value(feature, job.edges, job.category_bins, f64(block.values[at]))
+        store_bin(job.planes, job.n_rows, feature, job.first_row + row, b)
 
 
 @kernel

@@ -180,8 +180,7 @@ class TreeLearner:
         backend, n_rows = self._train.backend, self._train.n_rows
         for kind, values in enumerate(derivatives):
             matrix = backend.place_matrix(values)
-            source = (matrix.values, matrix.row_stride, matrix.column_stride)
-            backend.map(copy_derivative, self._n_outputs * n_rows, *source, n_rows, self.gradients, kind)
+            backend.map(copy_derivative, self._n_outputs * n_rows, matrix, n_rows, self.gradients, kind)
 
     def _find_leaves(self, grower: Grower, tree: int, node_of_row: Buffer) -> Buffer:
         grower.trees.find_leaves(self._leaf_of_row, tree, self._train.rows, node_of_row, self._in_bag)

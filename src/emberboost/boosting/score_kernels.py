@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from emberboost.formulas.language import Array, Real, f32, f64, i64, kernel
+from emberboost.formulas.language import Array, f32, f64, i64, kernel
+from emberboost.runtime.backend import Matrix
 
 
 @kernel
@@ -16,12 +17,10 @@ def clear_gradient(row: i64, gradients: Array[f32], first: i64) -> None:
 
 
 @kernel
-def copy_derivative(
-    i: i64, values: Array[Real], output_stride: i64, row_stride: i64, n_rows: i64, gradients: Array[f32], kind: i64
-) -> None:
+def copy_derivative(i: i64, given: Matrix, n_rows: i64, gradients: Array[f32], kind: i64) -> None:
     """Copy a user's gradients (kind 0) or hessians (kind 1), given as [output, row], into their interleaved places."""
-    output = i // n_rows
-    gradients[2 * i + kind] = f32(f64(values[output * output_stride + (i - output * n_rows) * row_stride]))
+    at = i // n_rows * given.row_stride + i % n_rows * given.column_stride
+    gradients[2 * i + kind] = f32(f64(given.values[at]))
 
 
 @kernel

@@ -152,7 +152,6 @@ _INTRINSICS: dict[str, Callable[..., Any]] = {
     "atomic_replace": _atomic_replace,
     "_job_of": _job_of,
     "run_job": lambda job, data, task, thread: _jobs[job](task, thread),
-    "peek": lambda array, index: 0,
     "copy_items": _copy_items,
     "read_pair": lambda array, index: (array[index], array[index + 1]),
     "add_pair": _add_pair,

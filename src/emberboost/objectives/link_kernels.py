@@ -99,8 +99,3 @@ def link_rows(
     for k in range(n_outputs):
         predictions[first + k * stride] = scores[first + k * stride]
     link_row(predictions, first, stride, n_outputs, kind, slope)
-
-
-@kernel
-def pick_classes(row: i64, scores: Array[f64], classes: Array[f64], row_stride: i64, stride: i64, n: i64) -> None:
-    classes[row] = f64(best_class(scores, row * row_stride, stride, n))

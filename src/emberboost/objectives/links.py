@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from emberboost.base.errors import InputError
 from emberboost.objectives import link_kernels as links
 from emberboost.objectives.entry import OBJECTIVES
@@ -39,19 +37,9 @@ class Link:
     ) -> None:
         """Transform scores[n_outputs, n_rows], or [n_rows, n_outputs] if `by_row`, in place or `into` a buffer."""
         if self.kind != IDENTITY or into is not None:
-            arguments = (scores, scores if into is None else into, *_strides(n_rows, n_outputs, by_row), n_outputs)
+            strides = (n_outputs, 1) if by_row else (1, n_rows)
+            arguments = (scores, scores if into is None else into, *strides, n_outputs)
             backend.map(links.link_rows, n_rows, *arguments, self.kind, self.slope, cost=3 * n_outputs)
-
-    def classes(self, backend: Backend, scores: Buffer, n_rows: int, n_outputs: int, *, by_row: bool = False) -> Buffer:
-        """Return f64[n_rows]: the index of each row's highest score."""
-        best = backend.empty(n_rows, np.float64)
-        strides = _strides(n_rows, n_outputs, by_row)
-        backend.map(links.pick_classes, n_rows, scores, best, *strides, n_outputs, cost=n_outputs)
-        return best
-
-
-def _strides(n_rows: int, n_outputs: int, by_row: bool) -> tuple[int, int]:
-    return (n_outputs, 1) if by_row else (1, n_rows)
 
 
 def link_from_text(text: str) -> Link:

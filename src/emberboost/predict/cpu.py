@@ -12,8 +12,7 @@ from emberboost.compiler.jit import Compiled, inline, jit
 from emberboost.formulas.language import i64
 from emberboost.predict.compact import NARROW_NODE, SLOT_SHIFT, CompactForest
 from emberboost.predict.keys import TESTS_SET, is_outside_set, read_key
-from emberboost.predict.rows import Job, Rows, rows_of
-from emberboost.runtime.backend import Buffer
+from emberboost.runtime.backend import Buffer, Job, Matrix, host_matrix
 from emberboost.runtime.cpu import CpuBackend
 
 LANES = 1 << SLOT_SHIFT  # Rows that walk together, to hide each other's latency. Their keys lie as [slot, lane].
@@ -29,11 +28,11 @@ def chunk_bytes(backend: CpuBackend) -> int:
 
 
 def pass_through(backend: CpuBackend, block: np.ndarray, job: Job, target: np.ndarray) -> None:
-    job(rows_of(block, np.asarray), target.reshape(-1))
+    job(host_matrix(block), target.reshape(-1))
 
 
 def score_rows(
-    backend: CpuBackend, forest: CompactForest, rows: Rows, n_outputs: int, trees: range, divisor: float, out: Buffer
+    backend: CpuBackend, forest: CompactForest, rows: Matrix, n_outputs: int, trees: range, divisor: float, out: Buffer
 ) -> bool:
     """Fill out[row, output]. The trees add to the outputs in turn. Any forest allows that."""
     is_narrow = forest.nodes.dtype == NARROW_NODE
@@ -96,7 +95,7 @@ def _scorer(is_narrow: bool, has_sets: bool) -> Compiled:
 
     inline(add_tree)
 
-    def score_range(rows: Rows, own: Any, forest: Any, summation: Any, keys: Any, sums: Any, out: Any) -> None:
+    def score_range(rows: Matrix, own: Any, forest: Any, summation: Any, keys: Any, sums: Any, out: Any) -> None:
         (start, stop), (n_outputs, first_tree, last_tree, divisor) = own, summation
         n_slots, block = len(forest.slots), len(sums) // n_outputs
         for first in range(start, stop, block):

@@ -1,5 +1,5 @@
 // Add up each row's leaf values.
-// In:   the fields of a Rows (rows.py); a CompactForest (compact.py), with Key as wide as Real.
+// In:   the fields of a Matrix; a CompactForest (compact.py), with Key as wide as Real.
 // Out:  scores[row, output], the sum over the rounds in their order, divided by `divisor`.
 // Grid: one thread for each row, in groups of THREADS; n_slots * THREADS keys of local memory.
 // Why:  a thread's keys lie in a local-memory bank of its own, whichever slots it reads. It walks several trees at once
@@ -9,7 +9,7 @@
 typedef struct __attribute__((aligned(2 * KEY_BYTES))) { Key threshold; u32 test_and_child; } Node;
 
 KERNEL void GROUP_OF(THREADS, 1) score_rows(
-    GLOBAL const Real *RESTRICT x, i64 row_stride, i64 column_stride, i64 n_rows,
+    GLOBAL const Real *RESTRICT x, i64 n_rows, i64 row_stride, i64 column_stride,
     GLOBAL const Node *RESTRICT nodes, GLOBAL const f64 *RESTRICT values, GLOBAL const i64 *RESTRICT roots,
     GLOBAL const i64 *RESTRICT depths, GLOBAL const i32 *RESTRICT slots, GLOBAL u32 *sets, i32 n_slots,
     i32 n_outputs, i32 first_round, i32 last_round, f64 divisor, GLOBAL f64 *RESTRICT scores) {

@@ -13,11 +13,10 @@ from emberboost.base.device_arrays import empty_beside, made_current
 from emberboost.data.table import Table
 from emberboost.predict.compact import NARROW_NODE, SLOT_SHIFT, CompactForest
 from emberboost.predict.keys import goes_right, read_key
-from emberboost.predict.rows import Job, Rows, rows_of
-from emberboost.runtime.backend import Buffer
+from emberboost.runtime.backend import Buffer, Job, Matrix, host_matrix
 from emberboost.runtime.gpu.backend import GpuBackend
 from emberboost.runtime.gpu.program import Program
-from emberboost.runtime.gpu.runtime import DeviceBuffer, Limits
+from emberboost.runtime.gpu.runtime import Limits
 
 # Large groups keep a unit's threads in the same few trees, which its cache can then hold.
 GROUP_SIZES = (1024, 256, 64)
@@ -38,7 +37,7 @@ def pass_through(backend: GpuBackend, block: np.ndarray, job: Job, target: np.nd
     if block.flags.c_contiguous:
         step = wave * -(-PIECE_BYTES // (wave * max(block[:1].nbytes, 1)))
     starts = range(0, len(block), step)
-    pieces: list[Any] = [rows_of(block[start : start + step], np.ascontiguousarray) for start in starts]
+    pieces: list[Any] = [host_matrix(block[start : start + step]) for start in starts]
     buffers = [backend.empty(piece.values.size, block.dtype) for piece in pieces]
     writes = [(buffer.memory, piece.values.view(np.uint8)) for buffer, piece in zip(buffers, pieces, strict=True)]
     with closing(backend.runtime.write_each(writes)) as arrivals:
@@ -50,14 +49,11 @@ def pass_through(backend: GpuBackend, block: np.ndarray, job: Job, target: np.nd
 
 
 def stream_in_place(backend: GpuBackend, table: Table, job: Job, width: int, dtype: DTypeLike, chunk: int) -> Any:
-    def borrow(array: Any) -> Buffer:
-        return DeviceBuffer(backend.runtime.borrow(array), array.dtype, array.size)
-
-    result = empty_beside(table.block(0, 0), (table.n_rows, width), dtype)
+    result, place = empty_beside(table.block(0, 0), (table.n_rows, width), dtype), backend.place_matrix
     with made_current(result):
         for start in range(0, table.n_rows if width else 0, chunk):
             # Giving back a borrowed array waits for the work queued on it.
-            job(rows_of(table.block(start, start + chunk), borrow), borrow(result[start : start + chunk].reshape(-1)))
+            job(place(table.block(start, start + chunk)), place(result[start : start + chunk]).values)
     return result
 
 
@@ -76,7 +72,7 @@ def group_size(limits: Limits, forest: CompactForest) -> int | None:
 
 
 def score_rows(
-    backend: GpuBackend, forest: CompactForest, rows: Rows, n_outputs: int, trees: range, divisor: float, out: Buffer
+    backend: GpuBackend, forest: CompactForest, rows: Matrix, n_outputs: int, trees: range, divisor: float, out: Buffer
 ) -> bool:
     """Fill out[row, output], and say whether the forest allowed that."""
     threads = group_size(backend.limits, forest)

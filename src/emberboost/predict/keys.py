@@ -22,7 +22,7 @@ from emberboost.formulas.language import (
     u64,
 )
 from emberboost.model.routing import CATEGORY_LIMIT, is_in_set
-from emberboost.predict.rows import Rows
+from emberboost.runtime.backend import Matrix
 
 # A slot is feature << READING_BITS | reading.
 NAN_IS_ZERO, NAN_IS_LOWEST, NAN_IS_HIGHEST, ZERO_IS_LOWEST, ZERO_IS_HIGHEST, AS_CATEGORY = range(6)
@@ -76,7 +76,7 @@ def goes_right(key: u64, threshold: u64, flags: i64, sets: Array[u32]) -> bool:
 
 @kernel
 def fill_wide_keys(
-    row: i64, rows: Rows, first_row: i64, slots: Array[i32], n_slots: i64, n: i64, keys: Array[u64]
+    row: i64, rows: Matrix, first_row: i64, slots: Array[i32], n_slots: i64, n: i64, keys: Array[u64]
 ) -> None:
     """Fill keys[slot, row] for the `n` rows from `first_row` on."""
     at = (first_row + row) * rows.row_stride

@@ -19,13 +19,12 @@ from emberboost.objectives.link_kernels import SORTED
 from emberboost.objectives.links import Link, link_from_text
 from emberboost.params import Params
 from emberboost.predict.deriving import DerivedTable, Stage, explain_columns
-from emberboost.predict.rows import Job, Rows
 from emberboost.predict.scoring import Scorer
 from emberboost.predict.shap.kernels import sort_outputs
 from emberboost.predict.sparse import ChosenColumns, SparseJob
 from emberboost.predict.stored import ChunkedRows, Summation
 from emberboost.predict.streaming import choose_backend, stream
-from emberboost.runtime.backend import Backend, Buffer
+from emberboost.runtime.backend import Backend, Buffer, Job, Matrix
 from emberboost.runtime.select import cpu_backend, with_cpu_fallback
 
 if TYPE_CHECKING:
@@ -216,7 +215,7 @@ class Predictor:
             return scorer.score_few(table.block(0, table.n_rows), summation, link)
         backend = choose_backend(table, params, walks, strict_device)
 
-        def job(rows: Rows, out: Buffer) -> None:
+        def job(rows: Matrix, out: Buffer) -> None:
             scorer.score(backend, rows, summation, out)
             link.apply(backend, out, rows.n_rows, n_outputs, by_row=True)
 
@@ -248,7 +247,7 @@ class Predictor:
         explain = explainer.interactions if in_pairs else explainer.contributions
         size = n_outputs * width ** (1 + in_pairs)
 
-        def job(rows: Rows, out: Buffer) -> None:
+        def job(rows: Matrix, out: Buffer) -> None:
             explain(backend, rows, out)
             if link.kind == SORTED:  # Each row's explanations must move with the scores that they add up to.
                 scores = backend.empty(rows.n_rows * n_outputs, np.float64)

@@ -16,7 +16,6 @@ from emberboost.objectives.link_kernels import link_row
 from emberboost.objectives.links import Link
 from emberboost.predict import cpu, gpu
 from emberboost.predict.compact import CompactForest, compact_forest
-from emberboost.predict.rows import Rows
 from emberboost.predict.stored import (
     ChunkedRows,
     StoredForest,
@@ -26,7 +25,7 @@ from emberboost.predict.stored import (
     score_chunk,
     score_row,
 )
-from emberboost.runtime.backend import Backend, Buffer
+from emberboost.runtime.backend import Backend, Buffer, Matrix
 
 WALK_COST = 15  # One row down one stored tree, in the units of `Backend.map`.
 MIN_COMPACT_ROWS = 64  # Fewer do not repay laying the trees out afresh.
@@ -48,7 +47,7 @@ class Scorer:
         _score_few(x.astype(np.float64, "C"), self._on_host, summation, link.kind, link.slope, out)
         return out
 
-    def score(self, backend: Backend, rows: Rows, summation: Summation, out: Buffer) -> None:
+    def score(self, backend: Backend, rows: Matrix, summation: Summation, out: Buffer) -> None:
         """Fill out[row, output] with raw scores. Every way gives the same bits."""
         is_batch = rows.n_rows >= MIN_COMPACT_ROWS and not summation.check_every and not self.flat.is_linear
         compact, device = self._compact_on(backend, rows) if is_batch else None, backend.pick(cpu, gpu)
@@ -56,7 +55,7 @@ class Scorer:
         if not (compact and device.score_rows(backend, compact, *arguments)):
             self._walk(backend, score_row, rows.n_rows, rows, summation, out)
 
-    def locate(self, backend: Backend, rows: Rows, summation: Summation, out: Buffer) -> None:
+    def locate(self, backend: Backend, rows: Matrix, summation: Summation, out: Buffer) -> None:
         """Fill out[row, tree] with leaf indices."""
         device, trees = backend.pick(cpu, gpu), summation.trees
         is_batch = rows.n_rows >= MIN_COMPACT_ROWS and device.LOCATES_COMPACTLY
@@ -72,11 +71,11 @@ class Scorer:
         self._walk(backend, locate_chunk, rows.n_chunks, rows, summation, out)
 
     def _walk(
-        self, backend: Backend, kernel: Any, n: int, rows: Rows | ChunkedRows, summation: Summation, out: Buffer
+        self, backend: Backend, kernel: Any, n: int, rows: Matrix | ChunkedRows, summation: Summation, out: Buffer
     ) -> None:
         if backend.memory not in self._stored:
             self._stored[backend.memory] = self._placed(backend.upload)
-        rows_each = 1 if isinstance(rows, Rows) else rows.compressed.n_rows // n
+        rows_each = 1 if isinstance(rows, Matrix) else rows.compressed.n_rows // n
         cost = WALK_COST * len(summation.trees) * rows_each
         backend.map(kernel, n, rows, self._stored[backend.memory], summation, out, cost=cost)
 
@@ -85,7 +84,7 @@ class Scorer:
         splits, starts, sets, values, terms = map(place, (flat.splits, flat.starts, flat.sets, flat.values, flat.terms))
         return StoredForest(splits, starts, sets, values, terms, flat.is_linear)
 
-    def _compact_on(self, backend: Backend, rows: Rows, of_indices: bool = False) -> CompactForest | None:
+    def _compact_on(self, backend: Backend, rows: Matrix, of_indices: bool = False) -> CompactForest | None:
         """With `of_indices`, a leaf's value is its index in its tree."""
         is_narrow, flat = rows.values.dtype == np.float32, self.flat
         key = (backend.memory, is_narrow, of_indices)
@@ -99,5 +98,5 @@ class Scorer:
 @jit
 def _score_few(x: Any, forest: StoredForest, summation: Summation, link_kind: int, slope: float, out: Any) -> None:
     for row in range(len(x)):
-        score_row(row, Rows(x[row], 0, 1, 1), forest, summation, out)
+        score_row(row, Matrix(x[row], 1, 0, 1), forest, summation, out)
         link_row(out, row * summation.n_outputs, 1, summation.n_outputs, link_kind, slope)

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from emberboost.base.memory import require_room
 from emberboost.binning.sparse.values import SparseValues, absent_cells, slots_of
 from emberboost.data.table import SparseTable
-from emberboost.predict.rows import Job, Rows
 from emberboost.predict.stored import ChunkedRows
-from emberboost.runtime.backend import Backend, Buffer
+from emberboost.predict.streaming import empty_result
+from emberboost.runtime.backend import Backend, Buffer, Job, Matrix
 from emberboost.runtime.chunks import chunks_for
 
 PIECE_BYTES = 64 << 20
@@ -43,17 +42,11 @@ class ChosenColumns:
 
     def stream(self, backend: Backend, job: Job, sparse_job: SparseJob | None, width: int, dtype: DTypeLike) -> Any:
         """Return the results as [row, width]."""
-        table, row_bytes, out_bytes = (
-            self.table,
-            self.n_features * self.dtype.itemsize,
-            width * np.dtype(dtype).itemsize,
-        )
-        work = f"The result for {self.n_rows:,} rows, of {width:,} values each,"
-        require_room(self.n_rows * out_bytes, work, "Pass fewer rows at a time.")
+        table, row_bytes = self.table, self.n_features * self.dtype.itemsize
         if self.n_rows * self.n_features <= CELLS_PER_ENTRY * len(table.values):
             sparse_job = None
-        result, slots = np.empty((self.n_rows, width), dtype), slots_of(backend, self.columns, table.n_features)
-        max_rows = max(PIECE_BYTES // (out_bytes + (0 if sparse_job else row_bytes) + 1), 1)
+        result, slots = empty_result((self.n_rows, width), dtype), slots_of(backend, self.columns, table.n_features)
+        max_rows = max(PIECE_BYTES // (width * result.itemsize + (0 if sparse_job else row_bytes) + 1), 1)
         for start, piece in table.pieces(0, self.n_rows if width else 0, max_rows):
             values, out = SparseValues.upload(backend, piece), backend.empty(piece.n_rows * width, dtype)
             if sparse_job:
@@ -65,6 +58,6 @@ class ChosenColumns:
                 )
             else:
                 dense = values.spread(backend, slots, self.n_features, table.absent)
-                job(Rows(dense, self.n_features, 1, piece.n_rows), out)
+                job(Matrix(dense, piece.n_rows, self.n_features, 1), out)
             result[start : start + piece.n_rows] = backend.download(out).reshape(-1, width)
         return result

@@ -8,7 +8,7 @@ from emberboost.binning.sparse.values import SparseValues, spread_row
 from emberboost.formulas.language import Array, Real, Struct, device_function, f64, i32, i64, kernel, u32
 from emberboost.model.routing import StoredSplit, goes_left, linear_output
 from emberboost.numerics.accumulator import chunk_range
-from emberboost.predict.rows import Rows
+from emberboost.runtime.backend import Matrix
 
 
 class ChunkedRows(Struct):
@@ -81,7 +81,7 @@ def lead_of(scores: Array[f64], n_outputs: i64) -> f64:
 
 
 @kernel
-def score_row(row: i64, rows: Rows, forest: StoredForest, summation: Summation, out: Array[f64]) -> None:
+def score_row(row: i64, rows: Matrix, forest: StoredForest, summation: Summation, out: Array[f64]) -> None:
     """Fill out[row, output]."""
     n_outputs, next_check = summation.n_outputs, summation.check_every
     x, stride, scores = rows.values[row * rows.row_stride :], rows.column_stride, out[row * n_outputs :]
@@ -102,7 +102,7 @@ def score_row(row: i64, rows: Rows, forest: StoredForest, summation: Summation, 
 
 
 @kernel
-def locate_row(row: i64, rows: Rows, forest: StoredForest, summation: Summation, leaves: Array[i32]) -> None:
+def locate_row(row: i64, rows: Matrix, forest: StoredForest, summation: Summation, leaves: Array[i32]) -> None:
     """Fill leaves[row, tree]."""
     first, n_trees = summation.first_round * summation.n_outputs, summation.n_rounds * summation.n_outputs
     x = rows.values[row * rows.row_stride :]
@@ -116,7 +116,7 @@ def score_chunk(chunk: i64, rows: ChunkedRows, forest: StoredForest, summation: 
     start, stop, stride = chunk_range(chunk, rows.n_chunks, rows.is_interleaved, rows.compressed.n_rows)
     for row in range(start, stop, stride):
         spread_row(row, rows.compressed, rows.slots, x, 0, False, rows.absent)
-        score_row(row, Rows(x, 0, 1, 1), forest, summation, out)
+        score_row(row, Matrix(x, 1, 0, 1), forest, summation, out)
         spread_row(row, rows.compressed, rows.slots, x, 0, True, rows.absent)
 
 
@@ -126,5 +126,5 @@ def locate_chunk(chunk: i64, rows: ChunkedRows, forest: StoredForest, summation:
     start, stop, stride = chunk_range(chunk, rows.n_chunks, rows.is_interleaved, rows.compressed.n_rows)
     for row in range(start, stop, stride):
         spread_row(row, rows.compressed, rows.slots, x, 0, False, rows.absent)
-        locate_row(row, Rows(x, 0, 1, 1), forest, summation, out)
+        locate_row(row, Matrix(x, 1, 0, 1), forest, summation, out)
         spread_row(row, rows.compressed, rows.slots, x, 0, True, rows.absent)

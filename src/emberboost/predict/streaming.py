@@ -13,8 +13,7 @@ from emberboost.base.memory import require_room
 from emberboost.data.table import Table
 from emberboost.params import Params
 from emberboost.predict import cpu, gpu
-from emberboost.predict.rows import Job
-from emberboost.runtime.backend import Backend
+from emberboost.runtime.backend import Backend, Job
 from emberboost.runtime.select import backend_holding, cpu_backend, select_backend
 
 # Work is counted in walks of one row down one tree. Below this, a CPU is done before a device has its input.
@@ -36,6 +35,12 @@ def choose_backend(table: Table, params: Params, work: float, strict_device: boo
     return cpu_backend(params.num_threads)
 
 
+def empty_result(shape: tuple[int, int], dtype: DTypeLike) -> np.ndarray:
+    work = f"The result for {shape[0]:,} rows, of {shape[1]:,} values each,"
+    require_room(shape[0] * shape[1] * np.dtype(dtype).itemsize, work, "Pass fewer rows at a time.")
+    return np.empty(shape, dtype)
+
+
 def stream(backend: Backend, table: Table, job: Job, width: int, dtype: DTypeLike) -> Any:
     """Run a job a chunk of rows at a time. The result is [row, width], on the device if the table is."""
     row_bytes = table.n_features * table.dtype.itemsize + width * np.dtype(dtype).itemsize
@@ -43,10 +48,7 @@ def stream(backend: Backend, table: Table, job: Job, width: int, dtype: DTypeLik
     chunk = max(device.chunk_bytes(backend) // row_bytes, 1)
     if table.on_device:
         return device.stream_in_place(backend, table, job, width, dtype, chunk)
-    if table.n_rows > chunk:
-        work = f"The result for {table.n_rows:,} rows, of {width:,} values each,"
-        require_room(table.n_rows * width * np.dtype(dtype).itemsize, work, "Pass fewer rows at a time.")
-    result = np.empty((table.n_rows, width), dtype)
+    result = (empty_result if table.n_rows > chunk else np.empty)((table.n_rows, width), dtype)
     for start in range(0, table.n_rows if width else 0, chunk):
         block, target = table.block(start, start + chunk), result[start : start + chunk]
         device.pass_through(backend, block, job, target)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from emberboost.base.device_arrays import to_host
+from emberboost.formulas.language import Array, Number, Struct, i64
 
 # A flat array with `dtype` and `size`: a NumPy array on the CPU, a DeviceBuffer elsewhere. Only its own back end may
 # look inside. There are no views: kernels take offsets.
@@ -19,13 +20,16 @@ Choice = TypeVar("Choice")
 Fill = Callable[[int, np.ndarray], object]  # Writes a buffer's elements from this one on into a flat host array.
 
 
-class Matrix(NamedTuple):
-    """Feature values on a back end. Strides count elements."""
+class Matrix(Struct):
+    """Feature values on a back end: row r has column c at values[r * row_stride + c * column_stride]."""
 
-    values: Buffer
-    n_rows: int
-    row_stride: int
-    column_stride: int
+    values: Array[Number]
+    n_rows: i64
+    row_stride: i64
+    column_stride: i64
+
+
+Job = Callable[[Matrix, Buffer], None]  # Fills a flat buffer with the results for some rows.
 
 
 def host_matrix(block: Any) -> Matrix:

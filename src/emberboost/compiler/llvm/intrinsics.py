@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from emberboost.compiler.checker import call_function
-from emberboost.compiler.emitter import NONE, Intrinsic, Place, Value
+from emberboost.compiler.emitter import NONE, Intrinsic, Value
 from emberboost.compiler.llvm.emit import LlvmEmitter
 from emberboost.compiler.operations import integer, items_of, tuple_of
 from emberboost.compiler.types import ArrayType, Refusal
@@ -98,18 +98,10 @@ def prefetch(code: LlvmEmitter, array: Value, index: Value) -> Value:
 
 
 @intrinsic
-def peek(code: LlvmEmitter, array: Value, index: Value) -> Value:
-    """Read what to prefetch next. The index may lie past a view's end, in memory that the caller has allowed for."""
-    if not (isinstance(array.type, ArrayType) and isinstance(element := array.type.element, str)):
-        raise Refusal("an array of numbers is needed here")
-    return Value(element, (code.read(Place(element, code.element_address(array, integer(code, index), "0"))),))
-
-
-@intrinsic
 def copy_items(code: LlvmEmitter, source: Value, start: Value, target: Value, place: Value, count: Value) -> Value:
     """Copy between arrays of one type that do not overlap. A constant count takes a vector move or two.
 
-    As with `peek`, it may run past the end of the source's view.
+    It may run past the end of the source's view, in memory that the caller has allowed for.
     """
     held, n = source.type, _word(code, count)
     if not (

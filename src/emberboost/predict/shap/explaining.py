@@ -9,11 +9,10 @@ import numpy as np
 from emberboost.base.errors import InputError
 from emberboost.model.tree import Tree
 from emberboost.predict.keys import fill_wide_keys
-from emberboost.predict.rows import Rows
 from emberboost.predict.shap import cpu, gpu
 from emberboost.predict.shap.kernels import Scratch, ShapPlan, add_expected, add_interactions, add_parts
 from emberboost.predict.shap.plan import plan_shap
-from emberboost.runtime.backend import Backend, Buffer
+from emberboost.runtime.backend import Backend, Buffer, Matrix
 
 # A plan takes about 100 bytes for each split and quadrature point, so a large forest is planned a segment at a time.
 SEGMENT_SPLITS = 1 << 18
@@ -28,7 +27,7 @@ class Explainer:
         self._segments = list(_segments(trees, n_outputs))
         self._kept = [self._plan(backend, segment) for segment in self._segments[:KEPT_PLANS]]
 
-    def contributions(self, backend: Backend, rows: Rows, out: Buffer) -> None:
+    def contributions(self, backend: Backend, rows: Matrix, out: Buffer) -> None:
         """Fill out[row, output, feature], with the expected value as one more feature."""
         device = backend.pick(cpu, gpu)
         for plan in self._plans(backend, rows, out, self.width):
@@ -38,7 +37,7 @@ class Explainer:
                 n_sums = self.n_outputs * plan.n_columns * count
                 backend.map(add_parts, n_sums, plan, parts, count, first, self.width, out, cost=plan.parts_per_output)
 
-    def interactions(self, backend: Backend, rows: Rows, out: Buffer) -> None:
+    def interactions(self, backend: Backend, rows: Matrix, out: Buffer) -> None:
         """Fill out[row, output, feature, feature], with the expected value in the last corner."""
         budget = backend.pick(cpu, gpu).scratch_bytes(backend)
         for plan in self._plans(backend, rows, out, self.width**2):
@@ -55,7 +54,7 @@ class Explainer:
     def _plan(self, backend: Backend, trees: list[Tree]) -> ShapPlan:
         return plan_shap(backend, trees, self.n_outputs, self.divisor)
 
-    def _plans(self, backend: Backend, rows: Rows, out: Buffer, width: int) -> Iterator[ShapPlan]:
+    def _plans(self, backend: Backend, rows: Matrix, out: Buffer, width: int) -> Iterator[ShapPlan]:
         """Start `out` at the expected values, and yield each plan that has splits to add to it."""
         backend.clear(out)
         for number, segment in enumerate(self._segments):
@@ -75,7 +74,7 @@ def _segments(trees: list[Tree], n_outputs: int) -> Iterator[list[Tree]]:
             start, n_splits = stop, 0
 
 
-def _key_batches(backend: Backend, plan: ShapPlan, rows: Rows, size: int) -> Iterator[tuple[int, int, Buffer]]:
+def _key_batches(backend: Backend, plan: ShapPlan, rows: Matrix, size: int) -> Iterator[tuple[int, int, Buffer]]:
     """Yield the first row, the number of rows and keys[slot, row] of each batch."""
     n_slots = plan.slots.size
     for first in range(0, rows.n_rows, size):

@@ -197,7 +197,7 @@ class GpuBackend(Backend):
         memory = None if isinstance(block, np.ndarray) else self.runtime.borrow(block)
         if memory is None:
             matrix = host_matrix(block)
-            return matrix._replace(values=self.upload(matrix.values))
+            return replace(matrix, values=self.upload(np.asarray(matrix.values)))
         row_stride, column_stride = (stride // block.dtype.itemsize for stride in block.strides)
         return Matrix(DeviceBuffer(memory, block.dtype, block.size), len(block), row_stride, column_stride)
 

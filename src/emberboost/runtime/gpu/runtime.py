@@ -29,10 +29,6 @@ class DeviceInfo:
     is_integrated: bool = False  # It shares the host's memory, so a card of its own is likely faster.
     platform: int = -1  # OpenCL's gpu_platform_id.
 
-    @property
-    def is_usable_gpu(self) -> bool:
-        return self.is_gpu and not self.problem
-
 
 @dataclass(frozen=True)
 class Limits:
