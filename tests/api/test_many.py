@@ -133,7 +133,7 @@ def test_callbacks_and_functions_may_steer_single_models(rows, device):
 
 
 def test_a_stopped_model_gives_its_place_to_a_waiting_one(rows, device, monkeypatch):
-    monkeypatch.setattr(together, "MAX_BATCH", 4)
+    monkeypatch.setattr(together, "GPU_MODELS", 4)
     monkeypatch.setattr(together, "MODELS_PER_THREAD", 4)
     seen = []
     settings = [{"num_leaves": 4, "num_iterations": n, "num_threads": 1} for n in (9, 2, 3)]

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -69,6 +69,7 @@ class Batch:
         in_bag = backend.zeros(len(trainers) * rows.n_rows, np.uint8)
         task = replace(learners[0].task, rows=rows, total_rows=rows.n_rows, gradients=gradients, in_bag=in_bag)
         self._grower = GpuGrower(cast("GpuBackend", backend), replace(task, params=params))
+        self._on_own_queue = self._grower.backend.runtime.side_queue(self)
         rates = np.repeat([trainer.params.learning_rate for trainer in trainers], self._n_outputs)
         self._reader, self._rates = TreeReader(rows.bins, params, self._grower.takes_all), rates.tolist()
         self._shrinkages = backend.upload(params), backend.upload(rates)
@@ -102,11 +103,25 @@ class Batch:
 
     def update(self) -> None:
         """Add a round to each seated model. Nothing else may have changed them since the last."""
-        backend, grower, n_outputs, seats = self._backend, self._grower, self._n_outputs, self.seats
+        n_outputs, seats = self._n_outputs, self.seats
         levels = [seat.trainer.open_round() for seat in seats]
+        with self._on_own_queue():  # One batch's short launches and waits then leave the device to another.
+            n_splits, fetch_trees, fetch_sums = self._queue_round(restarts=any(map(any, levels)))
+        trees = self._reader.read(*fetch_trees(), n_splits, self._rates)
+        sums = [rounded(words) for words in fetch_sums().reshape(-1, WORDS).tolist()]
+        for seat, level in zip(seats, levels, strict=True):
+            trainer, own = seat.trainer, slice(seat.number * n_outputs, (seat.number + 1) * n_outputs)
+            may_shift = not trainer.grown.weights and 0 in n_splits[own]  # A first stump can still get a start score.
+            trainer.close_round(level, n_splits[own], partial(_added_already, trees[own]))
+            trainer.measured = {} if may_shift else {at: _results(its, sums) for at, its in seat.metrics.items()}
+            self._is_started &= not may_shift
+
+    def _queue_round(self, restarts: bool) -> tuple[list[int], Callable[[], Any], Callable[[], np.ndarray]]:
+        """Return the trees' numbers of splits, and what fetches the trees and the metrics' sums."""
+        backend, grower, n_outputs, seats = self._backend, self._grower, self._n_outputs, self.seats
         rounds = np.full(self.size, -1, np.int64)
         rounds[[seat.number for seat in seats]] = [seat.trainer.grown.round_number for seat in seats]
-        if not self._is_started or any(map(any, levels)):
+        if restarts or not self._is_started:
             backend.write(self._rounds, rounds)
             for seat in seats:
                 seat.learner.lend(int(rounds[seat.number]))
@@ -129,16 +144,7 @@ class Batch:
         self._is_started = any(len(s.trainer.grown.weights) + 1 < s.trainer.params.num_iterations for s in seats)
         if self._is_started:  # The device works on while the host reads these trees and runs callbacks.
             self._start(rounds, [seat for seat in seats if not seat.learner.is_replayable])
-
-        n_splits = states["n_commits"].tolist()
-        trees = self._reader.read(*fetch_trees(), n_splits, self._rates)
-        sums = [rounded(words) for words in fetch_sums().reshape(-1, WORDS).tolist()]
-        for seat, level in zip(seats, levels, strict=True):
-            trainer, own = seat.trainer, slice(seat.number * n_outputs, (seat.number + 1) * n_outputs)
-            may_shift = not trainer.grown.weights and 0 in n_splits[own]  # A first stump can still get a start score.
-            trainer.close_round(level, n_splits[own], partial(_added_already, trees[own]))
-            trainer.measured = {} if may_shift else {at: _results(its, sums) for at, its in seat.metrics.items()}
-            self._is_started &= not may_shift
+        return states["n_commits"].tolist(), fetch_trees, fetch_sums
 
     def _start(self, rounds: np.ndarray, unfilled: list[Seat]) -> None:
         for seat in unfilled:

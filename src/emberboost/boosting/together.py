@@ -16,12 +16,13 @@ from emberboost.runtime import Backend, select_backend
 from emberboost.runtime.gpu.backend import GpuBackend
 from emberboost.runtime.gpu.runtime import BuildError
 from emberboost.runtime.threads import run_tasks, thread_count
-from emberboost.tree.gpu import MAX_BATCH
 
 MAX_CELLS = 1 << 25  # A larger table keeps a device busy with one model.
 MEMORY_SHARE = 8  # The models that are under way take about an eighth of the memory.
 ROW_BYTES = 48  # Of one output of one model.
 LEAF_BYTES_PER_BIN = 48
+GPU_MODELS = 64
+BATCH_MODELS = 32  # Two batches on queues of their own fill each other's gaps.
 MODELS_PER_THREAD = 8  # So that few threads wait at a round's end.
 LEAST_USE = 0.8  # Of the cores, for models to share them out rather than take turns with all.
 LEAST_FILL = 0.25  # An emptier batch is rebuilt for the models that are left.
@@ -42,7 +43,7 @@ class Together:
         memory = backend.limits.memory_bytes if isinstance(backend, GpuBackend) else host_bytes()
         room = max(memory // MEMORY_SHARE // model_bytes, 1) if binned.n_cells <= MAX_CELLS else 1
         self._n_threads = _count_side_by_side(thread_count(settings[0].num_threads), len(settings), room)
-        self.n_at_once = min(room, backend.pick(cpu=MODELS_PER_THREAD * self._n_threads, gpu=MAX_BATCH))
+        self.n_at_once = min(room, backend.pick(cpu=MODELS_PER_THREAD * self._n_threads, gpu=GPU_MODELS))
         self._batches: list[Batch] = []
         self._alone: WeakSet[GBDT] = WeakSet()
 
@@ -83,8 +84,13 @@ class Together:
         for trainer in wanting:
             groups[batch_key(trainer) or trainer].append(trainer)
         for group in groups.values():
-            n_batches = -(-len(group) // self.n_at_once)
-            for part in (group[first::n_batches] for first in range(n_batches)):
+            group.sort(
+                key=lambda trainer: _leaves(trainer.params, trainer.sets[0].binned)
+            )  # Like trees take like steps.
+            n_batches = -(-len(group) // min(self.n_at_once, BATCH_MODELS))
+            for part in (
+                group[k * len(group) // n_batches : (k + 1) * len(group) // n_batches] for k in range(n_batches)
+            ):
                 if len(part) > 1:
                     self._batches.append(Batch(part, self._measures_training))
                 else:

@@ -37,6 +37,7 @@ from emberboost.tree.state import Batch, Candidate, Sizes, first_output, tree_of
 EXPANSIONS_PER_LEAF = 4  # Room for nodes that are expanded in vain. Sparse rows, of many features, get half.
 DEFERRAL = 0.8  # Of the last tree's least gain: smaller gains are not expanded speculatively...
 MIN_LANES_TO_DEFER = 256  # ...where rows are so wide that summing them in vain costs more than extra steps.
+MIN_TREES_TO_DEFER = 16  # Or where so many trees share each step.
 GROUPS_PER_UNIT = 8
 FEW_ROWS_PER_UNIT = 3000  # Too few to fill the device with threads that route eight each.
 STEPS_PER_GRAPH = 4
@@ -74,7 +75,8 @@ class GpuGrower(Grower):
         self._routing = partition_program(self.node_of_row.dtype, is_general, is_general or bins.n_categorical > 0)
         self._rows_per_thread = routed_rows(is_general)
         is_wide = is_sparse or builder.layout.n_tiles * builder.layout.width >= MIN_LANES_TO_DEFER
-        self._deferral = DEFERRAL if is_wide and not task.most("is_depthwise") else 0.0
+        is_busy = is_wide or batch_size // sizes.n_outputs >= MIN_TREES_TO_DEFER
+        self._deferral = DEFERRAL if is_busy and not task.most("is_depthwise") else 0.0
         self._n_first_steps = min(task.most("max_depth"), sizes.max_leaves.bit_length()) - 1  # Most trees take more.
         self._recent_steps = deque([self._n_first_steps], N_RECENT_TREES)
         # A tree that turns out wide is grown again, unless growing it has paid for features.

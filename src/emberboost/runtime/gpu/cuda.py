@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from emberboost.runtime.gpu.cupy_runtime import CupyRuntime, find_cupy_devices
@@ -35,6 +37,14 @@ def open_device(index: int) -> Runtime:
     return CudaRuntime(index)
 
 
+class _Streams(threading.local):
+    """Where a thread's work goes, if not to the runtime's own stream."""
+
+    stream: Any = None  # That records a graph.
+    side: Any = None
+    branches: Any = None
+
+
 class CudaRuntime(CupyRuntime):
     device_type = "cuda"
     compile_options = ("--fmad=false",)
@@ -42,10 +52,10 @@ class CudaRuntime(CupyRuntime):
 
     def __init__(self, index: int) -> None:
         super().__init__(index)
-        self._recording = threading.local()
+        self._recording = _Streams()
 
     def _queue(self) -> Any:
-        return getattr(self._recording, "stream", None) or self._stream
+        return self._recording.stream or self._recording.side or self._stream
 
     def _allow_local_bytes(self, kernel: Any, local_bytes: int) -> None:
         if local_bytes > kernel.max_dynamic_shared_size_bytes:  # A kernel must ask for more than 48 KB in all.
@@ -65,12 +75,29 @@ class CudaRuntime(CupyRuntime):
         def replay() -> None:
             self.require_own()
             with self._device():
-                graph.launch(self._stream)
+                graph.launch(self._recording.side or self._stream)
 
         return replay
 
+    def side_queue(self, owner: object) -> Callable[[], AbstractContextManager[None]]:
+        with self._device():
+            stream, reached = self._cupy.cuda.Stream(non_blocking=True), self._cupy.cuda.Event(disable_timing=True)
+        weakref.finalize(owner, lambda: self.is_inherited or stream.synchronize()).atexit = False
+
+        @contextmanager
+        def enter() -> Iterator[None]:
+            with self._device():
+                stream.wait_event(self._stream.record(reached))
+            try:
+                self._recording.side = stream
+                yield
+            finally:
+                self._recording.side = None
+
+        return enter
+
     def fork_graph(self, branches: Sequence[Callable[[], None]]) -> bool:
-        if (trunk := getattr(self._recording, "stream", None)) is None:
+        if (trunk := self._recording.stream) is None:
             return False
         with self._device():
             streams = [self._cupy.cuda.Stream(non_blocking=True) for _ in branches[:GRAPH_BRANCHES]]

@@ -118,11 +118,11 @@ class CupyRuntime(Runtime):
 
     def write(self, memory: Any, offset: int, source: np.ndarray) -> None:
         address = memory.data.ptr + offset
-        if source.size > STAGE_BYTES:
+        if source.size > STAGE_BYTES and self._queue() is self._stream:
             list(self._stager.send([Write.of(address, source)]))
             return
         with self._device():  # From pageable memory the call returns once the source has been read.
-            self._api.memcpyAsync(address, source.ctypes.data, source.size, self._api.memcpyDefault, self._stream.ptr)
+            self._api.memcpyAsync(address, source.ctypes.data, source.size, self._api.memcpyDefault, self._queue().ptr)
 
     def assembling(self, memory: Any, n_bytes: int, fill: Fill, n_first: int) -> Any:
         if n_bytes <= STAGE_BYTES:
@@ -136,9 +136,9 @@ class CupyRuntime(Runtime):
 
     def read(self, memory: Any, offset: int, target: np.ndarray) -> None:
         with self._device():
-            kind = self._api.memcpyDefault
-            self._api.memcpyAsync(target.ctypes.data, memory.data.ptr + offset, target.size, kind, self._stream.ptr)
-            self._stream.synchronize()
+            kind, queue = self._api.memcpyDefault, self._queue()
+            self._api.memcpyAsync(target.ctypes.data, memory.data.ptr + offset, target.size, kind, queue.ptr)
+            queue.synchronize()
 
     def read_later(self, memory: Any, n_bytes: int) -> Callable[[], Any]:
         with self._device():
@@ -147,8 +147,8 @@ class CupyRuntime(Runtime):
                 copied = self._idle_events.pop()
             except IndexError:
                 copied = self._cupy.cuda.Event(disable_timing=True)
-            self._api.memcpyAsync(pinned.ptr, memory.data.ptr, n_bytes, self._api.memcpyDefault, self._stream.ptr)
-            copied.record(self._stream)
+            self._api.memcpyAsync(pinned.ptr, memory.data.ptr, n_bytes, self._api.memcpyDefault, self._queue().ptr)
+            copied.record(self._queue())
         return _PendingRead(self, pinned, copied, self._idle_events)
 
     def compile(self, source: str) -> Callable[[str], Launch]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -158,6 +158,14 @@ class Runtime(ABC):
     def capture_graph(self, queue_work: Callable[[], None]) -> Callable[[], None]:
         """Turn launches into a graph, where the runtime has graphs."""
         return queue_work
+
+    def side_queue(self, owner: object) -> Callable[[], AbstractContextManager[None]]:
+        """Return what makes contexts in which a thread's work goes to a further queue, if the runtime has those.
+
+        That work follows all that the main queue held on entry, but nothing waits for it except its own downloads and
+        the end of `owner`, which must hold all its memory.
+        """
+        return nullcontext
 
     def fork_graph(self, branches: Sequence[Callable[[], None]]) -> bool:
         """If a graph is being captured, record these as parallel branches of it and return True."""
