@@ -33,7 +33,8 @@ class Conventions(NamedTuple):
 
     def over(self, other: Conventions) -> Conventions:
         """These, and the other's where these are not known."""
-        return self._make(theirs if own is None else own for own, theirs in zip(self, other, strict=True))
+        day_first = other.day_first if self.day_first is None else self.day_first
+        return Conventions(self.decimal_mark or other.decimal_mark, day_first, self.unit or other.unit)
 
 
 NO_CONVENTIONS = Conventions()
