@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -17,12 +18,13 @@ from emberboost.runtime.backend import Buffer, Job, Matrix, host_matrix
 from emberboost.runtime.gpu.backend import GpuBackend
 from emberboost.runtime.gpu.program import Program
 from emberboost.runtime.gpu.runtime import Limits
+from emberboost.runtime.gpu.staging import STREAMED_BYTES, copy_on_threads
 
 # Large groups keep a unit's threads in the same few trees, which its cache can then hold.
 GROUP_SIZES = (1024, 256, 64)
 MAX_KEY_BYTES = 128 << 10  # On recent GPUs local memory is taken from that cache.
 CHUNK_BYTES = 512 << 20
-PIECE_BYTES = 32 << 20  # Of input. The device works on one piece while the next are on their way...
+PIECE_BYTES = 24 << 20  # Of input. The device works on one piece while the next are on their way...
 ROWS_PER_UNIT = 1024  # ...and needs this many rows to keep each of its units busy.
 LOCATES_COMPACTLY = False  # The kernel writes only floats.
 
@@ -40,12 +42,24 @@ def pass_through(backend: GpuBackend, block: np.ndarray, job: Job, target: np.nd
     pieces: list[Any] = [host_matrix(block[start : start + step]) for start in starts]
     buffers = [backend.empty(piece.values.size, block.dtype) for piece in pieces]
     writes = [(buffer.memory, piece.values.view(np.uint8)) for buffer, piece in zip(buffers, pieces, strict=True)]
+    fetches: list[tuple[np.ndarray, Callable[[], np.ndarray]]] = []
+
+    def collect(n_left: int) -> None:
+        while len(fetches) > n_left:
+            own, fetch = fetches.pop(0)
+            copy_on_threads(own, fetch().view(np.uint8))
+
     with closing(backend.runtime.write_each(writes)) as arrivals:
         for _, start, piece, buffer in zip(arrivals, starts, pieces, buffers, strict=True):
-            own = target[start : start + step].reshape(-1)
-            out = backend.empty(own.size, own.dtype)
+            own = target[start : start + step].reshape(-1).view(np.uint8)
+            out = backend.empty(own.size // target.itemsize, target.dtype)
             job(replace(piece, values=buffer), out)
-            backend.runtime.read(out.memory, 0, own.view(np.uint8))
+            if len(pieces) > 1 and own.size <= STREAMED_BYTES:  # A larger result would pin too much memory.
+                fetches.append((own, backend.download_later(out)))
+                collect(n_left=1)
+            else:
+                backend.runtime.read(out.memory, 0, own)
+    collect(n_left=0)
 
 
 def stream_in_place(backend: GpuBackend, table: Table, job: Job, width: int, dtype: DTypeLike, chunk: int) -> Any:

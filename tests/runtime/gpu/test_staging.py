@@ -26,12 +26,24 @@ def test_each_write_is_whole_when_its_turn_comes_even_if_the_caller_uploads_too(
         assert np.array_equal(gpu_backend.download(gpu_backend.upload(sources[2])), sources[2])
 
 
-@pytest.mark.parametrize("n_first", [1, STAGE_BYTES + 3, 3 * STAGE_BYTES + 5])
-def test_a_write_in_two_parts_arrives_in_order_and_a_failing_one_raises(n_first):
-    cupy = MagicMock()  # Whose device is the host.
+def stager_to_the_host():
+    cupy = MagicMock()
     cupy.cuda.alloc_pinned_memory = bytearray
     cupy.cuda.runtime.memcpyAsync = lambda *arguments: ctypes.memmove(*arguments[:3])
-    stager, source = Stager(cupy, 0, MagicMock()), np.random.default_rng(0).integers(256, size=SIZES[2], dtype=np.uint8)
+    return Stager(cupy, 0, MagicMock())
+
+
+def test_streamed_writes_arrive_whole_and_touch_nothing_else():
+    sources = [np.random.default_rng(size).integers(256, size=size, dtype=np.uint8) for size in SIZES]
+    targets = [np.zeros(size + 1, np.uint8) for size in SIZES]
+    writes = [(target.ctypes.data, source) for target, source in zip(targets, sources, strict=True)]
+    for _, source, target in zip(stager_to_the_host().stream(writes), sources, targets, strict=True):
+        assert np.array_equal(target, np.append(source, np.uint8(0)))
+
+
+@pytest.mark.parametrize("n_first", [1, STAGE_BYTES + 3, 3 * STAGE_BYTES + 5])
+def test_a_write_in_two_parts_arrives_in_order_and_a_failing_one_raises(n_first):
+    stager, source = stager_to_the_host(), np.random.default_rng(0).integers(256, size=SIZES[2], dtype=np.uint8)
     target = np.zeros_like(source)
     with stager.sending(Write.of(target.ctypes.data, source), n_first):
         assert np.array_equal(target[:n_first], source[:n_first])

@@ -130,9 +130,9 @@ class CupyRuntime(Runtime):
         return self._stager.sending(Write(memory.data.ptr, n_bytes, fill), n_first)
 
     def write_each(self, writes: list[tuple[Any, np.ndarray]]) -> Generator[None, None, None]:
-        if len(writes) == 1:
+        if sum(source.size for _, source in writes) <= STAGE_BYTES:
             return super().write_each(writes)
-        return self._stager.send([Write.of(memory.data.ptr, source) for memory, source in writes])
+        return self._stager.stream([(memory.data.ptr, source) for memory, source in writes])
 
     def read(self, memory: Any, offset: int, target: np.ndarray) -> None:
         with self._device():

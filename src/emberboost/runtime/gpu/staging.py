@@ -5,19 +5,35 @@ The driver's own staging uses one thread, at a quarter of the speed.
 
 from __future__ import annotations
 
-from collections import Counter, deque
-from collections.abc import Generator, Iterator
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from emberboost.formulas.language import Array, i64, kernel, u8
 from emberboost.runtime.backend import Fill
+from emberboost.runtime.cpu import WAKE_COST, CpuBackend
 from emberboost.runtime.gpu.runtime import STAGE_BYTES
 from emberboost.runtime.threads import available_cores, start_on_thread
 
 MAX_THREADS = 8
+STREAMED_BYTES = 8 << 20  # Of the pieces that all threads fill together.
+BLOCK_BYTES = 64 << 10
+
+
+@kernel
+def copy_block(block: i64, source: Array[u8], target: Array[u8], n_bytes: i64) -> None:
+    for i in range(block * BLOCK_BYTES, min((block + 1) * BLOCK_BYTES, n_bytes)):
+        target[i] = source[i]
+
+
+def copy_on_threads(target: np.ndarray, source: np.ndarray) -> None:
+    """Between flat uint8 arrays. The pool's threads wait in compiled code, so they never queue for the GIL."""
+    cpu = CpuBackend(min(available_cores(), MAX_THREADS))
+    cpu.map(copy_block, -(-source.size // BLOCK_BYTES), source, target, source.size, cost=WAKE_COST)
 
 
 class Write(NamedTuple):
@@ -26,8 +42,8 @@ class Write(NamedTuple):
     fill: Fill
 
     @classmethod
-    def of(cls, address: int, source: np.ndarray) -> Write:
-        return cls(address, source.size, lambda start, piece: np.copyto(piece, source[start : start + piece.size]))
+    def of(cls, address: int, source: np.ndarray, copy: Callable[..., None] = np.copyto) -> Write:
+        return cls(address, source.size, lambda start, piece: copy(piece, source[start : start + piece.size]))
 
 
 class Stager:
@@ -35,7 +51,7 @@ class Stager:
         """`queue` is the stream on which the copied memory is used."""
         self._cupy, self._index, self._queue = cupy, index, queue
         self._copies = cupy.cuda.Stream(non_blocking=True)
-        self._idle: list[_Stage] = []
+        self._idle: dict[int, list[_Stage]] = defaultdict(list)  # By the size of their buffers.
 
     def send(self, writes: list[Write]) -> Generator[None, None, None]:
         """Copy bytes to device addresses, and yield for each write once work that is queued next will see it."""
@@ -68,6 +84,18 @@ class Stager:
                 n_running -= not isinstance(news.get(), int)
             self._order(self._copies, self._queue)
 
+    def stream(self, writes: list[tuple[int, np.ndarray]]) -> Generator[None, None, None]:
+        """As `send`, but steered by the calling thread alone. That fills the bus, at the cost of a compile."""
+        self._order(self._queue, self._copies)
+        for address, source in writes:
+            try:
+                with self._stage(STREAMED_BYTES, 3) as stage:
+                    for start in range(0, source.size, STREAMED_BYTES):
+                        stage.send(Write.of(address, source, copy_on_threads), start)
+            finally:
+                self._order(self._copies, self._queue)
+            yield
+
     @contextmanager
     def sending(self, write: Write, n_first: int) -> Iterator[None]:
         """Work that is queued inside the block sees the first bytes, and later work all."""
@@ -83,15 +111,20 @@ class Stager:
             later.wait_event(earlier.record())
 
     def _send_pieces(self, pieces: deque[tuple[int, Write, int]], news: SimpleQueue[Any]) -> None:
-        with self._cupy.cuda.Device(self._index):
-            try:
-                stage = self._idle.pop()
-            except IndexError:
-                stage = _Stage(self._cupy, self._copies)
+        with self._stage(STAGE_BYTES, 2) as stage:
             for number, write, start in _drained(pieces):
                 stage.send(write, start)
                 news.put(number)
-            self._idle.append(stage)
+
+    @contextmanager
+    def _stage(self, n_bytes: int, n_buffers: int) -> Iterator[_Stage]:
+        with self._cupy.cuda.Device(self._index):
+            try:
+                stage = self._idle[n_bytes].pop()
+            except IndexError:
+                stage = _Stage(self._cupy, self._copies, n_bytes, n_buffers)
+            yield stage
+            self._idle[n_bytes].append(stage)
 
 
 def _drained(shared: deque[Any]) -> Iterator[Any]:
@@ -101,17 +134,17 @@ def _drained(shared: deque[Any]) -> Iterator[Any]:
 
 
 class _Stage:
-    """Two pinned buffers: one is filled while the other is sent."""
+    """A ring of pinned buffers: one is filled while the others are sent."""
 
-    def __init__(self, cupy: Any, stream: Any) -> None:
+    def __init__(self, cupy: Any, stream: Any, n_bytes: int, n_buffers: int) -> None:
         self._api, self._stream = cupy.cuda.runtime, stream
-        pinned = [np.frombuffer(cupy.cuda.alloc_pinned_memory(STAGE_BYTES), np.uint8, STAGE_BYTES) for _ in range(2)]
-        self._halves = [(half, half.ctypes.data, cupy.cuda.Event(disable_timing=True)) for half in pinned]
+        pinned = [np.frombuffer(cupy.cuda.alloc_pinned_memory(n_bytes), np.uint8, n_bytes) for _ in range(n_buffers)]
+        self._ring = deque((each, each.ctypes.data, cupy.cuda.Event(disable_timing=True)) for each in pinned)
 
     def send(self, write: Write, start: int) -> None:
-        self._halves.reverse()
-        pinned, address, sent = self._halves[0]
-        piece = pinned[: min(write.n_bytes - start, STAGE_BYTES)]
+        self._ring.rotate()
+        pinned, address, sent = self._ring[0]
+        piece = pinned[: write.n_bytes - start]
         sent.synchronize()
         write.fill(start, piece)
         self._api.memcpyAsync(write.address + start, address, piece.size, self._api.memcpyDefault, self._stream.ptr)
