@@ -144,6 +144,14 @@ def test_a_table_whose_sample_travels_first_gets_the_same_bins(gpu_device, n_sam
     assert our_bins(result) == our_bins(expected)
 
 
+@pytest.mark.parametrize("max_bin", [255, 256, 257, 258, 1500])
+def test_a_gpu_bins_many_columns_of_close_values_as_the_cpu_does(gpu_device, max_bin):
+    x = np.hstack([awkward_columns(seed) for seed in range(3)])
+    x[:, ::4] = x[:, ::4] * 1e-7 - 3  # Their leading bits are equal.
+    params = {"max_bin": max_bin, "min_data_in_bin": 1, "bin_construct_sample_cnt": 1700}
+    assert our_bins(binned(x, device_type=gpu_device, **params)) == our_bins(binned(x, **params))
+
+
 def test_stored_bins_come_back_whole_or_are_refused():
     original = binned(mixed_table(3)[0], MIXED_CATEGORICAL, max_bin=100)
     assert our_bins(pickle.loads(pickle.dumps(original))) == our_bins(original)

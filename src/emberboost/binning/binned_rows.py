@@ -10,7 +10,7 @@ import numpy as np
 
 from emberboost.binning.bins import Bins
 from emberboost.binning.features import Feature
-from emberboost.binning.kernels import FEATURES_PER_ITEM, Binning, bin_values, take_row
+from emberboost.binning.kernels import Binning, take_row
 from emberboost.formulas.language import Array, Struct, device_function, i32, i64, u8
 from emberboost.runtime.backend import Backend, Buffer, Matrix
 
@@ -96,20 +96,16 @@ class BinnedRows:
 
         On a GPU, a block of all rows may hold the `sampled` ones first.
         """
+        from emberboost.binning import cpu, gpu
+
         bins, used_columns = self.bins, self.bins.features["column"].astype(np.int64)
         features, edges, categories = map(self.backend.upload, (bins.features, bins.edges, bins.category_bins))
-
-        order = (self.backend.empty(0, np.int64), 0) if sampled is None else (sampled, sampled.size)
+        order = self.backend.pick(cpu=(), gpu=(self.backend.empty(0, np.int64) if sampled is None else sampled,))
 
         def fill(backend: Backend, block: Matrix, first_row: int, columns: range) -> None:
             first, stop = used_columns.searchsorted([columns.start, columns.stop]).tolist()
             job = Binning(columns.start, features, first, stop, edges, categories, self.planes, self.n_rows, first_row)
-            if backend.pick(cpu=True, gpu=False):
-                from emberboost.binning.cpu import bin_block
-
-                bin_block(backend, block, job)
-            else:
-                backend.map(bin_values, -((first - stop) // FEATURES_PER_ITEM) * block.n_rows, block, job, *order)
+            backend.pick(cpu=cpu, gpu=gpu).bin_block(backend, block, job, *order)
 
         return fill
 

@@ -75,15 +75,21 @@ def place(backend: Backend, table: Table, rows: range | np.ndarray, columns: ran
 def placing_sample_first(backend: Backend, table: ArrayTable, sampled: np.ndarray) -> Iterator[Matrix]:
     """Place these rising rows, and then the others, which may be on their way until the block ends."""
     n_first, width = len(sampled), table.n_features
-    others_before = sampled - np.arange(n_first)
+    is_other = np.ones(table.n_rows, bool)
+    is_other[sampled] = False
+    others = np.flatnonzero(is_other)
 
     def fill(start: int, piece: np.ndarray) -> None:
-        for lines, items, out in _rectangles(start, piece, width):
-            later = np.arange(max(lines.start - n_first, 0), max(lines.stop - n_first, 0))
-            rows = np.concatenate([sampled[lines], later + others_before.searchsorted(later, side="right")])
-            table.copy_to(out, rows, items)
+        # Each call of NumPy's hands the GIL over, so a piece of whole rows makes only one.
+        head = piece[: max(n_first * width - start, 0)]
+        for rows, at, part in (
+            (sampled, start, head),
+            (others, start + head.size - n_first * width, piece[head.size :]),
+        ):
+            for lines, items, out in _rectangles(at, part, width):
+                table.copy_to(out, rows[lines], items)
 
-    with backend.assembling(table.n_rows * width, placed_type(table), fill, n_first * width) as values:
+    with backend.assembling(table.n_rows * width, placed_type(table), fill, n_first * width, width) as values:
         yield Matrix(values, table.n_rows, width, 1)
 
 

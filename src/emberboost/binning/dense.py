@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeGuard
 
@@ -40,7 +41,7 @@ def bin_dense(
     if is_whole and bins is None and shards.n_workers == 1 and _has_long_search(table, backend, params):
         sampled = sampled_rows(backend, table.n_rows, params)
         with placing_sample_first(backend, table, backend.download(sampled)) as whole:
-            bins = find_bins(backend, table, whole._replace(n_rows=sampled.size), schema, params, shards)
+            bins = find_bins(backend, table, replace(whole, n_rows=sampled.size), schema, params, shards)
     else:
         whole = place(backend, table, range(table.n_rows), range(table.n_features)) if is_whole else None
         bins = bins or find_bins(backend, table, whole, schema, params, shards)

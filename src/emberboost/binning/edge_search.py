@@ -16,7 +16,7 @@ from emberboost.base.errors import InputError
 from emberboost.binning.bins import Bins, Mappers, categorical_mapper
 from emberboost.binning.blocks import is_in_memory, place
 from emberboost.binning.edge_kernels import EdgeSearch, find_edges
-from emberboost.binning.kernels import FEATURES_PER_ITEM, gather_sample, sample_row
+from emberboost.binning.kernels import gather_sample, sample_row
 from emberboost.binning.sparse.sample import sort_by_column
 from emberboost.data.missing import MISSING_NAN, MISSING_NONE, MISSING_ZERO
 from emberboost.data.schema import Schema
@@ -29,6 +29,7 @@ from emberboost.runtime.cpu import CpuBackend
 
 MAX_FORCED_BYTES = 64 << 20
 GATHERED_ROWS = 64
+GATHERED_COLUMNS = 8  # One 32-byte sector of a float32 row.
 MIN_BAND_BYTES = 256 << 20  # Of the sample, sorted at once.
 
 
@@ -153,7 +154,7 @@ def _sorted_sample(backend: Backend, table: Table, whole: Matrix | None, columns
         rows = backend.upload(np.arange(n_sampled, dtype=np.int64))
     sample = backend.empty(len(columns) * n_sampled, table.dtype)
     # A CPU thread takes a few rows, which stay in its cache, through all columns.
-    height, width = backend.pick(cpu=(GATHERED_ROWS, len(columns)), gpu=(1, FEATURES_PER_ITEM))
+    height, width = backend.pick(cpu=(GATHERED_ROWS, len(columns)), gpu=(1, GATHERED_COLUMNS))
     source = (whole, columns.start, len(columns), rows, n_sampled)
     n_items = -(-len(columns) // width) * -(-n_sampled // height)
     backend.map(gather_sample, n_items, height, width, *source, sample, cost=height * width)

@@ -8,7 +8,6 @@ from emberboost.formulas.language import Array, Real, Struct, device_function, f
 from emberboost.numerics.hashing import BIN_SAMPLE, draw, uniform
 from emberboost.runtime.backend import Matrix
 
-FEATURES_PER_ITEM = 8  # One 32-byte sector of a float32 row.
 MAX_CATEGORY = 2.0**31
 
 
@@ -43,13 +42,13 @@ def gather_sample(
 
 
 @device_function
+def read_value(block: Matrix, at: i64) -> f64:
+    return f64(block.values[at])
+
+
+@device_function
 def count_below(edges: Array[f64], first: i64, n_edges: i64, value: f64) -> i64:
     at, size = max(first, 0), n_edges
-    if 128 <= size < 256:  # The usual case. Fixed steps take a GPU a third of the 64-bit arithmetic.
-        at += size - 127 if edges[at + 127] < value else 0
-        for step in range(7):
-            at += 64 >> step if edges[at + (64 >> step) - 1] < value else 0
-        return at - first
     while size > 1:
         half = size >> 1
         at += half & -i64(edges[at + half - 1] < value)
@@ -98,23 +97,6 @@ class Binning(Struct):
     planes: Array[u8]
     n_rows: i64
     first_row: i64
-
-
-@kernel
-def bin_values(i: i64, block: Matrix, job: Binning, sampled: Array[i64], n_first: i64) -> None:
-    """Bin a few features of one row of a block. Neighbouring items are neighbouring rows.
-
-    The block holds `n_first` sampled rows ahead of the others.
-    """
-    group = i // block.n_rows
-    row = i - group * block.n_rows
-    place = place_after_sample(row, block.n_rows, sampled, n_first) if n_first else row
-    first = job.first_feature + group * FEATURES_PER_ITEM
-    for f in range(first, min(first + FEATURES_PER_ITEM, job.stop_feature)):
-        feature = job.features[f]
-        at = place * block.row_stride + (feature.column - job.first_column) * block.column_stride
-        b = bin_value(feature, job.edges, job.category_bins, f64(block.values[at]))
-        store_bin(job.planes, job.n_rows, feature, job.first_row + row, b)
 
 
 @kernel

@@ -85,8 +85,13 @@ class Backend(ABC):
     def assemble(self, size: int, dtype: DTypeLike, fill: Fill) -> Buffer:
         """Return a new buffer, whose pieces several threads `fill` at once."""
 
-    def assembling(self, size: int, dtype: DTypeLike, fill: Fill, n_first: int) -> AbstractContextManager[Buffer]:
-        """As `assemble`, but work that is queued inside the block may read only the first elements."""
+    def assembling(
+        self, size: int, dtype: DTypeLike, fill: Fill, n_first: int, unit: int
+    ) -> AbstractContextManager[Buffer]:
+        """As `assemble`, but work that is queued inside the block may read only the first elements.
+
+        Pieces are best cut at multiples of `unit`.
+        """
         return nullcontext(self.assemble(size, dtype, fill))
 
     @abstractmethod

@@ -45,7 +45,7 @@ def test_streamed_writes_arrive_whole_and_touch_nothing_else():
 def test_a_write_in_two_parts_arrives_in_order_and_a_failing_one_raises(n_first):
     stager, source = stager_to_the_host(), np.random.default_rng(0).integers(256, size=SIZES[2], dtype=np.uint8)
     target = np.zeros_like(source)
-    with stager.sending(Write.of(target.ctypes.data, source), n_first):
+    with stager.sending(Write.of(target.ctypes.data, source)._replace(unit=1000), n_first):
         assert np.array_equal(target[:n_first], source[:n_first])
     assert np.array_equal(target, source)
     failing = Write(target.ctypes.data, target.size, lambda start, _: start and [].pop())

@@ -116,17 +116,17 @@ class GpuBackend(Backend):
         return buffer
 
     def assemble(self, size: int, dtype: DTypeLike, fill: Fill) -> Buffer:
-        with self.assembling(size, dtype, fill, size) as buffer:
+        with self.assembling(size, dtype, fill, size, 1) as buffer:
             return buffer
 
     @contextmanager
-    def assembling(self, size: int, dtype: DTypeLike, fill: Fill, n_first: int) -> Iterator[Buffer]:
+    def assembling(self, size: int, dtype: DTypeLike, fill: Fill, n_first: int, unit: int) -> Iterator[Buffer]:
         buffer, width = self.empty(size, dtype), np.dtype(dtype).itemsize
 
         def fill_bytes(start: int, piece: np.ndarray) -> None:
             fill(start // width, piece.view(dtype))
 
-        with self.runtime.assembling(buffer.memory, buffer.nbytes, fill_bytes, n_first * width):
+        with self.runtime.assembling(buffer.memory, buffer.nbytes, fill_bytes, n_first * width, unit * width):
             yield buffer
 
     def write(self, buffer: Buffer, array: np.ndarray, start: int = 0) -> None:

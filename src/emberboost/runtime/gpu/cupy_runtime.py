@@ -124,10 +124,10 @@ class CupyRuntime(Runtime):
         with self._device():  # From pageable memory the call returns once the source has been read.
             self._api.memcpyAsync(address, source.ctypes.data, source.size, self._api.memcpyDefault, self._queue().ptr)
 
-    def assembling(self, memory: Any, n_bytes: int, fill: Fill, n_first: int) -> Any:
+    def assembling(self, memory: Any, n_bytes: int, fill: Fill, n_first: int, unit: int) -> Any:
         if n_bytes <= STAGE_BYTES:
-            return super().assembling(memory, n_bytes, fill, n_first)
-        return self._stager.sending(Write(memory.data.ptr, n_bytes, fill), n_first)
+            return super().assembling(memory, n_bytes, fill, n_first, unit)
+        return self._stager.sending(Write(memory.data.ptr, n_bytes, fill, unit), n_first)
 
     def write_each(self, writes: list[tuple[Any, np.ndarray]]) -> Generator[None, None, None]:
         if sum(source.size for _, source in writes) <= STAGE_BYTES:

@@ -121,10 +121,11 @@ class Runtime(ABC):
         """Copy a flat uint8 array in. The caller may reuse it on return."""
 
     @contextmanager
-    def assembling(self, memory: Any, n_bytes: int, fill: Fill, n_first: int) -> Iterator[None]:
+    def assembling(self, memory: Any, n_bytes: int, fill: Fill, n_first: int, unit: int) -> Iterator[None]:
         """Copy in what `fill` writes, as uint8 and STAGE_BYTES at a time.
 
-        A runtime may call it on many threads, and copy what follows the first bytes while the block runs.
+        A runtime may call it on many threads, cut pieces at multiples of `unit`, and copy what follows the first bytes
+        while the block runs.
         """
         stage = np.empty(min(n_bytes, STAGE_BYTES), np.uint8)
         for start in range(0, n_bytes, STAGE_BYTES):

@@ -19,7 +19,8 @@ from emberboost.runtime.cpu import WAKE_COST, CpuBackend
 from emberboost.runtime.gpu.runtime import STAGE_BYTES
 from emberboost.runtime.threads import available_cores, start_on_thread
 
-MAX_THREADS = 8
+MAX_THREADS = 8  # More only wait for the GIL.
+PIECES_PER_NEW_STAGE = 5  # Pinning a stage's memory takes as long as filling it this many times.
 STREAMED_BYTES = 8 << 20  # Of the pieces that all threads fill together.
 BLOCK_BYTES = 64 << 10
 
@@ -40,6 +41,10 @@ class Write(NamedTuple):
     address: int  # On the device.
     n_bytes: int
     fill: Fill
+    unit: int = 1  # Bytes that one piece should not split.
+
+    def piece_bytes(self, room: int) -> int:
+        return room // self.unit * self.unit or room
 
     @classmethod
     def of(cls, address: int, source: np.ndarray, copy: Callable[..., None] = np.copyto) -> Write:
@@ -58,11 +63,12 @@ class Stager:
         pieces = deque(
             (number, write, start)
             for number, write in enumerate(writes)
-            for start in range(0, write.n_bytes, STAGE_BYTES)
+            for start in range(0, write.n_bytes, write.piece_bytes(STAGE_BYTES))
         )
         n_unsent = Counter(piece[0] for piece in pieces)
         news: SimpleQueue[int | BaseException | None] = SimpleQueue()  # A sent piece's write, or how a thread ended.
-        n_running = min(available_cores(), MAX_THREADS, len(pieces))
+        n_repaid = max(len(self._idle[STAGE_BYTES]), -(-len(pieces) // PIECES_PER_NEW_STAGE))
+        n_running = min(available_cores(), MAX_THREADS, len(pieces), n_repaid)
         self._order(self._queue, self._copies)  # Queued work may still use this memory.
         for _ in range(n_running):
             start_on_thread(lambda: self._send_pieces(pieces, news), news.put)
@@ -99,9 +105,9 @@ class Stager:
     @contextmanager
     def sending(self, write: Write, n_first: int) -> Iterator[None]:
         """Work that is queued inside the block sees the first bytes, and later work all."""
-        address, n_bytes, fill = write
-        rest = Write(address + n_first, n_bytes - n_first, lambda start, piece: fill(n_first + start, piece))
-        with closing(self.send([Write(address, n_first, fill), rest])) as arrivals:
+        address, n_bytes, fill, unit = write
+        rest = Write(address + n_first, n_bytes - n_first, lambda start, piece: fill(n_first + start, piece), unit)
+        with closing(self.send([write._replace(n_bytes=n_first), rest])) as arrivals:
             next(arrivals)
             yield
             next(arrivals)
@@ -144,7 +150,7 @@ class _Stage:
     def send(self, write: Write, start: int) -> None:
         self._ring.rotate()
         pinned, address, sent = self._ring[0]
-        piece = pinned[: write.n_bytes - start]
+        piece = pinned[: min(write.n_bytes - start, write.piece_bytes(len(pinned)))]
         sent.synchronize()
         write.fill(start, piece)
         self._api.memcpyAsync(write.address + start, address, piece.size, self._api.memcpyDefault, self._stream.ptr)
