@@ -47,16 +47,27 @@ class Compiled:
             from emberboost.compiler.interpreter import interpret
 
             return interpret(self.function, arguments)
-        key: list[Any] = []
-        words: list[Any] = []
-        flatten(arguments, key, words)
-        run, given, results = self._versions.get(tuple(key)) or self._add_version(tuple(key), arguments)
+        (run, given, results), words = self._prepare(arguments)
         if not results.size:
             return run(given.pack(*words), None)
         room = ctypes.create_string_buffer(results.size)
         run(given.pack(*words), room)
         values = results.unpack(room)
         return values if len(values) > 1 else values[0]
+
+    def bound(self, arrays: tuple[Any, ...], *fixed: Any) -> Callable[..., None]:
+        """Return a quick call for other first arguments. They must have the types and layouts of `arrays`."""
+        if debugging.INTERPRETS:
+            return lambda *others: self(*others, *fixed)
+        (run, given, _), words = self._prepare((*arrays, *fixed))
+        rest = words[len(arrays) :]
+        return lambda *others, kept_alive=fixed: run(given.pack(*map(id, others), *rest), None)
+
+    def _prepare(self, arguments: tuple[Any, ...]) -> tuple[_Version, list[Any]]:
+        key: list[Any] = []
+        words: list[Any] = []
+        flatten(arguments, key, words)
+        return self._versions.get(tuple(key)) or self._add_version(tuple(key), arguments), words
 
     def _add_version(self, key: tuple[Any, ...], arguments: tuple[Any, ...]) -> _Version:
         with _lock:

@@ -38,13 +38,17 @@ class Scorer:
         self.trees = list(trees)
         self.flat = flatten(self.trees)
         self._on_host = self._placed(np.asarray)
+        self._few: tuple[Summation, Link, Callable[..., None]] | None = None
         self._stored: dict[object, StoredForest] = {}
         self._compact: dict[object, CompactForest | None] = {}
 
     def score_few(self, x: NDArray[Any], summation: Summation, link: Link) -> NDArray[np.float64]:
         """Flat [row, output] for a host array, in a single call on this thread."""
-        out = np.empty(len(x) * summation.n_outputs)
-        _score_few(x.astype(np.float64, "C"), self._on_host, summation, link.kind, link.slope, out)
+        x, out, few = np.ascontiguousarray(x, np.float64), np.empty(len(x) * summation.n_outputs), self._few
+        if few is None or few[0] is not summation or few[1] is not link:  # Binding takes as long as 100 trees do.
+            call = _score_few.bound((x, out), self._on_host, summation, link.kind, link.slope)
+            few = self._few = summation, link, call
+        few[2](x, out)
         return out
 
     def score(self, backend: Backend, rows: Matrix, summation: Summation, out: Buffer) -> None:
@@ -96,7 +100,7 @@ class Scorer:
 
 
 @jit
-def _score_few(x: Any, forest: StoredForest, summation: Summation, link_kind: int, slope: float, out: Any) -> None:
+def _score_few(x: Any, out: Any, forest: StoredForest, summation: Summation, link_kind: int, slope: float) -> None:
     for row in range(len(x)):
         score_row(row, Matrix(x[row], 1, 0, 1), forest, summation, out)
         link_row(out, row * summation.n_outputs, 1, summation.n_outputs, link_kind, slope)
