@@ -4,6 +4,7 @@ import pytest
 import emberboost as lgb
 from emberboost.boosting import together
 from emberboost.tree.grower import Grower
+from tree_cases import MIXED_CATEGORICAL, mixed_table
 
 SETTINGS = [
     {"num_leaves": 7, "learning_rate": 0.5, "early_stopping_round": 3},
@@ -105,6 +106,28 @@ def test_classifiers_with_weights_train_together(rows, device):
         several | {"multi_strategy": "multi_output_tree"},
     ]
     assert_as_apart(settings, lgb.Dataset(X, classes, weight=weights).construct(), device)
+
+
+def test_categories_gaps_offsets_and_constraints_train_together(device):
+    X, y = mixed_table(0, 900)
+    data = lgb.Dataset(X, y, init_score=50 + np.arange(900) % 3, categorical_feature=MIXED_CATEGORICAL).construct()
+    monotone = {"monotone_constraints": [int(column not in MIXED_CATEGORICAL) for column in range(X.shape[1])]}
+    settings = [{"max_cat_threshold": 2}, {"cat_smooth": 1}, monotone | {"monotone_constraints_method": "intermediate"}]
+    assert_as_apart([own | {"num_leaves": 8, "min_data_per_group": 5} for own in settings], data, device)
+
+
+def test_rankers_train_together(rows, device):
+    X, y = rows
+    data = lgb.Dataset(X, np.digitize(y, np.quantile(y, [0.5, 0.9])), group=[10] * 90).construct()
+    folds = [(np.arange(600), np.arange(600, 900)), (np.arange(300, 900), np.arange(300))]
+    settings = [{"objective": name, "num_leaves": 5} for name in ("lambdarank", "rank_xendcg")]
+    assert_as_apart(settings, data, device, folds=folds)
+
+
+def test_a_model_that_overflows_is_reported_as_in_its_own_fit(rows, device):
+    settings = [{"objective": "poisson", "learning_rate": rate, "device_type": device} for rate in (0.1, 1e4)]
+    with pytest.raises(lgb.InputError, match=r"of row \d+ is .* in round 2"):
+        lgb.train_many(settings, lgb.Dataset(rows[0], np.abs(rows[1])), 5)
 
 
 def test_a_fold_scales_its_gradients_by_its_own_rows(rows, device):

@@ -27,6 +27,18 @@ def test_pickled_models_predict():
     assert np.shape(unpickle("cvbooster-v1.pickle").predict(X)) == (2, 60)
 
 
+def test_a_pickled_automatic_model_gives_what_it_gave_when_it_was_stored():
+    model = unpickle("auto-regressor-v1.pickle")  # Cut down to a few trees.
+    assert_allclose(model.predict(X[::30]), [1.4636378362722564, 1.9579458195822579])
+    assert_allclose(model.predict_interval(X[:1]), [[1.0225785560043008, 2.391148052842356]])
+
+
+def test_a_stored_configuration_takes_effect():
+    booster = lgb.Booster({"verbosity": -1}, lgb.Dataset(X, Y)).load_config((SAMPLES / "config-v1.json").read_text())
+    booster.update()
+    assert_allclose(booster.predict(X), Y, atol=1e-5)
+
+
 def test_pickled_callbacks_serve_another_fit(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data = lgb.Dataset(X, Y)

@@ -2,6 +2,7 @@ import json
 import pickle
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import lightgbm
 import numpy as np
@@ -60,6 +61,13 @@ def models():
 
 
 NEW_ROWS = rows(1, ["Red car", "blue car", "RED bus", "tired", None])
+
+
+def test_format_2_still_opens():
+    frame = rows(0, ["Red car", "blue car", "red-van", None])  # Its one tree fits these rows exactly.
+    model, wide = lgb.Booster(model_file=Path(__file__).parents[1] / "samples" / "model-v2.txt"), by_hand(frame)
+    expected = (wide.ratio > 0) + 2 * (wide.weekday > 3) + 4 * wide.red.fillna(0) + 8 * (wide["mean"] > 1.5)
+    np.testing.assert_allclose(model.predict(frame), expected, atol=1e-5)
 
 
 def test_date_parts_agree_with_pandas():

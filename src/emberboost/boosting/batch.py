@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from emberboost.boosting.batch_kernels import add_own_trees, hand_in_row, shrink_by_tree
 from emberboost.boosting.gbdt import GBDT
-from emberboost.boosting.learner import TreeLearner
+from emberboost.boosting.learner import TreeLearner, create_grower
 from emberboost.boosting.modes import Boosting
 from emberboost.boosting.scored_set import ScoredSet
 from emberboost.metrics import Result
@@ -24,8 +24,6 @@ from emberboost.model.tree import Tree
 from emberboost.numerics.accumulator import WORDS
 from emberboost.numerics.exact_sums import rounded
 from emberboost.runtime import Buffer
-from emberboost.runtime.gpu.backend import GpuBackend
-from emberboost.tree.gpu import GpuGrower
 from emberboost.tree.transfer import TreeReader
 
 
@@ -68,8 +66,8 @@ class Batch:
         gradients = backend.zeros(2 * len(params) * rows.n_rows, np.float32)
         in_bag = backend.zeros(len(trainers) * rows.n_rows, np.uint8)
         task = replace(learners[0].task, rows=rows, total_rows=rows.n_rows, gradients=gradients, in_bag=in_bag)
-        self._grower = GpuGrower(cast("GpuBackend", backend), replace(task, params=params))
-        self._on_own_queue = self._grower.backend.runtime.side_queue(self)
+        self._grower = create_grower(backend, replace(task, params=params))
+        self._on_own_queue = backend.side_queue(self)
         rates = np.repeat([trainer.params.learning_rate for trainer in trainers], self._n_outputs)
         self._reader, self._rates = TreeReader(rows.bins, params, self._grower.takes_all), rates.tolist()
         self._shrinkages = backend.upload(params), backend.upload(rates)

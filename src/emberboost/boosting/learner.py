@@ -20,13 +20,18 @@ from emberboost.data.schema import Schema
 from emberboost.model.tree import Tree
 from emberboost.objectives import BoundObjective
 from emberboost.params import Params
-from emberboost.runtime import Buffer
+from emberboost.runtime import Backend, Buffer
 from emberboost.tree.buffers import GrowthTask
 from emberboost.tree.cpu import CpuGrower
 from emberboost.tree.gpu import GpuGrower
 from emberboost.tree.grower import Grower
 from emberboost.tree.settings import constrained_features, read_constraints, tree_params
 from emberboost.tree.transfer import TreeReader
+
+
+def create_grower(backend: Backend, task: GrowthTask) -> Grower:
+    form: Callable[..., Grower] = backend.pick(cpu=CpuGrower, gpu=GpuGrower)
+    return form(backend, task)
 
 
 class TreeLearner:
@@ -91,9 +96,7 @@ class TreeLearner:
     @cached_property
     def grower(self) -> Grower:
         """A model whose trees grow in a batch never needs one."""
-        backend = self._train.backend
-        form: Callable[..., Grower] = backend.pick(cpu=CpuGrower, gpu=GpuGrower)
-        return form(backend, self.task)
+        return create_grower(self._train.backend, self.task)
 
     @cached_property
     def reader(self) -> TreeReader:

@@ -6,15 +6,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from weakref import WeakSet
 
-from emberboost.base.memory import host_bytes
 from emberboost.binning.binned_set import BinnedSet
 from emberboost.boosting.batch import Batch, batch_key
 from emberboost.boosting.cpu import with_threads
 from emberboost.boosting.gbdt import GBDT, work_of
 from emberboost.params import Params
-from emberboost.runtime import Backend, select_backend
-from emberboost.runtime.gpu.backend import GpuBackend
-from emberboost.runtime.gpu.runtime import BuildError
+from emberboost.runtime import Backend, BuildError, select_backend
 from emberboost.runtime.threads import run_tasks, thread_count
 
 MAX_CELLS = 1 << 25  # A larger table keeps a device busy with one model.
@@ -40,8 +37,7 @@ class Together:
             params.num_class * (ROW_BYTES * binned.n_rows + LEAF_BYTES_PER_BIN * n_bins * _leaves(params, binned))
             for params in settings
         )
-        memory = backend.limits.memory_bytes if isinstance(backend, GpuBackend) else host_bytes()
-        room = max(memory // MEMORY_SHARE // model_bytes, 1) if binned.n_cells <= MAX_CELLS else 1
+        room = max(backend.memory_bytes // MEMORY_SHARE // model_bytes, 1) if binned.n_cells <= MAX_CELLS else 1
         self._n_threads = _count_side_by_side(thread_count(settings[0].num_threads), len(settings), room)
         self.n_at_once = min(room, backend.pick(cpu=MODELS_PER_THREAD * self._n_threads, gpu=GPU_MODELS))
         self._batches: list[Batch] = []

@@ -2,6 +2,7 @@
 
 from emberboost.runtime.backend import Backend, Buffer
 from emberboost.runtime.collective import Collective
+from emberboost.runtime.gpu.runtime import BuildError
 from emberboost.runtime.select import list_devices, select_backend
 
-__all__ = ["Backend", "Buffer", "Collective", "list_devices", "select_backend"]
+__all__ = ["Backend", "Buffer", "BuildError", "Collective", "list_devices", "select_backend"]

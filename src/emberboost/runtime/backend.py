@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from emberboost.base.device_arrays import to_host
+from emberboost.base.memory import host_bytes
 from emberboost.formulas.language import Array, Number, Struct, i64
 
 # A flat array with `dtype` and `size`: a NumPy array on the CPU, a DeviceBuffer elsewhere. Only its own back end may
@@ -56,6 +57,10 @@ class Backend(ABC):
     def memory(self) -> object:
         """Equal for back ends that can read each other's buffers."""
         return self.pick(cpu="host", gpu=self)
+
+    @property
+    def memory_bytes(self) -> int:
+        return host_bytes()
 
     def within(self, megabytes: float) -> Backend:
         """Return a back end whose users together keep at most this much on the device, if it is above zero."""
@@ -120,6 +125,14 @@ class Backend(ABC):
         Nothing runs yet. The caller keeps the buffers alive.
         """
         return queue_work
+
+    def side_queue(self, owner: object) -> Callable[[], AbstractContextManager[None]]:
+        """Return what makes contexts in which a thread's work goes to a further queue, where there are such.
+
+        That work follows all that the main queue held on entry, but nothing waits for it except its own downloads and
+        the end of `owner`, which must hold all its memory.
+        """
+        return nullcontext
 
     def side_by_side(self, branches: Sequence[Callable[[], None]]) -> None:
         """Queue work whose branches write nothing that another touches. In a graph they may run at once."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -85,6 +85,10 @@ class GpuBackend(Backend):
 
     def pick(self, cpu: Choice, gpu: Choice) -> Choice:
         return gpu
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.limits.memory_bytes
 
     def within(self, megabytes: float) -> Backend:
         if not 0 < megabytes * 2**20 < self.limits.memory_bytes:
@@ -188,6 +192,9 @@ class GpuBackend(Backend):
 
     def capture_graph(self, queue_work: Callable[[], None]) -> Callable[[], None]:
         return self.runtime.capture_graph(queue_work)
+
+    def side_queue(self, owner: object) -> Callable[[], AbstractContextManager[None]]:
+        return self.runtime.side_queue(owner)
 
     def side_by_side(self, branches: Sequence[Callable[[], None]]) -> None:
         if not self.runtime.fork_graph(branches):

@@ -161,11 +161,7 @@ class Runtime(ABC):
         return queue_work
 
     def side_queue(self, owner: object) -> Callable[[], AbstractContextManager[None]]:
-        """Return what makes contexts in which a thread's work goes to a further queue, if the runtime has those.
-
-        That work follows all that the main queue held on entry, but nothing waits for it except its own downloads and
-        the end of `owner`, which must hold all its memory.
-        """
+        """See `Backend.side_queue`."""
         return nullcontext
 
     def fork_graph(self, branches: Sequence[Callable[[], None]]) -> bool:
