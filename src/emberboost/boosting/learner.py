@@ -158,7 +158,9 @@ class TreeLearner:
     def read_linear_trees(self, n_splits: list[int], is_first: bool) -> list[Tree]:
         """Return the finished trees with linear leaves, unshrunk. As in LightGBM, a model's first have no slopes."""
         self.grower.trees.pack_splits()
-        trees = self.reader.read(*self.grower.trees.download(), n_splits, [1.0] * len(n_splits))
+        nodes, bitsets = self.grower.trees.download()
+        trees = self.reader.read(nodes, bitsets, n_splits, [1.0] * len(n_splits))
+        self._train.backend.write(self.grower.trees.tables.nodes, nodes)  # Reading may have numbered the leaves anew.
         for output, tree in enumerate(trees):
             linear = flat_leaves(tree)
             if tree.n_leaves > 1 and not is_first:

@@ -14,7 +14,7 @@ from emberboost.runtime.gpu.program import Program
 from emberboost.tree import cells, fixed_point, gain, nodes, plan, state
 from emberboost.tree.constraints.feature_choice import first_sampled
 from emberboost.tree.evaluate import split_search, tasks, vector_leaves
-from emberboost.tree.evaluate.gpu import OCTET, Lanes, gains_at
+from emberboost.tree.evaluate.gpu import OCTET, SEARCH_GROUPS_PER_UNIT, Lanes, gains_at
 from emberboost.tree.histogram.gpu import Tile
 from emberboost.tree.partition import routing
 
@@ -28,6 +28,7 @@ _CONSTANTS = {
     "THREADS": GROUP_THREADS,
     "THREAD_BITS": GROUP_THREADS.bit_length() - 1,
     "OCTET": OCTET,
+    "SEARCH_GROUPS_PER_UNIT": SEARCH_GROUPS_PER_UNIT,
     "MAX_EXPANSIONS": MAX_EXPANSIONS,
     "FLUSH_COST": FLUSH_COST,
     "MIN_SHARE": MIN_SHARE,

@@ -85,6 +85,11 @@ typedef unsigned short u16;
 typedef unsigned char u8;
 #define GLOBAL_ID ((i64)GROUP_ID * LOCAL_SIZE + LOCAL_ID)
 #define GLOBAL_SIZE ((i64)N_GROUPS * LOCAL_SIZE)
+#if defined(__CUDA_ARCH__) && !defined(__HIPCC_RTC__) && !defined(__HIPCC__)
+#define PREFETCH(address) asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)))
+#else
+#define PREFETCH(address)
+#endif
 #define UNROLL _Pragma("unroll")
 #define atomic_add(array, index, value) ATOMIC_ADD_I64((array) + (index), value)
 #define atomic_max(array, index, value) ATOMIC_MAX_I64((array) + (index), value)

@@ -35,6 +35,12 @@ FUNCTION void load_bins(const TaskCells cells, int first, int step, int stop, bo
             other[k][word] = (first + k * step < stop) & cells.subtracts ? cells.sibling[at[k] + word * n] : 0;
         }
     }
+    // Four neighbouring threads share each sector, so each asks for one of the later bins.
+    const int later = first + (2 * HELD_BINS + LOCAL_ID % HELD_BINS) * step;
+    UNROLL for (int word = 0; word < 2 && later < stop; word++) {
+        PREFETCH(cells.own + (later * cells.stride + word * n));
+        if (cells.subtracts) PREFETCH(cells.sibling + (later * cells.stride + word * n));
+    }
     if (cells.is_apart) {
         GLOBAL i64 *hessians = cells.own + 2 * (i64)n;
         i64 taken[HELD_BINS];
@@ -211,7 +217,7 @@ KERNEL void GROUP_OF(THREADS, 2) search_thresholds(BATCH, PARAMETERS_Lanes(lanes
 }
 
 // The same without L1, constraints, extra_trees or vector leaves, in fewer instructions.
-KERNEL void GROUP_OF(THREADS, 2) search_plainly(BATCH, PARAMETERS_Lanes(lanes), PARAMETERS_Floats(floats)) {
+KERNEL void GROUP_OF(THREADS, SEARCH_GROUPS_PER_UNIT) search_plainly(BATCH, PARAMETERS_Lanes(lanes), PARAMETERS_Floats(floats)) {
     VIEW_TREE;
     UNPACK_Lanes(lanes);
     UNPACK_Floats(floats);

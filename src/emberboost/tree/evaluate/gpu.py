@@ -22,8 +22,8 @@ from emberboost.tree.state import ADVANCED, Batch, Sizes, Tree, count_tasks, fir
 
 OCTET = 8  # Lanes that neighbouring threads search.
 SEARCH_GROUPS_PER_UNIT = 2
-# A thread searches from 2^1 to 2^4 bins, or whole features where it has 2^7 bins or more to search anyway.
-LEAST_BITS, MOST_BITS, WHOLE_BITS = 2, 5, 7
+# A thread searches from 2^2 to 2^5 bins, or whole features where its share of the bins nears 2^8 anyway.
+LEAST_BITS, MOST_BITS, WHOLE_BITS = 2, 5, 8
 MAX_THREADS = 1 << 18  # Of a launch with a thread for each feature.
 MAX_PLANNED_CANDIDATES = 16384  # In one step; more are read by a launch of their own.
 CATEGORY_BYTES = 256 << 20
