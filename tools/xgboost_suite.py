@@ -15,6 +15,7 @@ import importlib.util
 import json
 import os
 import re
+import shutil
 import sys
 import tempfile
 from collections import Counter
@@ -38,7 +39,7 @@ PRIVATE_NAMES = {
     "": "RabitTracker collective",
     "core": "ArrayLike Integer SingleBatchInternalIter _parse_eval_str",
     "sklearn": "ArrayLike _metric_decorator",
-    "data": "_lazy_load_cudf_is_cat _proxy_transform _transform_pandas_df pandas_pyarrow_mapper",
+    "data": "_lazy_load_cudf_is_cat _proxy_transform _transform_pandas_df",
     "_c_api": "_parse_version",
     "_data_utils": "ArrayInf from_array_interface pd_cat_inf",
 }
@@ -57,7 +58,8 @@ class Tally:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call" or not report.passed:
-            if report.failed and re.search(r"E +AttributeError: .* no attribute '(_\w+|handle)'", report.longreprtext):
+            crash = getattr(report.longrepr, "reprcrash", None)
+            if crash and "emberboost" not in crash.path and re.search(r"no attribute '(_\w+|handle)'", crash.message):
                 self.excuse = "private name"
             self.outcomes[report.nodeid.rpartition("/")[2]] = self.excuse or report.outcome
 
@@ -95,6 +97,8 @@ def mount_helpers(package: Path, tally: Tally) -> None:
         vars(xgboost).update({path: module} if path else {})
         vars(module).update({name: tally.private(name) for name in names.split()})
     xgboost.data.is_pd_cat_dtype = lambda dtype: str(dtype) == "category"
+    numbers = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)] + ["float32", "float64", "bool"]
+    xgboost.data.pandas_pyarrow_mapper = [f"{name}[pyarrow]" for name in numbers]
     for name, file in (("_typing", "_typing.py"), ("compat", "compat.py"), ("testing", "testing/__init__.py")):
         spec = importlib.util.spec_from_file_location(f"xgboost.{name}", package / file)
         setattr(xgboost, name, sys.modules.setdefault(spec.name, importlib.util.module_from_spec(spec)))
@@ -131,6 +135,7 @@ def main() -> int:
     settings.load_profile("fixed")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)  # The cases write files where they run.
+        shutil.copytree(checkout / "demo" / "data", "demo/data")
         mount_helpers(checkout / "python-package" / "xgboost", tally)
         tally.watch_parameters()
         options += ["-q", "--continue-on-collection-errors", f"--rootdir={tests}", "-p", "no:cacheprovider"]

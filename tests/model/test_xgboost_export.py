@@ -41,13 +41,15 @@ def test_xgboost_predicts_the_same(tmp_path, params):
 def test_frames_keep_their_names_labels_and_classes(tmp_path):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"city": rng.choice(["Oslo", "Bern", "Lima"], 300), "floor": rng.choice([30, 7, 12], 300)})
-    frame = frame.assign(unused="x").astype("category").assign(size=rng.normal(size=300).astype(np.float32))
+    frame = frame.assign(unused="private").astype("category").assign(size=rng.normal(size=300).astype(np.float32))
     y = np.where((frame["city"] == "Bern") | (frame["floor"] == 7) & (frame["size"] > 0), "yes", "no")
     model = lgb.LGBMClassifier(n_estimators=4, **QUIET).fit(frame, y)
-    model.save_model(path := tmp_path / "model.json")
+    with pytest.warns(UserWarning, match="No tree uses .'unused'."):
+        model.save_model(path := tmp_path / "model.json")
+    assert "private" not in path.read_text() and ",".join(map(str, b"private")) not in path.read_text()
 
     shuffled = frame.assign(city=frame["city"].cat.reorder_categories(["Oslo", "Lima", "Bern"]))
-    theirs = xgboost.Booster(model_file=path).inplace_predict(shuffled)
+    theirs = xgboost.Booster(model_file=path).inplace_predict(shuffled.assign(unused=np.nan))
     assert_allclose(theirs, model.predict_proba(frame)[:, 1], **FLOAT32)
     ours = lgb.LGBMClassifier()
     ours.load_model(path)

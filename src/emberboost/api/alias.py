@@ -15,6 +15,7 @@ _LIGHTGBM = dict.fromkeys(("callback", "compat", "plotting"), "") | {
 }
 _XGBOOST = dict.fromkeys(("callback", "config", "interpret", "objective", "plotting", "training"), "") | {
     "core": "Booster DMatrix ExtMemQuantileDMatrix QuantileDMatrix",
+    "dask": "DaskXGBClassifier DaskXGBRanker DaskXGBRegressor DaskXGBRFClassifier DaskXGBRFRegressor",
     "sklearn": "XGBClassifier XGBModel XGBRanker XGBRegressor XGBRFClassifier XGBRFRegressor",
 }
 

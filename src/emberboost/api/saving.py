@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from emberboost.base import log
 from emberboost.base.files import FilePath, atomic_write, checked_suffix
 from emberboost.model import Forest, write_text
 from emberboost.model.xgboost_file import write_xgboost
@@ -24,7 +25,15 @@ def _onnx(forest: Forest, rounds: range, importance_type: str) -> bytes:
 
 
 def _xgboost(as_json: bool) -> Writer:
-    return lambda forest, rounds, _: write_xgboost(from_forest(forest, rounds), as_json)
+    def write(forest: Forest, rounds: range, importance_type: str) -> bytes:
+        model, schema = from_forest(forest, rounds), forest.schema
+        if unused := [name for name, own in zip(schema.feature_names, schema.labels, strict=False) if own == ()]:
+            log.caution(f"No tree uses {unused}, so the file lacks their labels. Give XGBoost NaN in those columns.")
+        if schema.offset is not None:
+            log.caution(f"XGBoost reads no offset from a column. Pass it {schema.offset!r} as base_margin.")
+        return write_xgboost(model, as_json)
+
+    return write
 
 
 WRITERS: dict[str, Writer] = {
@@ -41,9 +50,6 @@ def writer_for(path: FilePath) -> Writer:
 
 
 def save_forest(forest: Forest, path: FilePath, rounds: range, importance_type: str = "split") -> None:
-    writer = writer_for(path)
-    # XGBoost refuses a frame with a label that it does not know, even in a column that no tree uses.
-    needs_labels = writer in (WRITERS[".json"], WRITERS[".ubj"])
-    content = writer(forest if needs_labels else forest.for_storage(rounds), rounds, importance_type)
+    content = writer_for(path)(forest.for_storage(rounds), rounds, importance_type)
     with atomic_write(path, "the model") as file:
         file.write(content)

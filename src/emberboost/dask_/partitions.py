@@ -44,6 +44,12 @@ def whole_rows(collection: Any) -> Any:
     return collection
 
 
+def delayed_parts(collection: Any) -> list[Any]:
+    # Optimised apart, features and labels would be computed twice, and a shuffle would order them apart.
+    blocks = whole_rows(collection).to_delayed(optimize_graph=False)
+    return list(blocks.ravel() if isinstance(blocks, np.ndarray) else blocks)
+
+
 @dataclass
 class Partitions:
     parts: list[Any]  # Futures, or one array that the client holds.
@@ -83,23 +89,26 @@ class Rows:
 
 def load(cluster: Cluster, datasets: Sequence[Dataset]) -> list[Rows]:
     """Compute the partitions of these sets, and leave them where Dask puts them."""
-    from dask import delayed
-
-    if not is_collection(data := datasets[0].data):
-        raise TypeError(
-            f"The training data must be a Dask Array or DataFrame, not {type(data).__name__}. "
-            "Wrap it with dask.array.from_array or dask.dataframe.from_pandas, or train without Dask."
-        )
     if datasets[0].reference is not None:
         raise InputError(
             "On Dask, the training set finds its own bins. Remove its reference, or use forcedbins_filename."
         )
-    sets, lazy = [_split_columns(dataset, datasets[0]) for dataset in datasets], {}
+    return load_values(cluster, [_split_columns(dataset, datasets[0]) for dataset in datasets])
+
+
+def load_values(cluster: Cluster, sets: list[dict[str, Any]]) -> list[Rows]:
+    """Each set is its "data" and its fields."""
+    from dask import delayed
+
+    if not is_collection(data := sets[0]["data"]):
+        raise TypeError(
+            f"The training data must be a Dask Array or DataFrame, not {type(data).__name__}. "
+            "Wrap it with dask.array.from_array or dask.dataframe.from_pandas, or train without Dask."
+        )
+    lazy = {}
     for role, value in (item for values in sets for item in values.items()):
         if is_collection(value):
-            # Optimised apart, features and labels would be computed twice, and a shuffle would order them apart.
-            blocks = whole_rows(value).to_delayed(optimize_graph=False)
-            lazy[id(value)] = list(blocks.ravel() if isinstance(blocks, np.ndarray) else blocks)
+            lazy[id(value)] = delayed_parts(value)
         elif role == "data":
             lazy[id(value)] = [delayed(value, traverse=False)]
     futures = cluster.client.compute([part for parts in lazy.values() for part in parts], optimize_graph=False)

@@ -71,6 +71,10 @@ class WorkerFit:
         self._pieces, self._collective, self._n_threads, self._timeout = pieces, collective, n_threads, timeout
         self._n_rounds = 0
 
+    def run(self, job: Callable[..., Any]) -> Any:
+        """For an interface that brings its own loop."""
+        return job(self._pieces, self._collective, self._n_threads, self._timeout)
+
     def start(self, job: Job) -> tuple[Forest, str] | None:
         """Bin the rows. The first worker returns the forest so far, and a digest of the data."""
         from emberboost.binning.binned_set import BinnedSet

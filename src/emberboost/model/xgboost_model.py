@@ -216,7 +216,9 @@ def from_forest(forest: Forest, rounds: range) -> XGBoostModel:
         attributes[ESTIMATOR_ATTRIBUTE] = json.dumps(described, default=str)
     labels = {feature: label_array(own) for feature, own in enumerate(schema.labels) if own}
     is_named = schema.feature_names != default_names(schema.n_features)
-    categorical = labels.keys() | schema.categorical
+    categorical = labels.keys() | {
+        feature for feature in schema.categorical if schema.labels[feature : feature + 1] != ((),)
+    }
     return XGBoostModel(
         n_features=forest.n_features,
         base_score=OBJECTIVES[objective].base_score([0.0] * forest.n_outputs),

@@ -40,7 +40,10 @@ class XGBoostObjective(NamedTuple):
         if self.scale == RISING:
             return np.cumsum([margins[0], *(EPSILON + maths.softplus(gap) for gap in margins[1:])]).astype(np.float32)
         link: Any = {MARGIN: float, PROBABILITY: maths.logistic, MEAN: maths.exp}[self.scale]
-        return np.array([link(margin) for margin in margins], np.float32)
+        scores = np.array([link(margin) for margin in margins], np.float32)
+        if self.scale == PROBABILITY:  # Labels of one class. `margins` moves these back.
+            scores[scores < 1.001 * EPSILON], scores[scores >= np.float32(1 - EPSILON)] = 0, 1
+        return scores
 
 
 _WEIGHTED = "reg_loss_param", {"scale_pos_weight": 1.0}

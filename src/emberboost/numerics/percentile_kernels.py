@@ -167,14 +167,16 @@ def read_marks(leaf: i64, state: Selection, weights: Weights) -> None:
 
 
 @kernel
-def interpolate(leaf: i64, level: f64, weights: Weights, searches: Array[Search], values: Array[f64]) -> None:
+def interpolate(
+    leaf: i64, is_wanted: bool, level: f64, weights: Weights, searches: Array[Search], values: Array[f64]
+) -> None:
     """Go from the chosen value toward the one below it, by LightGBM's rules."""
     search = searches[leaf]
     if search.weight == 0:
         return
     value = key_value(search.key)
     through_first = search.weight_below + search.first_weight
-    if search.weight_below > 0 and search.rank < through_first:
+    if is_wanted and search.weight_below > 0 and search.rank < through_first:
         below = key_value(u64(search.key_below) ^ u64(SIGN_BIT))
         if not weights.is_given:
             from_top = f64(search.weight - 1) * (1.0 - level)

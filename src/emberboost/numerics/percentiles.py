@@ -23,6 +23,8 @@ ROWS_PER_GPU_COPY = 2**14
 class Percentiles:
     """On one worker, `select` only queues launches, and allocates only for more leaves than it has seen."""
 
+    is_interpolated = True
+
     def __init__(
         self, backend: Backend, collective: Collective, n_rows: int, weights: Buffer, total_weight: float | None
     ) -> None:
@@ -76,7 +78,7 @@ class Percentiles:
                 run(kernels.choose_bytes, n_leaves, depth, level, self._weights, self._merged, self._searches, cost=64)
         run(kernels.read_marks, n_leaves, state, self._weights)
         self._share_marks(n_leaves)
-        run(kernels.interpolate, n_leaves, level, self._weights, self._searches, values)
+        run(kernels.interpolate, n_leaves, self.is_interpolated, level, self._weights, self._searches, values)
 
     def _share_buckets(self, size: int) -> None:
         if self._collective.n_workers > 1:

@@ -25,7 +25,7 @@ class Quantiles(Pointwise):
 
     def prepare(self) -> None:
         super().prepare()
-        if not self.params.boost_from_average:
+        if self.renews_leaves and not self.params.boost_from_average:
             log.warning(f"Disabling boost_from_average in {self.objective.name} may cause slow convergence")
         backend, targets, n_rows = self.backend, self.targets, self.targets.n_rows
         if self.objective.name == "mape":

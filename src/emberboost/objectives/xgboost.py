@@ -127,9 +127,21 @@ class SmoothedMedian(Smoothed, OneStepStart):
     pass
 
 
+class LabelQuantiles(Quantiles):
+    """XGBoost's: at rank level * (n + 1), or with weights the first label that reaches the level."""
+
+    renews_leaves = False
+
+    def _select(self, output: int, values: Buffer, n_leaves: int = 1, residuals: object = None) -> None:
+        (level,), n_rows, percentiles = self.settings[output], self.sums.weight, self._percentiles[output]
+        percentiles.is_interpolated = not any(self.collective.gather(self.targets.weights.is_given))
+        between = (level * (n_rows + 1) - 1) / max(n_rows - 1, 1) if percentiles.is_interpolated else level - 1e-12
+        percentiles.select(min(max(between, 0.0), 1.0), self.targets.label, self.targets.first_label(output), values)
+
+
 class SmoothedQuantiles(Smoothed):
     def start_scores(self) -> list[float]:
-        return Quantiles(self.objective, self.backend, self.targets, self.collective).start_scores()
+        return LabelQuantiles(self.objective, self.backend, self.targets, self.collective).start_scores()
 
 
 @objective("reg:absoluteerror", bound=SmoothedMedian, **_like("reg:absoluteerror"))

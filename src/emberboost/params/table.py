@@ -147,7 +147,8 @@ class Params:
     xgboost_trees: bool = tree(
         False,
         "Grow trees by XGBoost's rules: a tree without a split keeps its value, leaf values are float32, categories "
-        "are ordered with `lambda_l2` in place of `cat_smooth`, and the sizes of feature samples round down.",
+        "are ordered by their leaf values, vector leaves need a mean hessian, and the sizes of feature samples round "
+        "down.",
         saved=False,
     )
     min_data_in_leaf: int = tree(

@@ -42,6 +42,12 @@ class GrowthTask:
     def n_features(self) -> int:
         return len(self.rows.bins.features)
 
+    @property
+    def order_size(self) -> int:
+        """The most categories that a split can list. By XGBoost's rules a one-hot split may list all but one."""
+        one_hot = min(self.most("max_one_hot"), self.rows.bins.max_categorical_bins) * self.most("is_xgboost")
+        return max(self.most("max_categories"), one_hot)
+
     def most(self, name: str) -> int:
         return int(self.params[name].max())
 
@@ -86,7 +92,7 @@ def plan_sizes(
     return Sizes(
         n_features=task.n_features,
         n_categorical=task.rows.bins.n_categorical,
-        max_categories=task.most("max_categories"),
+        max_categories=task.order_size,
         max_leaves=max_leaves,
         max_tasks=max_leaves if constraints.revisits_leaves else 2 * max_expansions,
         list_size=task.rows.n_rows,

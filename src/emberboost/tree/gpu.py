@@ -96,7 +96,7 @@ class GpuGrower(Grower):
             min(limits.memory_bytes // 8, limits.max_allocation),
             8 * scratch_per_bin(task.constraints) * n_cells,
         )
-        order_bytes = 8 * task.rows.bins.n_categorical * task.most("max_categories")
+        order_bytes = 8 * task.rows.bins.n_categorical * task.order_size
         task_bytes = task.n_features * (8 + Candidate.dtype.itemsize) + order_bytes + n_outputs * scratch_bytes // 4
         self._max_expansions = max(min(MAX_EXPANSIONS, max_leaves - 1, STEP_BYTES // (2 * task_bytes)), 1)
         n_useful = self.trees.capacity // 2 + 1

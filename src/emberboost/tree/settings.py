@@ -67,9 +67,10 @@ def tree_params(
         smoothing=params.path_smooth if params.path_smooth > 1e-15 else 0,
         min_gain=0 if is_shared else params.min_gain_to_split,
         min_shared_gain=params.min_gain_to_split,
-        min_sum_hessian=params.min_sum_hessian_in_leaf,
+        min_sum_hessian=0 if is_shared and is_xgboost else params.min_sum_hessian_in_leaf,
+        min_mean_hessian=params.min_sum_hessian_in_leaf if is_shared and is_xgboost else 0,
         cat_l2=params.cat_l2,
-        cat_smooth=params.lambda_l2 if is_xgboost else params.cat_smooth,
+        cat_smooth=params.cat_smooth,
         min_category_rows=1 if is_xgboost else params.cat_smooth,
         monotone_penalty=penalty,
         penalty_scale=penalty if penalty <= 1 else power(2.0, min(penalty, 1000.0) - 1),
@@ -79,7 +80,9 @@ def tree_params(
         max_leaves=min(params.num_leaves, possible_leaves),
         max_depth=max_depth,
         max_one_hot=params.max_cat_to_onehot,
-        max_categories=max(min(params.max_cat_threshold, bins.max_categorical_bins // (1 if is_xgboost else 2)), 1),
+        max_categories=max(
+            min(params.max_cat_threshold - is_xgboost, bins.max_categorical_bins // (2 - is_xgboost)), 1
+        ),
         is_unconstrained=not is_clamped,
         is_leaf_limited=params.num_leaves < possible_leaves,
         is_depthwise=params.grow_policy == "depthwise",

@@ -23,6 +23,7 @@ class TreeParams(Record):
     min_gain: f64
     min_shared_gain: f64  # Takes min_gain's place for the sum over the outputs of a vector leaf.
     min_sum_hessian: f64
+    min_mean_hessian: f64  # Over a vector leaf's outputs. By XGBoost's rules it stands in for min_sum_hessian.
     cat_l2: f64
     cat_smooth: f64
     min_category_rows: f64

@@ -199,7 +199,7 @@ class Booster(Stored):
         pred_leaf, pred_contribs, pred_interactions: give each tree's node, SHAP values or SHAP interactions instead.
         strict_shape: keep the axes that have one entry.
         """
-        features = _matrix(data)._features
+        features = _matrix(data)._values()
         if pred_leaf and (pred_contribs or pred_interactions):
             raise InputError("Ask for leaves or for contributions, not for both at once.")
         if training and parameters.has_dropout(self._settings):
@@ -443,14 +443,14 @@ class Booster(Stored):
                 margins: Any = self._margins(data) if fit is None else feval and fit.margins(data)
                 values = measure(self._settings, data, margins) if fit is None else fit.evaluate(data)
             results += [(name, *pair) for pair in zip(parameters.metric_names(self._settings), values, strict=True)]
-            if feval is not None and data.num_row():
+            if feval is not None and (data.num_row() or data._collective):
                 returned = feval(shaped(margins if output_margin else transformed(self._model, margins)), data)
                 pairs = returned if isinstance(returned, list) else [returned]
                 results += [(name, metric, float(value)) for metric, value in pairs]
         return results
 
     def _margins(self, data: DMatrix) -> Any:
-        table = self._table(data._features, validate_features=False, needs_names=False)
+        table = self._table(data._values(), validate_features=False, needs_names=False)
         margin = margin_of(data._fields.get("base_margin"), table.n_rows, self._model.n_outputs)
         return to_host(self._predictor(None).values(table, self._device(), margin, raw=True))
 

@@ -45,6 +45,7 @@ class Fit:
             raise InputError(
                 f"The model has {model.n_outputs} output(s), but these labels and settings give {n_outputs}."
             )
+        _check_margin(targets, n_outputs)
         given = parameters.tree_params(settings, model.feature_names, model.n_features)
         given |= {"objective": "custom", "num_class": n_outputs} if is_custom else parameters.loss_params(settings)
         given |= parameters.device_params(settings) | features.binning(data._max_bin(settings))
@@ -106,6 +107,7 @@ class Fit:
             number = number or len(self.trainer.sets)
             binned = data._bins(data._features.as_read_by(self._model), self._params, self.trainer.sets[0].binned)
             targets = data._targets(self._settings, needs_label=bool(self.trainer.metrics))
+            _check_margin(targets, self._model.n_outputs)
             self.trainer.add_validation(binned, targets, self._earlier_scores(data), data._collective, number)
             self._sets[data] = number, data._version
         return number
@@ -113,8 +115,13 @@ class Fit:
     def _earlier_scores(self, data: DMatrix) -> NDArray[np.float64] | None:
         if not self._earlier.model.rounds:
             return None
-        table, zeros = data._features.as_read_by(self._model).table, np.zeros((data.num_row(), self._model.n_outputs))
+        table, zeros = data._values().as_read_by(self._model).table, np.zeros((data.num_row(), self._model.n_outputs))
         return to_host(self._earlier.values(table, self._params, zeros, raw=True)).T
+
+
+def _check_margin(targets: Targets, n_outputs: int) -> None:
+    if targets.init_score is not None and len(targets.init_score) != n_outputs:
+        raise InputError(f"base_margin needs {n_outputs} value(s) for each row, not {len(targets.init_score)}.")
 
 
 def _metrics(settings: Settings, targets: Targets) -> tuple[list[Any], int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emberboost.base.device_arrays import to_host
 from emberboost.base.errors import InputError
 from emberboost.base.files import FilePath
 from emberboost.data.targets import Targets, read_numbers, read_targets
@@ -26,8 +28,8 @@ if TYPE_CHECKING:
 
 __all__ = ["DMatrix", "DataIter", "ExtMemQuantileDMatrix", "QuantileDMatrix"]
 
-_OF_ROWS = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound")
-_FLOAT_FIELDS = (*_OF_ROWS, "feature_weights")
+OF_ROWS = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound")
+_FLOAT_FIELDS = (*OF_ROWS, "feature_weights")
 _TRACKED_POSITIONS = 32
 _FEATURE_TYPES = ("q", "c", "i", "int", "float")
 
@@ -136,6 +138,7 @@ class DMatrix:
                     (self.set_float_info if name in _FLOAT_FIELDS else self.set_uint_info)(name, value)
 
     def set_float_info(self, field: str, data: Any) -> None:
+        data = np.asarray(data) if hasattr(data, "__array__") and not hasattr(data, "__len__") else data
         with np.errstate(over="ignore"):
             values = np.array(read_numbers(data, _known(field, _FLOAT_FIELDS)), np.float32, order="C")
         if field == "label" and not np.isfinite(values).all():
@@ -194,7 +197,7 @@ class DMatrix:
         """The values that are not missing, as a CSR matrix."""
         import scipy.sparse
 
-        table = self._features.compressed()
+        table = self._values().compressed()
         shape = table.n_rows, table.n_features
         return scipy.sparse.csr_matrix((table.values, table.features, table.starts), shape, copy=True)
 
@@ -246,14 +249,14 @@ class DMatrix:
             raise InputError("A slice does not keep the queries. Pass allow_groups=True, and then call set_group.")
         if rows.ndim != 1 or not ((rows >= 0) & (rows < n_rows)).all():
             raise InputError(f"rindex must be a list of row numbers from 0 to {n_rows - 1}.")
-        part = DMatrix(self._features.take(rows), missing=self.missing, nthread=self.nthread)
+        part = DMatrix(self._values().take(rows), missing=self.missing, nthread=self.nthread)
         for name in self._fields.keys() - {"group", "weight" if self._has_query_weights() else ""}:
-            part.set_float_info(name, self._by_row(name)[rows] if name in _OF_ROWS else self._fields[name])
+            part.set_float_info(name, self._by_row(name)[rows] if name in OF_ROWS else self._fields[name])
         return part
 
     def save_binary(self, fname: FilePath, silent: bool = True) -> None:
         """Save the values and fields, for `DMatrix(fname)` to load. The format is Emberboost's own."""
-        save_rows(fname, self._features, self._fields)
+        save_rows(fname, self._values(), self._fields)
 
     def _store(self, field: str, values: NDArray[Any]) -> None:
         self._fields = {name: own for name, own in (self._fields | {field: values}).items() if own.size}
@@ -272,6 +275,10 @@ class DMatrix:
             raise InputError(f"The {what} has shape {values.shape}, but the data has {n_rows} rows.")
         return values
 
+    def _values(self) -> Features:
+        """For a use that reads the values, and not their bins."""
+        return self._features
+
     def _classes(self) -> NDArray[Any]:
         return np.unique(self.get_label())
 
@@ -279,7 +286,7 @@ class DMatrix:
         return settings["max_bin"]
 
     def _targets(self, settings: Settings, needs_label: bool) -> Targets:
-        return targets_of(self.num_row(), self._fields, settings, needs_label)
+        return read_targets(self.num_row(), **engine_fields(self.num_row(), self._fields, settings, needs_label))
 
     def _bins(self, features: Features, params: Params, reference: BinnedSet | None = None) -> BinnedSet:
         """This matrix's `features`, perhaps recoded, in bins: with the edges of `reference` if there is one."""
@@ -289,6 +296,7 @@ class DMatrix:
         if self._binned is not None and self._binned[0] == purpose:
             if reference is None or self._binned[1].mappers == reference.mappers:
                 return self._binned[1]
+        self._values()
         binned = BinnedSet.build(
             features.table, features.schema, params, reference, None if reference else self._collective
         )
@@ -325,12 +333,25 @@ class QuantileDMatrix(BorrowingMatrix):
             if ref.num_col() != self.num_col():
                 raise InputError(f"The data has {self.num_col()} columns, but ref has {ref.num_col()} features.")
             self._features = self._features.recoded(ref._features.labels)
+        self._sampled = self._sample()
         if self.num_row() and self.num_col():
             like = self._features if ref is None else ref._features
             params = resolve_params(like.binning(self.max_bin) | {"num_threads": max(self.nthread, 0)}, warn=False)
             with messages_at(get_config()["verbosity"]):
                 binned = self._bins(self._features, params, None if ref is None else ref._bins(like, params))
             self._binned = (self._features.table, self._features.categorical, params.max_bin), binned
+
+    def _sample(self) -> bytes:
+        n_rows, table = self.num_row(), self._features.table
+        return to_host(table.take(np.arange(0, n_rows, max(n_rows * table.n_features >> 12, 1)))).tobytes()
+
+    def _values(self) -> Features:
+        if self._sample() != self._sampled:
+            raise InputError(
+                "The array that this QuantileDMatrix was made from has changed since. Make it from a copy, or use a "
+                "DMatrix."
+            )
+        return self._features
 
     def _max_bin(self, settings: Settings) -> int:
         if settings["max_bin"] not in (self.max_bin, DEFAULTS["max_bin"]):
@@ -359,7 +380,10 @@ def margin_of(base_margin: Any, n_rows: int, n_outputs: int) -> Any:
     return values.reshape(n_rows, n_outputs)
 
 
-def targets_of(n_rows: int, fields: dict[str, Any], settings: Settings, needs_label: bool) -> Targets:
+def engine_fields(
+    n_rows: int, fields: dict[str, Any], settings: Settings, needs_label: bool, mean_weight: float | None = None
+) -> dict[str, Any]:
+    """The arguments of `read_targets`. `mean_weight` is that of all queries, if these are only some."""
     label, weight, margin, sizes = map(fields.get, ("label", "weight", "base_margin", "group"))
     if settings["objective"] == "survival:aft":
         if not {"label_lower_bound", "label_upper_bound"} <= fields.keys():
@@ -370,7 +394,7 @@ def targets_of(n_rows: int, fields: dict[str, Any], settings: Settings, needs_la
     is_ranking = settings["objective"].startswith("rank:")
     sizes = np.array([n_rows]) if sizes is None and is_ranking else sizes
     if weight is not None and sizes is not None and len(weight) == len(sizes):
-        weight = np.repeat(weight / (weight.mean() or 1), sizes)
+        weight = np.repeat(weight.astype(np.float32) / (mean_weight or mean_of(weight)), sizes)
     elif weight is not None and is_ranking:
         raise InputError(
             f"Ranking needs a weight for each of the {len(sizes)} query groups, not {len(weight)} weights."
@@ -379,7 +403,12 @@ def targets_of(n_rows: int, fields: dict[str, Any], settings: Settings, needs_la
     if is_ranking and settings["lambdarank_unbiased"]:  # A query's rows come in the order that they were shown in.
         position = np.minimum(np.concatenate([np.arange(size) for size in sizes]), _TRACKED_POSITIONS)
     margin = None if margin is None else margin_of(margin, n_rows, max(margin.size // max(n_rows, 1), 1))
-    return read_targets(n_rows, label, weight, margin, sizes, position)
+    return {"label": label, "weight": weight, "init_score": margin, "group": sizes, "position": position}
+
+
+def mean_of(weights: NDArray[Any]) -> np.float64:
+    """The same in any order. Weights of 0 stay so, to be refused."""
+    return np.float64(math.fsum(weights.astype(np.float32).tolist()) / len(weights) or 1)
 
 
 def _known(field: str, fields: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -55,7 +56,6 @@ class XGBModel(Stored, BaseEstimator):
 
     _public_prefix = "xgboost."
     _kind: ClassVar[str | None] = None
-    _defaults: ClassVar[dict[str, Any]] = {}
     _Booster: Booster
     objective: Any
     n_estimators: int | None
@@ -64,7 +64,7 @@ class XGBModel(Stored, BaseEstimator):
     def __init__(self, **kwargs: Any) -> None:
         if not HAS_SKLEARN:
             raise ImportError(f"scikit-learn is required for {type(self).__name__}: pip install scikit-learn.")
-        for name, default in (_ARGUMENTS | self._defaults).items():
+        for name, default in _ARGUMENTS.items():
             setattr(self, name, kwargs.pop(name, default))
         if isinstance(self.feature_types, Categories):
             raise TypeError("feature_types takes no Categories here: fit reads them from xgb_model by itself.")
@@ -165,7 +165,7 @@ class XGBModel(Stored, BaseEstimator):
     def load_model(self, fname: FilePath | bytes | bytearray) -> None:
         booster = Booster({name: getattr(self, name) for name in ("n_jobs", "device")}, model_file=fname)
         model = booster._model
-        if (kind := model.estimator.get("_estimator_type")) not in (None, self._kind) and self._kind:
+        if (kind := model.estimator.get("_estimator_type")) not in (None, self._kind):
             raise TypeError(f"Loading an estimator with different type. Expecting: {self._kind}, got: {kind}")
         self._recall(booster)
         booster.set_attr(**{ESTIMATOR_ATTRIBUTE: None})
@@ -198,8 +198,6 @@ class XGBModel(Stored, BaseEstimator):
         tags.no_validation = tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.input_tags.categorical = tags.input_tags.string = self.enable_categorical
         tags.target_tags.multi_output = self._kind == "regressor"
-        if tags.classifier_tags:
-            tags.classifier_tags.multi_label = True
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
@@ -209,7 +207,7 @@ class XGBModel(Stored, BaseEstimator):
         vars(self).update(_ARGUMENTS | self._unstamp(state))
 
     def _named_params(self) -> list[str]:
-        return sorted(settings.constructor_defaults(type(self)).keys() | self._defaults.keys())
+        return sorted(settings.constructor_defaults(type(self)))
 
     def _stored_params(self) -> dict[str, Any]:
         named = {name: getattr(self, name) for name in self._named_params() if hasattr(self, name)}
@@ -230,7 +228,10 @@ class XGBModel(Stored, BaseEstimator):
 
     def _matrix(self, X: Any, **fields: Any) -> Any:
         options = {name: getattr(self, name) for name in ("missing", "enable_categorical", "feature_types")}
-        return BorrowingMatrix(self._features(X), **fields, **options)
+        return self._new_matrix(self._features(X), **fields, **options)
+
+    def _new_matrix(self, X: Any, **arguments: Any) -> Any:
+        return BorrowingMatrix(X, **arguments)
 
     def _train(self, *arguments: Any, **options: Any) -> Booster:
         return train(*arguments, **options)
@@ -318,15 +319,26 @@ class XGBRegressor(RegressorMixin, XGBModel):
     """Predicts numbers, for one column of y or several. XGBModel describes the parameters."""
 
     _kind = "regressor"
-    _defaults: ClassVar[dict[str, Any]] = {"objective": "reg:squarederror"}
+
+    @or_by_position
+    def __init__(self, *, objective: Any = "reg:squarederror", **kwargs: Any) -> None:
+        super().__init__(objective=objective, **kwargs)
 
 
 class XGBClassifier(ClassifierMixin, XGBModel):
     """Predicts classes that are numbered from 0, or several columns of 0 and 1. XGBModel describes the parameters."""
 
     _kind = "classifier"
-    _defaults: ClassVar[dict[str, Any]] = {"objective": "binary:logistic"}
     classes_ = property(lambda self: self.get_booster() and np.arange(self.n_classes_))
+
+    @or_by_position
+    def __init__(self, *, objective: Any = "binary:logistic", **kwargs: Any) -> None:
+        super().__init__(objective=objective, **kwargs)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
     def predict_proba(
         self, X: Any, validate_features: bool = True, base_margin: Any = None, iteration_range: Rounds = None
@@ -371,8 +383,12 @@ class XGBRanker(XGBModel):
     """Scores rows so as to order those of each query. A frame may hold its queries in a column named "qid"."""
 
     _kind = _estimator_type = "ranker"
-    _defaults: ClassVar[dict[str, Any]] = {"objective": "rank:ndcg"}
 
+    @or_by_position
+    def __init__(self, *, objective: str = "rank:ndcg", **kwargs: Any) -> None:
+        super().__init__(objective=objective, **kwargs)
+
+    @or_by_position
     def fit(  # type: ignore[override]
         self,
         X: Any,
@@ -380,16 +396,21 @@ class XGBRanker(XGBModel):
         *,
         group: Any = None,
         qid: Any = None,
+        sample_weight: Any = None,
+        base_margin: Any = None,
+        eval_set: Any = None,
         eval_group: Any = None,
         eval_qid: Any = None,
-        **rest: Any,
+        verbose: bool | int | None = True,
+        xgb_model: Any = None,
+        sample_weight_eval_set: Any = None,
+        base_margin_eval_set: Any = None,
+        feature_weights: Any = None,
     ) -> Self:
         """As `XGBModel.fit`, with each query's size or each row's query. A weight is for a whole query."""
         if not str(self.objective).startswith("rank:"):
             raise InputError(f"XGBRanker needs an objective that starts with rank:, not {self.objective!r}.")
-        given = inspect.signature(XGBModel.fit).bind(self, X, y, **rest)
-        given.apply_defaults()
-        return self._fit(given.arguments | {"group": group, "qid": qid, "eval_group": eval_group, "eval_qid": eval_qid})
+        return self._fit(locals())
 
     def score(self, X: Any, y: Any) -> float:
         """The last metric, over the queries in X's column "qid"."""
@@ -412,6 +433,21 @@ class XGBRanker(XGBModel):
 class _Forest(XGBModel):
     """One round of `n_estimators` parallel trees."""
 
+    @or_by_position
+    def __init__(
+        self,
+        *,
+        learning_rate: float = 1.0,
+        subsample: float = 0.8,
+        colsample_bynode: float = 0.8,
+        reg_lambda: float = 1e-5,
+        **kwargs: Any,
+    ) -> None:
+        text = f"XGBoost has deprecated {type(self).__name__}. Use num_parallel_tree with n_estimators=1."
+        warnings.warn(text, FutureWarning, stacklevel=3)
+        kwargs |= {"subsample": subsample, "colsample_bynode": colsample_bynode}
+        super().__init__(learning_rate=learning_rate, reg_lambda=reg_lambda, **kwargs)
+
     def get_xgb_params(self) -> dict[str, Any]:
         if self.early_stopping_rounds is not None or self.callbacks is not None:
             raise NotImplementedError("A random forest has one round, so no `early_stopping_rounds` or `callbacks`.")
@@ -421,12 +457,9 @@ class _Forest(XGBModel):
         return 1
 
 
-_FOREST = {"learning_rate": 1.0, "subsample": 0.8, "colsample_bynode": 0.8, "reg_lambda": 1e-5}
+class XGBRFRegressor(_Forest, XGBRegressor):
+    pass
 
 
-class XGBRFRegressor(XGBRegressor, _Forest):
-    _defaults: ClassVar[dict[str, Any]] = XGBRegressor._defaults | _FOREST
-
-
-class XGBRFClassifier(XGBClassifier, _Forest):
-    _defaults: ClassVar[dict[str, Any]] = XGBClassifier._defaults | _FOREST
+class XGBRFClassifier(_Forest, XGBClassifier):
+    pass

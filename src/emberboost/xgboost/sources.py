@@ -61,7 +61,7 @@ def read_batches(iterator: DataIter, missing: float | None, enable_categorical: 
             raise TypeError("Keyword arguments are needed here, as in input_data(data=X, label=y).")
         batch = read_features(data, missing, enable_categorical, copy=True)
         if batches:
-            _check_alike(batch, batches[0])
+            check_alike(batch, batches[0])
             batch = batch.recoded(batches[0].labels)
         batches.append(batch)
         if prefix is not None and isinstance(batch.table, ArrayTable) and not batch.table.on_device:
@@ -84,7 +84,7 @@ def read_batches(iterator: DataIter, missing: float | None, enable_categorical: 
     return joined(batches), of_columns | {name: np.concatenate(own) for name, own in parts.items()}
 
 
-def _check_alike(batch: Features, first: Features) -> None:
+def check_alike(batch: Features, first: Features) -> None:
     if batch.table.n_features != first.table.n_features or (batch.names and first.names and batch.names != first.names):
         raise InputError("Inconsistent number or names of columns between batches. Give each the same columns.")
     if batch.labels.keys() != first.labels.keys():

@@ -93,9 +93,9 @@ def choose_features(tree: Tree, task: i64) -> None:
 def searched_features(tree: Tree, index: i64) -> Array[u8]:
     """As in LightGBM, a feature with no useful split in a node is not searched again below it.
 
-    With vector leaves it is, as in XGBoost.
+    With vector leaves, and by XGBoost's rules, it is.
     """
-    if index == 0 or tree.params.is_shared != 0:
+    if index == 0 or tree.params.is_shared != 0 or tree.params.is_xgboost != 0:
         return sample_of(tree)
     return tree.batch.splittable[node_feature_index(tree, tree.nodes[index].parent, 0) :]
 

@@ -7,7 +7,17 @@ from emberboost.formulas.language import Struct, device_function, f64, i64, larg
 from emberboost.numerics.hashing import EXTRA_THRESHOLD, draw, uniform
 from emberboost.tree.cells import bin_sums, cells_of, missing_sums
 from emberboost.tree.constraints.cegb import net_gain
-from emberboost.tree.gain import NO_GAIN, Terms, gain_as_leaf, gain_to_beat, penalised, split_gain, split_l2, terms_of
+from emberboost.tree.gain import (
+    NO_GAIN,
+    Terms,
+    free_output,
+    gain_as_leaf,
+    gain_to_beat,
+    penalised,
+    split_gain,
+    split_l2,
+    terms_of,
+)
 from emberboost.tree.state import (
     Candidate,
     Node,
@@ -15,6 +25,7 @@ from emberboost.tree.state import (
     Tree,
     TreeParams,
     candidate_index,
+    minus,
     node_feature_index,
     order_of,
     plus,
@@ -107,6 +118,9 @@ def is_sortable(params: TreeParams, sums: Sums) -> bool:
 @device_function
 def category_key(tree: Tree, sums: Sums) -> f64:
     """Categories are ordered by this, then by bin."""
+    if tree.params.is_xgboost != 0:
+        gradient = f64(sums.gradient) * tree.state.gradient_unit
+        return free_output(tree.params, gradient, f64(sums.hessian) * tree.state.hessian_unit, tree.params.l2)
     hessian = f64(sums.hessian) * tree.state.hessian_unit + tree.params.cat_smooth
     return f64(sums.gradient) * tree.state.gradient_unit / hessian if hessian != 0 else 0.0
 
@@ -127,24 +141,32 @@ def try_category_sets(tree: Tree, task: i64, f: i64, n_ordered: i64, from_top: i
     """Try every `stride`-th set that grows from one end of the order. Bin 0, of missing and rare ones, goes right.
 
     `order_of` holds the n_ordered lowest and highest bins by `category_key`; a one-hot feature needs none. A rank is a
-    set's size or a one-hot feature's bin, plus n_bins from the top.
+    set's size or a one-hot feature's bin, plus n_bins from the top. By XGBoost's rules a one-hot feature has a top
+    too, where one category goes right with bin 0.
     """
     params, node, feature = tree.params, tree.nodes[tree.tasks[task].node], tree.features[f]
     cells, terms = cells_of(tree, node, feature), terms_of(tree, node, 0, split_l2(params, feature))
     order, is_one_hot = order_of(tree.batch, tree.place, task, feature, from_top), feature.n_bins <= params.max_one_hot
-    n_steps = (feature.n_bins - 1) * (1 - from_top) if is_one_hot else n_ordered
+    present = minus(terms.total, bin_sums(cells, 0)) if params.is_xgboost != 0 else terms.total
+    n_steps = (feature.n_bins - 1) * i64(from_top == 0 or present.count < node.count) if is_one_hot else n_ordered
     only = only_choice(params, node, feature, n_steps if is_one_hot else n_steps - 1)
     left, group_start, is_tried = Sums(0, 0, 0), 0, True
     best, least_rows = Best(gain_to_beat(unsplit_gain(tree, node)), 0, left), params.min_group_rows
     for step in range(first, n_steps, stride):
         if is_one_hot:
-            left = bin_sums(cells, step + 1)
+            left = bin_sums(cells, step + 1) if from_top == 0 else minus(present, bin_sums(cells, step + 1))
         for place in range(max(step + 1 - stride, 0), 0 if is_one_hot else step + 1):
             left = plus(left, bin_sums(cells, order[place]))
             is_tried = left.count >= terms.min_rows and f64(left.hessian) * terms.hessian_unit >= terms.min_sum_hessian
             is_tried = is_tried and min(left.count - group_start, terms.total.count - left.count) >= least_rows
             group_start = left.count if is_tried else group_start
-        gain = split_gain(terms, left) if is_tried and (only == ANY or step == only) else NO_GAIN
+        if not is_one_hot and is_tried and left.count == present.count:
+            # XGBoost keeps the last category on the right. Only an empty one, whose key is 0, frees this one.
+            key = category_key(tree, bin_sums(cells, order[step]))
+            is_tried = step < feature.n_bins - 2 and key * f64(1 - 2 * from_top) <= 0
+        lighter = f64(max(min(left.hessian, terms.total.hessian - left.hessian), 0)) * terms.hessian_unit
+        is_allowed = is_tried and (only == ANY or step == only) and lighter >= params.min_mean_hessian
+        gain = split_gain(terms, left) if is_allowed else NO_GAIN
         if gain > best.gain:
             best = Best(gain, from_top * feature.n_bins + step + 1, left)
     return best
@@ -156,7 +178,10 @@ def propose_categories(tree: Tree, task: i64, f: i64, best: Best) -> None:
     from_top = i64(best.rank > feature.n_bins)
     size = best.rank - from_top * feature.n_bins
     if feature.n_bins <= tree.params.max_one_hot:
-        order_of(tree.batch, tree.place, task, feature, 0)[0], size = best.rank, 1
+        order, lone = order_of(tree.batch, tree.place, task, feature, from_top), size
+        size = 1 if from_top == 0 else feature.n_bins - 2
+        for at in range(size):
+            order[at] = lone if from_top == 0 else at + 1 + i64(at + 1 >= lone)
     set_candidate(tree.batch.candidates[candidate_index(tree.batch, tree.place, task, f)], size, from_top, best.left)
     record_gain(tree, task, f, best.rank > 0, best.gain - unsplit_gain(tree, node))
 

@@ -3,11 +3,12 @@
 A split gains the sum of what its outputs gain. An output that may not make it, for lack of hessian or because of a
 monotone constraint, *sits out*: it keeps its parent's value on both sides. A feature is searched in three passes, each
 over all outputs: `score_thresholds` or the usual search of categories, `sum_outputs`, and `choose_shared`.
+By XGBoost's rules no output lacks hessian on its own: their mean must be enough.
 """
 
 from __future__ import annotations
 
-from emberboost.formulas.language import Array, Struct, device_function, f64, i64
+from emberboost.formulas.language import Array, Struct, device_function, f64, i64, smaller
 from emberboost.tree.cells import bin_sums, cells_of, missing_sums
 from emberboost.tree.evaluate.split_search import ANY, only_choice, record_gain, set_candidate
 from emberboost.tree.gain import NO_GAIN, Terms, gain_to_beat, split_gain, split_l2, terms_of
@@ -74,6 +75,7 @@ def weigh_proposal(tree: Tree, task: i64, f: i64) -> f64:
         return NO_GAIN
     candidate = batch.candidates[candidate_index(batch, tree.place, task, f)]
     chosen = order_of(batch, tree.place, task, feature, candidate.default_left)
+    left_hessian, right_hessian = 0.0, 0.0
     for place in range(first_output(tree), first_output(tree) + batch.sizes.n_outputs):
         output, left = tree_of(batch, place), Sums(0, 0, 0)
         node = output.nodes[index]
@@ -81,7 +83,30 @@ def weigh_proposal(tree: Tree, task: i64, f: i64) -> f64:
         for at in range(candidate.threshold):
             left = plus(left, bin_sums(cells, chosen[at]))
         total += output_gain(terms, gain_to_beat(node.parent_gain), left)
-    return total
+        left_hessian += f64(left.hessian) * terms.hessian_unit
+        right_hessian += f64(node.hessian_fixed - left.hessian) * terms.hessian_unit
+    least = tree.params.min_mean_hessian * f64(batch.sizes.n_outputs)
+    return NO_GAIN if least > 0 and smaller(left_hessian, right_hessian) < least else total
+
+
+@device_function
+def count_needed_bins(tree: Tree, task: i64, f: i64, from_top: bool, has_missing: bool) -> i64:
+    """Return how many bins from its end one side of a split needs to reach `min_mean_hessian`."""
+    index, feature, first = i64(tree.tasks[task].node), tree.features[f], first_output(tree)
+    lacking, cells = (
+        tree.params.min_mean_hessian * f64(tree.batch.sizes.n_outputs),
+        cells_of(tree, tree.nodes[index], feature),
+    )
+    n_bins, b = 0, i64(feature.missing_bin) if has_missing else -1
+    while lacking > 0 and n_bins < feature.n_bins:
+        if b >= 0 and (n_bins == 0 or b != feature.missing_bin) and bin_sums(cells, b).count > 0:
+            for place in range(first, first + tree.batch.sizes.n_outputs):
+                output = tree_of(tree.batch, place)
+                own = bin_sums(cells_of(output, output.nodes[index], feature), b)
+                lacking -= f64(own.hessian) * output.state.hessian_unit
+        if lacking > 0:
+            n_bins, b = n_bins + 1, feature.n_bins - 1 - n_bins if from_top else n_bins
+    return n_bins
 
 
 @device_function
@@ -123,7 +148,9 @@ def choose_shared(tree: Tree, task: i64, f: i64, scratch: Scratch) -> None:
     else:
         only = only_choice(tree.params, tree.nodes[tree.tasks[task].node], feature, feature.n_bins - 2)
         for missing_side in range(2):
-            for b in range(feature.n_bins - 1):
+            start = max(count_needed_bins(tree, task, f, False, missing_side == 0) - 1, 0)
+            stop = feature.n_bins - max(count_needed_bins(tree, task, f, True, missing_side == 1), 1)
+            for b in range(start, stop):
                 gain = totals[b * scratch.step + missing_side]
                 is_tried = b + 1 - missing_side != feature.missing_bin and (only == ANY or b == only)
                 if is_tried and (gain > best or (gain == best and missing_side == 0)):

@@ -1,0 +1,95 @@
+"""Prediction, partition by partition."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from operator import call
+from typing import Any
+
+import numpy as np
+
+from emberboost.base.device_arrays import to_host
+from emberboost.base.errors import InputError
+from emberboost.dask_.partitions import as_array, delayed_parts, is_collection
+from emberboost.xgboost.booster import Booster
+from emberboost.xgboost.dask.training import DaskDMatrix
+from emberboost.xgboost.matrix import BorrowingMatrix
+
+
+def predict(client: Any, model: Any, data: Any, *, missing: float = np.nan, **options: Any) -> Any:
+    """As `Booster.predict`, lazily. `data` is a DaskDMatrix or a collection; a frame gives a frame or a series.
+
+    model: a Booster, its future, or what `train` returned.
+    """
+    reading, margin, is_matrix = {"missing": missing}, None, isinstance(data, DaskDMatrix)
+    if is_matrix:
+        reading = {name: value for name, value in data._options.items() if name != "max_bin"}
+        data, margin = data._values["data"], data._values.get("base_margin")
+    return map_partitions(partial(_through_matrix, _booster_of(model), reading, options), data, margin, not is_matrix)
+
+
+def inplace_predict(client: Any, model: Any, data: Any, *, base_margin: Any = None, **options: Any) -> Any:
+    """As `Booster.inplace_predict`, lazily."""
+    return map_partitions(partial(_booster_of(model).inplace_predict, **options), data, base_margin, as_frame=True)
+
+
+def _booster_of(model: Any) -> Booster:
+    """A copy for one thread: Dask runs as many partitions at once as a worker has threads."""
+    model = model["booster"] if isinstance(model, dict) else model.result() if hasattr(model, "result") else model
+    if not isinstance(model, Booster):
+        raise TypeError(f"The model must be a Booster or what train returned, not {type(model).__name__}.")
+    return Booster({"nthread": 1}, model_file=model)
+
+
+def _through_matrix(booster: Booster, reading: Any, options: Any, part: Any, base_margin: Any = None) -> Any:
+    return booster.predict(BorrowingMatrix(part, base_margin=base_margin, **reading), **options)
+
+
+def map_partitions(function: Callable[..., Any], data: Any, margin: Any, as_frame: bool) -> Any:
+    """`function(partition[, base_margin=])` gives an array with an entry for each row."""
+    if not is_collection(data) or data.ndim != 2:
+        raise TypeError(f"The data must be a 2-D Dask Array or a Dask DataFrame, not {type(data).__name__}.")
+    import dask
+    import dask.array as da
+
+    is_array = hasattr(data, "chunks")
+    # No rows show the result's type and shape, and any mistake in the options.
+    blank = to_host(function(np.zeros((0, data.shape[1]), np.float32) if is_array else _without_labels(data._meta)))
+    parts = _parts(data)
+    if is_array and margin is not None and not np.isnan(data.shape[0] + np.sum(np.shape(margin))):
+        margin = da.asarray(margin).rechunk({0: data.chunks[0]})
+    margins = [None] * len(parts) if margin is None else _parts(margin) if is_collection(margin) else []
+    if len(margins) != len(parts):
+        raise InputError("base_margin must be a Dask collection with the same partitions as the data.")
+    as_frame = as_frame and not is_array and blank.ndim <= 2
+    task = dask.delayed(partial(_predict, function, as_frame), traverse=False, pure=False)  # It travels once.
+    results = [dask.delayed(call)(task, *pair) for pair in zip(parts, margins, strict=True)]
+    if as_frame:
+        import dask.dataframe as dd
+
+        return dd.from_delayed(results, _framed(blank, data._meta.index), data.divisions, verify_meta=False)
+    lengths = data.chunks[0] if is_array else [np.nan] * len(parts)
+    shapes = [(length, *blank.shape[1:]) for length in lengths]
+    return da.concatenate([da.from_delayed(*pair, meta=blank) for pair in zip(results, shapes, strict=True)])
+
+
+def _parts(collection: Any) -> list[Any]:
+    """Dask cannot fuse the graph of a frame that it has not optimised."""
+    return delayed_parts(collection) if hasattr(collection, "chunks") else collection.to_delayed()
+
+
+def _without_labels(frame: Any) -> Any:
+    """Dask makes up a label for categories that it does not know."""
+    return frame.astype({name: np.float32 for name, dtype in frame.dtypes.items() if dtype == "category"})
+
+
+def _predict(function: Callable[..., Any], as_frame: bool, part: Any, margin: Any) -> Any:
+    values = to_host(function(part) if margin is None else function(part, base_margin=as_array(margin)))
+    return _framed(values, part.index) if as_frame else values
+
+
+def _framed(values: Any, index: Any) -> Any:
+    import pandas
+
+    return (pandas.Series if values.ndim == 1 else pandas.DataFrame)(values, index=index)
