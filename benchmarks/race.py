@@ -3,6 +3,8 @@
     python race.py --device cuda --shapes tall,medium --regimes default,depth6 \
         --entrants emberboost,xgboost,bonsai,falcata,falcata-fixed,falcata-4bin,lightgbm
 
+`emberboost-xgboost` is Emberboost through XGBoost's API, with the parameters that XGBoost gets.
+
 A run starts from a fresh float32 NumPy array in host memory and ends with a first prediction. Each
 entrant first trains on a small table, so that no start-up or compile time is counted. `bin` is
 the time to build the dataset, `boost` the rest; the median of `--repeats` runs is kept.
@@ -17,6 +19,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,9 +51,8 @@ def lightgbm_steps(entrant: str, device: str) -> Steps:
     )
 
 
-def xgboost_steps(device: str) -> Steps:
-    import xgboost
-
+def xgboost_steps(device: str, module: str = "xgboost") -> Steps:
+    xgboost = importlib.import_module(module)
     objectives = {
         "binary": "binary:logistic",
         "regression": "reg:squarederror",
@@ -58,7 +60,7 @@ def xgboost_steps(device: str) -> Steps:
     }
 
     def build(x: np.ndarray, y: np.ndarray, p: dict[str, Any]) -> Any:
-        if device == "cuda":  # XGBoost bins on the GPU only what it is handed there
+        if device == "cuda" and module == "xgboost":  # XGBoost bins on the GPU only what it is handed there
             import cupy
 
             x, y = cupy.asarray(x), cupy.asarray(y)
@@ -125,7 +127,8 @@ def loss(task: str, y: np.ndarray, predicted: np.ndarray) -> float:
 
 def run_entrant(args: argparse.Namespace) -> None:
     entrant, shape = args.entrants, args.shapes
-    own_api = {"xgboost": xgboost_steps, "bonsai": bonsai_steps}.get(entrant)
+    ours_as_xgboost = partial(xgboost_steps, module="emberboost.xgboost")
+    own_api = {"xgboost": xgboost_steps, "emberboost-xgboost": ours_as_xgboost, "bonsai": bonsai_steps}.get(entrant)
     build, train, predict = own_api(args.device) if own_api else lightgbm_steps(entrant, args.device)
     x, y, test_x, test_y = (np.load(Path(args.data, f"{i}.npy")) for i in range(4))
     for regime in args.regimes.split(","):
