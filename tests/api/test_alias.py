@@ -10,15 +10,23 @@ import pytest
 import emberboost
 
 TOOLS = ("shap", "optuna_integration", "onnxmltools", "treelite", "mlflow")
+XGBOOST_TOOLS = ("shap", "optuna_integration", "sklearn", "treelite", "mlflow")
+
+
+def run_script(name, tools, folder):
+    command = [sys.executable, Path(__file__).with_name(name), *filter(find_spec, tools)]
+    env = os.environ | dict.fromkeys(("MLFLOW_DISABLE_TELEMETRY", "DO_NOT_TRACK", "MLFLOW_ALLOW_FILE_STORE"), "true")
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    command = [sys.executable, Path(__file__).with_name("third_party.py"), *filter(find_spec, TOOLS)]
-    env = os.environ | {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
-    return subprocess.run(
-        command, cwd=tmp_path_factory.mktemp("tools"), env=env, capture_output=True, text=True, check=False
-    )
+    return run_script("third_party.py", TOOLS, tmp_path_factory.mktemp("tools"))
+
+
+def test_tools_made_for_xgboost_work_unchanged(tmp_path):
+    run = run_script("third_party_xgboost.py", XGBOOST_TOOLS, tmp_path)
+    assert run.returncode == 0, run.stderr[-3000:]
 
 
 @pytest.mark.parametrize("tool", TOOLS)

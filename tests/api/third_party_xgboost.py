@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+from pathlib import Path
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
@@ -59,6 +60,14 @@ def mlflow():
         assert type(mlflow.xgboost.load_model(name)) is type(model)
         expected = model.predict(xgb.DMatrix(X) if model is booster else X)
         assert_array_equal(mlflow.pyfunc.load_model(name).predict(X), expected)
+    mlflow.set_tracking_uri(Path("runs").absolute().as_uri())
+    mlflow.xgboost.autolog(importance_types=[], log_models=False)
+    data = xgb.DMatrix(X, y)
+    xgb.train(PARAMS, data, 3, evals=[(data, "train")], verbose_eval=False)
+    assert mlflow.last_active_run().data.metrics.keys() == {"train-logloss"}
+    xgb.XGBClassifier(n_estimators=2, **PARAMS).fit(X, y, eval_set=[(X, y)], verbose=False)
+    assert "validation_0-logloss" in mlflow.last_active_run().data.metrics
+    mlflow.xgboost.autolog(disable=True)
 
 
 def sklearn():

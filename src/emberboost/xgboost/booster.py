@@ -48,6 +48,7 @@ class Booster(Stored):
 
     _public_prefix = "xgboost."
     _planned_rounds = 100
+    _predictors: dict[range, RoundsPredictor]
 
     def __init__(self, params: Any = None, cache: Sequence[DMatrix] | None = None, model_file: Any = None) -> None:
         self._given: parameters.Settings = {}
@@ -368,7 +369,7 @@ class Booster(Stored):
     def _adopt(self, model: XGBoostModel) -> None:
         self._model = model
         self._fit: Fit | None = None
-        self._predictors: dict[range, RoundsPredictor] = {}
+        self._predictors = {}
 
     def _messages(self) -> AbstractContextManager[None]:
         return messages_at(self._given.get("verbosity", get_config()["verbosity"]))

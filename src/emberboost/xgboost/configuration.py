@@ -55,7 +55,7 @@ def read_config(config: str | bytes | Mapping[str, Any]) -> list[tuple[str, Any]
         pairs = dict(_leaves(learner)) | {"eval_metric": [metric["name"] for metric in learner.get("metrics", ())]}
         for name in ("monotone_constraints", "interaction_constraints"):
             if str(pairs.get(name)).startswith("{"):
-                pairs[name] = json.loads(pairs[name])
+                pairs[name] = json.loads(str(pairs[name]))
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise InputError("The configuration is not the JSON that Booster.save_config() returns.") from None
     known = [name for name in pairs if name in PARAMETERS and name not in _FIXED_BY_THE_MODEL]

@@ -20,7 +20,7 @@ from emberboost.params import Params, resolve_params
 from emberboost.xgboost.arguments import or_by_position
 from emberboost.xgboost.config import get_config, messages_at
 from emberboost.xgboost.features import Categories, Features, read_features, refuse_infinities
-from emberboost.xgboost.parameters import DEFAULTS, Settings
+from emberboost.xgboost.parameters import PARAMETERS, Settings
 from emberboost.xgboost.sources import DataIter, read_batches, read_uri, save_rows
 
 if TYPE_CHECKING:
@@ -328,7 +328,8 @@ class QuantileDMatrix(BorrowingMatrix):
         **arguments: Any,
     ) -> None:
         super().__init__(data, *fields, **arguments)
-        self.max_bin, self.ref = max_bin or getattr(ref, "max_bin", DEFAULTS["max_bin"]), ref
+        self.max_bin: int = max_bin or getattr(ref, "max_bin", 0) or PARAMETERS["max_bin"].default
+        self.ref = ref
         if ref is not None:
             if ref.num_col() != self.num_col():
                 raise InputError(f"The data has {self.num_col()} columns, but ref has {ref.num_col()} features.")
@@ -354,7 +355,7 @@ class QuantileDMatrix(BorrowingMatrix):
         return self._features
 
     def _max_bin(self, settings: Settings) -> int:
-        if settings["max_bin"] not in (self.max_bin, DEFAULTS["max_bin"]):
+        if settings["max_bin"] not in (self.max_bin, PARAMETERS["max_bin"].default):
             raise InputError(
                 f"Inconsistent `max_bin`: the matrix has {self.max_bin}, but the fit {settings['max_bin']}."
             )
@@ -384,11 +385,13 @@ def engine_fields(
     n_rows: int, fields: dict[str, Any], settings: Settings, needs_label: bool, mean_weight: float | None = None
 ) -> dict[str, Any]:
     """The arguments of `read_targets`. `mean_weight` is that of all queries, if these are only some."""
-    label, weight, margin, sizes = map(fields.get, ("label", "weight", "base_margin", "group"))
+    label, weight, margin = map(fields.get, ("label", "weight", "base_margin"))
+    sizes: Any = fields.get("group")
     if settings["objective"] == "survival:aft":
         if not {"label_lower_bound", "label_upper_bound"} <= fields.keys():
             raise InputError("survival:aft needs label_lower_bound and label_upper_bound.")
-        label = np.column_stack([fields["label_lower_bound"], fields["label_upper_bound"]])
+        lower = fields["label_lower_bound"]
+        label = np.column_stack([np.where(lower == -np.inf, 0, lower), fields["label_upper_bound"]])
     if label is None and needs_label and n_rows:
         raise InputError("The data has no label, which the objective and the metrics need. Pass label=.")
     is_ranking = settings["objective"].startswith("rank:")
@@ -397,8 +400,10 @@ def engine_fields(
         weight = np.repeat(weight.astype(np.float32) / (mean_weight or mean_of(weight)), sizes)
     elif weight is not None and is_ranking:
         raise InputError(
-            f"Ranking needs a weight for each of the {len(sizes)} query groups, not {len(weight)} weights."
+            f"The number of weights ({len(weight)}) must be equal to the number of query groups ({len(sizes)})."
         )
+    if settings["objective"] == "rank:ndcg" and settings["ndcg_exp_gain"] and label is not None and (label > 31).any():
+        raise InputError("A label above 31 is too large for a gain of 2^label - 1. Set `ndcg_exp_gain` to false.")
     position = None
     if is_ranking and settings["lambdarank_unbiased"]:  # A query's rows come in the order that they were shown in.
         position = np.minimum(np.concatenate([np.arange(size) for size in sizes]), _TRACKED_POSITIONS)

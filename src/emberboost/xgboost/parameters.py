@@ -284,7 +284,7 @@ def _passed_on(settings: Settings, names: Any) -> dict[str, Any]:
 
 
 def _position(feature: Any, names: Sequence[str] | None, n_features: int) -> int:
-    position = feature if not isinstance(feature, str) else names.index(feature) if feature in (names or ()) else -1
+    position = feature if not isinstance(feature, str) else names.index(feature) if names and feature in names else -1
     if not 0 <= position < n_features:
         raise InputError(f"Constrained features are not a subset of training data feature names: {feature!r}.")
     return int(position)

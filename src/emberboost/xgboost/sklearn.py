@@ -171,7 +171,7 @@ class XGBModel(Stored, BaseEstimator):
         booster.set_attr(**{ESTIMATOR_ATTRIBUTE: None})
         self.objective, self.booster, self.base_score = model.objective, "gbtree", model.base_score.tolist()
         self._Booster, self.feature_types = booster, booster.feature_types
-        vars(self).pop("evals_result_", None)
+        self.__dict__.pop("evals_result_", None)
 
     n_features_in_ = property(lambda self: self.get_booster().num_features())
     best_score = property(lambda self: self.get_booster().best_score)
@@ -191,7 +191,7 @@ class XGBModel(Stored, BaseEstimator):
         return scores / (scores.sum() or 1)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_Booster" in vars(self)
+        return "_Booster" in self.__dict__
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -201,10 +201,10 @@ class XGBModel(Stored, BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        return self._stamp(vars(self))
+        return self._stamp(self.__dict__)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(_ARGUMENTS | self._unstamp(state))
+        self.__dict__.update(_ARGUMENTS | self._unstamp(state))
 
     def _named_params(self) -> list[str]:
         return sorted(settings.constructor_defaults(type(self)))
@@ -276,8 +276,8 @@ class XGBModel(Stored, BaseEstimator):
         )
         self._recall(self._Booster)
         self.objective = self.objective if callable(self.objective) else task.get("objective", self.objective)
-        vars(self).pop("evals_result_", None)
-        vars(self).update({"evals_result_": history} if history else {})
+        self.__dict__.pop("evals_result_", None)
+        self.__dict__.update({"evals_result_": history} if history else {})
         return self
 
     def _custom_metric(self) -> Any:

@@ -142,7 +142,7 @@ def save_rows(path: FilePath, features: Features, fields: dict[str, NDArray[Any]
     table = features.compressed()
     labels = [[feature, own.dtype.str, own.tolist()] for feature, own in features.labels.items()]
     facts = {"n_features": table.n_features, "names": features.names, "types": features.types, "labels": labels}
-    cells = {"starts": table.starts, "columns": table.features.astype(np.int32), "values": table.values}
+    cells: dict[str, Any] = {"starts": table.starts, "columns": table.features.astype(np.int32), "values": table.values}
     _ARCHIVE.write(path, facts, cells | fields)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -181,7 +181,7 @@ def cv(
     return table
 
 
-def _with_queries(data: DMatrix, rows: Sequence[int]) -> DMatrix:
+def _with_queries(data: DMatrix, rows: Any) -> DMatrix:
     if "group" not in data._fields:
         return data.slice(rows)
     rows = np.sort(rows)

@@ -36,11 +36,11 @@ KERNEL void GROUP_OF(THREADS, 3) search_categories(BATCH, GLOBAL i32 *categorica
         MAY_CONTINUE_IF(n_bins == 0);
 
         i64 n_sortable = 0;
-        for (int first = 1 + LOCAL_ID; first < n_bins; first += HELD_BINS * THREADS) {  // Bin 0 is never on the left.
+        for (int first = LOCAL_ID; first < n_bins; first += HELD_BINS * THREADS) {
             Sums held[HELD_BINS];
             load_bins(cells, first, THREADS, n_bins, true, held);
             UNROLL for (int k = 0, b = first; k < HELD_BINS; k++, b += THREADS) {
-                if (b >= n_bins) continue;
+                if (b == 0 || b >= n_bins) continue;  // Bin 0 is never on the left.
                 const bool is_sortable = n_bins > tree.params->max_one_hot && f_is_sortable(tree.params, held[k]);
                 keys[b] = is_sortable ? f_category_key(tree, held[k]) : unsortable;
                 n_sortable += is_sortable;
