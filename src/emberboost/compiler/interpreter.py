@@ -155,4 +155,6 @@ _INTRINSICS: dict[str, Callable[..., Any]] = {
     "copy_items": _copy_items,
     "read_pair": lambda array, index: (array[index], array[index + 1]),
     "add_pair": _add_pair,
+    "flag_bits": lambda flags, index: _cast(np.uint64, sum(1 << bit for bit in range(64) if flags[index + bit])),
+    "lowest_bit": lambda word: next((bit for bit in range(64) if int(word) >> bit & 1), 64),
 }  # The others are hints.

@@ -84,7 +84,7 @@ class CpuGrower(Grower):
             left_cells=aligned_zeros((n_threads, 2 * max_bins), np.int64),
             gains=aligned_zeros((n_threads, 4 * max_bins), np.float64),
             scratch=aligned_zeros((n_threads, max(n_outputs * floats_per_bin, 1) * max_bins), np.float64),
-            sides=aligned_zeros((n_threads, GROUP_VALUES), np.uint8),
+            bin_flags=aligned_zeros((n_threads, GROUP_VALUES), np.uint8),
         )
         self._workspaces = {
             batch.first_tree: replace(first, batch=batch, node_of_row=own)

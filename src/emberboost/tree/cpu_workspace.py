@@ -42,7 +42,7 @@ class Workspace(Struct):
     left_cells: Any
     gains: Any  # [thread, 4 * bin]
     scratch: Any
-    sides: Any  # [thread, bin]: 1 if it goes right at the node being partitioned.
+    bin_flags: Any  # 1 if it goes right at the node being partitioned, or has rows in the node being skimmed.
 
 
 def aligned_zeros(shape: tuple[int, int], dtype: Any) -> np.ndarray:

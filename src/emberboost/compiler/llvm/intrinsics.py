@@ -133,3 +133,19 @@ def add_pair(code: LlvmEmitter, array: Value, index: Value, halves: Value) -> Va
     held = code.let(f"load {_PAIR}, ptr {address}, align 8")
     code.lines.append(f"store {_PAIR} {code.let(f'add {_PAIR} {held}, {pair}')}, ptr {address}, align 8")
     return NONE
+
+
+@intrinsic
+def flag_bits(code: LlvmEmitter, flags: Value, index: Value) -> Value:
+    """Return a bit for each of 64 bytes, set if it is not zero. The first byte's is the lowest."""
+    if flags.type != ArrayType("u8"):
+        raise Refusal("a contiguous array of uint8 is needed here")
+    held = code.let(f"load <64 x i8>, ptr {code.element_address(flags, integer(code, index), '64')}, align 1")
+    bits = code.let(f"icmp ne <64 x i8> {held}, zeroinitializer")
+    return Value("u64", (code.let(f"bitcast <64 x i1> {bits} to i64"),))
+
+
+@intrinsic
+def lowest_bit(code: LlvmEmitter, word: Value) -> Value:
+    """Return the position of the lowest bit that is set, or 64."""
+    return Value("i64", (code.invoke("i64", "llvm.cttz.i64", f"i64 {_word(code, word)}", "i1 0"),))

@@ -7,7 +7,16 @@ from typing import Any
 from emberboost.compiler.jit import inline, never_inline, rarely_run
 from emberboost.compiler.llvm.intrinsics import atomic_read, job_of
 from emberboost.formulas.language import atomic_max, bits_of, i64
-from emberboost.tree.cells import bin_sums, cell_sums, cells_of, has_hessians_apart, missing_sums, slot_start
+from emberboost.tree.cells import (
+    COUNT_BITS,
+    Cells,
+    bin_sums,
+    cell_sums,
+    cells_of,
+    has_hessians_apart,
+    missing_sums,
+    slot_start,
+)
 from emberboost.tree.constraints.feature_choice import first_sampled
 from emberboost.tree.cpu_workspace import TASKS_PER_THREAD, Workspace, clear, run
 from emberboost.tree.evaluate.cpu_thresholds import has_vector_form, score_side, sums_up_to
@@ -34,6 +43,8 @@ from emberboost.tree.state import (
     order_of,
     tree_of,
 )
+
+RULED_OUT = -1.0  # The gain of a feature that needs no histogram, as another is known to be better.
 
 
 @rarely_run
@@ -86,13 +97,10 @@ def search_feature(work: Workspace, thread: int, f: int) -> None:
     feature, floats = first.features[f], work.scratch[thread]
     scratch = Scratch(floats, work.floats_per_bin, feature.n_bins * work.floats_per_bin)
     for task in range(first.state.n_tasks):
-        if not has_work(first, task, f):
+        if not has_work(first, task, f) or work.batch.gains[candidate_index(work.batch, 0, task, f)] == RULED_OUT:
             continue
         index = first.tasks[task].node
-        in_vectors = feature.categorical_index < 0 and work.batch.policies.monotone_method != ADVANCED
-        in_vectors &= n_outputs > 1 or (first.params.extra_trees == 0 and first.nodes[index].parent_gain >= 0)
-        for place in range(n_outputs):
-            in_vectors &= has_vector_form(tree_of(work.batch, place), tree_of(work.batch, place).nodes[index])
+        in_vectors = feature.categorical_index < 0 and is_searched_in_vectors(work, index)
         for place in range(n_outputs):
             tree = tree_of(work.batch, place)
             if tree.tasks[task].sibling_slot != NO_SLOT:
@@ -107,6 +115,14 @@ def search_feature(work: Workspace, thread: int, f: int) -> None:
                 _search_in_vectors(work, thread, tree, task, f)
         if n_outputs > 1:
             _combine_outputs(first, task, f, scratch, in_vectors, work.gains[thread])
+
+
+def is_searched_in_vectors(work: Workspace, index: int) -> bool:
+    first, n_outputs = tree_of(work.batch, 0), work.batch.sizes.n_outputs
+    is_so = n_outputs > 1 or (first.params.extra_trees == 0 and first.nodes[index].parent_gain >= 0)
+    for place in range(n_outputs):
+        is_so &= has_vector_form(tree_of(work.batch, place), tree_of(work.batch, place).nodes[index])
+    return is_so and work.batch.policies.monotone_method != ADVANCED
 
 
 @inline
@@ -132,9 +148,10 @@ def _search_generally(tree: Tree, task: int, f: int, scratch: Scratch) -> None:
 @never_inline
 def _add_output(work: Workspace, thread: int, tree: Tree, node: Node, feature: Any) -> None:
     """Add one output's gains to the totals, which lie in the second half of the thread's gains."""
-    missing, gains = missing_sums(cells_of(tree, node, feature), feature), work.gains[thread]
+    cells, gains = cells_of(tree, node, feature), work.gains[thread]
+    words, missing = cells.gradients[: 2 * feature.n_bins], missing_sums(cells, feature)
     for side in range(1 + (missing.count > 0)):
-        _, first, last = score_side(work, thread, tree, node, feature, Sums(0, 0, 0) if side else missing, gains)
+        _, first, last = score_side(work, thread, tree, node, feature, words, Sums(0, 0, 0) if side else missing, gains)
         totals, to_beat = gains[(len(gains) >> 1) + side * feature.n_bins :], gain_to_beat(node.parent_gain)
         for b in range(first, last):
             totals[b] += gains[b] - to_beat if gains[b] > NO_GAIN else 0.0
@@ -154,19 +171,40 @@ def _combine_outputs(first: Tree, task: int, f: int, scratch: Scratch, are_added
 
 
 def _search_in_vectors(work: Workspace, thread: int, tree: Tree, task: int, f: int) -> None:
+    feature = tree.features[f]
+    cells = cells_of(tree, tree.nodes[tree.tasks[task].node], feature)
+    words, missing = cells.gradients[: 2 * feature.n_bins], missing_sums(cells, feature)
+    leads, gains, stretch = _compete(work, thread, tree, task, f, words, missing)
+    if leads:
+        _scan_best(tree, task, f, gains, *stretch)
+
+
+def rule_out(work: Workspace, thread: int, tree: Tree, task: int, f: int, words: Any) -> bool:
+    """Say whether a feature loses, given the running sums of its first bin, its last, and the others with rows."""
+    missing = Sums(0, 0, 0)
+    if tree.features[f].missing_bin >= 0:
+        missing = bin_sums(Cells(words, words[1:], words[1:], 2, 2, COUNT_BITS, True), (len(words) >> 1) - 1)
+    leads, _, _ = _compete(work, thread, tree, task, f, words, missing)
+    if not leads:
+        work.batch.gains[candidate_index(work.batch, 0, task, f)] = RULED_OUT
+    return not leads
+
+
+@inline
+def _compete(work: Workspace, thread: int, tree: Tree, task: int, f: int, words: Any, missing: Sums) -> Any:
     """A feature leads if no other has been found better so far. That holds for the winner, whenever it is searched."""
     node, feature, gains = tree.nodes[tree.tasks[task].node], tree.features[f], work.gains[thread]
-    missing = missing_sums(cells_of(tree, node, feature), feature)
-    best, first, last = score_side(work, thread, tree, node, feature, missing, gains)
+    best = score_side(work, thread, tree, node, feature, words, missing, gains)
     if missing.count > 0:  # Among equal gains, missing values go left.
-        others = gains[feature.n_bins :]
-        other = score_side(work, thread, tree, node, feature, Sums(0, 0, 0), others)
-        if other[0] > best:
-            (best, first, last), gains = other, others
-    worth = i64(bits_of(record_gain(tree, task, f, best > gain_to_beat(node.parent_gain), best - node.parent_gain)))
-    if worth > 0 and worth >= atomic_read(work.leading_gains, task):
+        other = score_side(work, thread, tree, node, feature, words, Sums(0, 0, 0), gains[feature.n_bins :])
+        if other[0] > best[0]:
+            best, gains = other, gains[feature.n_bins :]
+    is_found = best[0] > gain_to_beat(node.parent_gain)
+    worth = i64(bits_of(record_gain(tree, task, f, is_found, best[0] - node.parent_gain)))
+    leads = worth > 0 and worth >= atomic_read(work.leading_gains, task)
+    if leads:
         atomic_max(work.leading_gains, task, worth)
-        _scan_best(tree, task, f, gains, best, first, last)
+    return leads, gains, best
 
 
 @never_inline

@@ -32,15 +32,21 @@ def sums_up_to(cells: Cells, feature: Any, missing: Sums, b: int) -> Sums:
 
 
 @never_inline
-def score_side(work: Workspace, thread: int, tree: Tree, node: Node, feature: Any, added: Sums, gains: Any) -> Any:
-    """Try each threshold with these sums added on the left. Return the highest gain or 0, and the stretch of `gains`
-    written: that where both sides have enough rows and, if it rises with the bins, enough hessian."""
-    params, is_rising, cells = tree.params, work.progress.has_negative_hessians == 0, cells_of(tree, node, feature)
+def score_side(
+    work: Workspace, thread: int, tree: Tree, node: Node, feature: Any, words: Any, added: Sums, gains: Any
+) -> tuple[float, int, int]:
+    """Try the threshold above each packed cell but the last, with these sums added on the left.
+
+    Return the highest gain or 0, and the stretch of `gains` written: that where both sides have enough rows and, if it
+    rises with the bins, enough hessian.
+    """
+    params, is_rising = tree.params, work.progress.has_negative_hessians == 0
     hessian = -i64(floor(-smaller(params.min_sum_hessian * f64(tree.state.hessian_scale), FAR))) if is_rising else -FAR
     least = minus(Sums(0, hessian, params.min_rows), added)
     most = minus(Sums(0, node.hessian_fixed - hessian, node.count - params.min_rows), added)
-    words, shift, first, last, size = cells.gradients, COUNT_BITS, 0, 0, feature.n_bins - 1
-    if has_hessians_apart(tree, node) or 0 <= feature.missing_bin < size:
+    shift, first, last, size = COUNT_BITS, 0, 0, (len(words) >> 1) - 1
+    if has_hessians_apart(tree, node) or 0 <= feature.missing_bin < feature.n_bins - 1:
+        cells = cells_of(tree, node, feature)
         words, shift, missing = work.left_cells[thread], 0, missing_sums(cells, feature)
         for b in range(size):
             left = sums_up_to(cells, feature, missing, b)

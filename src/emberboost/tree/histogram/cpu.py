@@ -34,6 +34,7 @@ from emberboost.tree.histogram.cpu_packing import (
     group_term,
     members_of,
 )
+from emberboost.tree.histogram.cpu_skimming import can_skim, skim
 from emberboost.tree.state import Tree, gradients_of, tree_of
 
 GROUP_CELLS = GROUP_VALUES + 4  # The padding keeps equal bins of different groups out of one cache set.
@@ -49,7 +50,6 @@ GATHER_COST = 8  # Of a row, for each job that reads it. Adding it to a group co
 FLUSH_COST = 1000  # Of a group, for each part of the rows.
 SEARCH_COST = 2000  # Of a feature, in both children.
 HAND_OFF_COST = 5000  # With the waiting at its end.
-FEW_ROWS = 256  # Are gathered again for each sweep, whose cells are then flushed and searched in the first-level cache.
 AMPLE_PART_ROWS = 1 << 15  # Parts of this size lose nothing to flushing, and more of them even out slow threads.
 
 
@@ -105,8 +105,6 @@ def _cut_build(work: Workspace, shape: Any, n_rows: int) -> tuple[int, int]:
     """Return the quickest cut into slices and parts. Each slice gathers the rows again, and each part flushes."""
     n_threads, n_features = work.n_threads, work.rows.packed.group_starts[shape.n_groups]
     n_sweeps, best, least = max(8 * shape.n_words // GROUPS_PER_SWEEP, 1), (1, 1), 1 << 62
-    if n_rows < FEW_ROWS:
-        return n_sweeps, 1
     for n_slices in range(1, n_sweeps + 1):
         n_groups, n_pieces = GROUPS_PER_SWEEP * divide_up(n_sweeps, n_slices), _count_pieces(shape, n_slices)
         n_ample = max(min(TASKS_PER_THREAD * n_threads // n_pieces, n_rows // AMPLE_PART_ROWS), 1)
@@ -133,15 +131,12 @@ def _build_piece(data: Any, job: int, thread: int) -> None:
         n_sweeps = 8 * shape.n_words // GROUPS_PER_SWEEP
         last = min((piece + 1) * n_sweeps // n_slices * GROUPS_PER_SWEEP, shape.n_narrow_groups)
         first = min(piece * n_sweeps // n_slices * GROUPS_PER_SWEEP, last)
-    groups = _needed_groups(work, first, last, work.rows.groups[thread])
-    for place in range(work.batch.sizes.n_outputs if len(groups) else 0):
+    for place in range(work.batch.sizes.n_outputs):
         tree = tree_of(work.batch, place)
         for task in range(tree.state.n_children):
             if tree.tasks[task].is_built:
-                start, stop = work.ranges[tree.tasks[task].node][0], work.ranges[tree.tasks[task].node][1]
-                start, stop = start + (stop - start) * part // n_parts, start + (stop - start) * (part + 1) // n_parts
-                turn = part * len(groups) // n_parts  # Parts start flushing apart, so that they rarely wait.
-                _sum_groups(work, thread, tree, task, start, stop, groups, turn)
+                groups = _needed_groups(work, first, last, work.rows.groups[thread])
+                _sum_part(work, thread, tree, task, groups, part, n_parts, searches and can_skim(work, tree, task))
     for member in range(packed.group_starts[first], packed.group_starts[last] if searches else 0):
         search_feature(work, thread, packed.members[member].feature)
 
@@ -157,15 +152,18 @@ def _needed_groups(work: Workspace, first: int, last: int, groups: Any) -> Any:
     return groups[:n_groups]
 
 
-def _sum_groups(
-    work: Workspace, thread: int, tree: Tree, task: int, start: int, stop: int, groups: Any, turn: int
+def _sum_part(
+    work: Workspace, thread: int, tree: Tree, task: int, groups: Any, part: int, n_parts: int, skims: bool
 ) -> None:
     packed, cells, gradients = work.rows.packed, work.cells[thread], gradients_of(tree)
-    for first in range(start, max(stop, start + 1), MAX_PACKED_ROWS):
+    start, stop = work.ranges[tree.tasks[task].node][0], work.ranges[tree.tasks[task].node][1]
+    start, stop = start + (stop - start) * part // n_parts, start + (stop - start) * (part + 1) // n_parts
+    turn = part * len(groups) // n_parts  # Parts start flushing apart, so that they rarely wait.
+    for first in range(start, max(stop, start + 1) if len(groups) else 0, MAX_PACKED_ROWS):
         last = min(first + MAX_PACKED_ROWS, stop)
         for limb in range(1 + tree.state.is_wide):
             if groups[0] < packed.shape.n_narrow_groups:
-                _sum_narrow(work, thread, tree, first, last, groups, limb)
+                groups = _sum_narrow(work, thread, tree, task, first, last, groups, limb, skims)
             else:
                 feature = tree.features[members_of(packed, groups[0])[0].feature]
                 for row in work.row_list[first:last]:
@@ -177,8 +175,10 @@ def _sum_groups(
 
 
 @never_inline
-def _sum_narrow(work: Workspace, thread: int, tree: Tree, start: int, stop: int, groups: Any, limb: int) -> None:
-    """Gather a block of rows, then sweep it for a few groups at a time."""
+def _sum_narrow(
+    work: Workspace, thread: int, tree: Tree, task: int, start: int, stop: int, groups: Any, limb: int, skims: bool
+) -> Any:
+    """Gather a block of rows, then sweep it for a few groups at a time. Return the groups that have been summed."""
     dense, state, width = work.rows, tree.state, 8 * work.rows.packed.shape.n_words
     first_group, n_words = groups[0] // width * width, width >> 3 if dense.packed.has_tiles else 0
     tile = dense.packed.tiles[groups[0] // width * n_words * len(work.row_list) :]
@@ -195,6 +195,8 @@ def _sum_narrow(work: Workspace, thread: int, tree: Tree, start: int, stop: int,
             _round(n_rows, gathered, state.gradient_scale, state.hessian_scale, sums)
         for group in groups[: 0 if n_words else len(groups)]:
             _stage_column(work, rows, n_rows, group, bins[group - first_group :])
+        if skims:
+            groups = skim(work, thread, tree, task, groups, first_group)
         for place in range(0, len(groups), GROUPS_PER_SWEEP):
             cells = (
                 dense.singles[thread][place * GROUP_CELLS :] if is_single else work.cells[thread][place * GROUP_WORDS :]
@@ -203,6 +205,7 @@ def _sum_narrow(work: Workspace, thread: int, tree: Tree, start: int, stop: int,
     if is_single:
         word = (fixed_hessian(gathered[1], state.hessian_scale) << COUNT_BITS) + 1
         _spread_singles(dense.singles[thread][: len(groups) * GROUP_CELLS], word, work.cells[thread])
+    return groups
 
 
 @never_inline

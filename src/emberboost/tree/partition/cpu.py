@@ -107,7 +107,7 @@ def _sort_chunk(data: Any, chunk: int, thread: int) -> None:
             n_right = _deal(rows, i, side, spare, n_right)
     else:
         plane, ahead = columns.bins[feature.first_plane * columns.n_rows :], work.batch.row_lists[start + ROWS_AHEAD :]
-        sides = _list_sides(node, feature, bitset, work.sides[thread])
+        sides = _list_sides(node, feature, bitset, work.bin_flags[thread])
         for i in range(len(rows)):
             prefetch(plane, ahead[i])
             n_right = _deal(rows, i, sides[plane[rows[i]]], spare, n_right)
