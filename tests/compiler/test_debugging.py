@@ -41,3 +41,18 @@ def test_interpreted_code_stops_at_breakpoints_and_checks_its_indices(tmp_path):
 
     assert result.stdout == "\n\nfilled\n\n"
     assert "line 9, in fill" in result.stderr and "IndexError" in result.stderr
+
+
+def test_an_interpreted_fit_has_the_compiled_ones_bits(tmp_path):
+    program = """
+import numpy as np
+import emberboost as lgb
+
+x = np.random.default_rng(0).normal(size=(60, 2))
+params = {"objective": "binary", "num_leaves": 4, "min_data_in_leaf": 3, "device_type": "cpu", "verbosity": -1}
+model = lgb.train(params, lgb.Dataset(x, x[:, 0] > x[:, 1]), 2)
+print(model.model_to_string(), model.predict(x[:1]).tolist(), model.predict(x[:3], pred_contrib=True).tolist())
+"""
+    compiled, interpreted = (run(tmp_path, mode, program).stdout for mode in ("", "python"))
+
+    assert "num_leaves=4" in compiled and interpreted == compiled

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import inf
 
 from emberboost.binning.sparse.values import SparseValues, spread_row
-from emberboost.formulas.language import Array, Real, Struct, device_function, f64, i32, i64, kernel, u32
+from emberboost.formulas.language import Array, Number, Real, Struct, device_function, f64, i32, i64, kernel, u32
 from emberboost.model.routing import StoredSplit, goes_left, linear_output
 from emberboost.numerics.accumulator import chunk_range
 from emberboost.runtime.backend import Matrix
@@ -110,21 +111,17 @@ def locate_row(row: i64, rows: Matrix, forest: StoredForest, summation: Summatio
         leaves[row * n_trees + tree] = find_leaf(x, rows.column_stride, forest, first + tree)
 
 
-@kernel
-def score_chunk(chunk: i64, rows: ChunkedRows, forest: StoredForest, summation: Summation, out: Array[f64]) -> None:
-    x = rows.scratch[chunk * rows.width :]
-    start, stop, stride = chunk_range(chunk, rows.n_chunks, rows.is_interleaved, rows.compressed.n_rows)
-    for row in range(start, stop, stride):
-        spread_row(row, rows.compressed, rows.slots, x, 0, False, rows.absent)
-        score_row(row, Matrix(x, 1, 0, 1), forest, summation, out)
-        spread_row(row, rows.compressed, rows.slots, x, 0, True, rows.absent)
+def _over_chunks(walk_row: Callable[..., None]) -> Callable[..., None]:
+    @kernel
+    def walk_chunk(i: i64, rows: ChunkedRows, forest: StoredForest, summation: Summation, out: Array[Number]) -> None:
+        x = rows.scratch[i * rows.width :]
+        start, stop, stride = chunk_range(i, rows.n_chunks, rows.is_interleaved, rows.compressed.n_rows)
+        for row in range(start, stop, stride):
+            spread_row(row, rows.compressed, rows.slots, x, 0, False, rows.absent)
+            walk_row(row, Matrix(x, 1, 0, 1), forest, summation, out)
+            spread_row(row, rows.compressed, rows.slots, x, 0, True, rows.absent)
+
+    return walk_chunk
 
 
-@kernel
-def locate_chunk(chunk: i64, rows: ChunkedRows, forest: StoredForest, summation: Summation, out: Array[i32]) -> None:
-    x = rows.scratch[chunk * rows.width :]
-    start, stop, stride = chunk_range(chunk, rows.n_chunks, rows.is_interleaved, rows.compressed.n_rows)
-    for row in range(start, stop, stride):
-        spread_row(row, rows.compressed, rows.slots, x, 0, False, rows.absent)
-        locate_row(row, Matrix(x, 1, 0, 1), forest, summation, out)
-        spread_row(row, rows.compressed, rows.slots, x, 0, True, rows.absent)
+score_chunk, locate_chunk = _over_chunks(score_row), _over_chunks(locate_row)

@@ -206,7 +206,8 @@ class GpuBackend(Backend):
             matrix = host_matrix(block)
             return replace(matrix, values=self.upload(np.asarray(matrix.values)))
         row_stride, column_stride = (stride // block.dtype.itemsize for stride in block.strides)
-        return Matrix(DeviceBuffer(memory, block.dtype, block.size), len(block), row_stride, column_stride)
+        values: Buffer = DeviceBuffer(memory, block.dtype, block.size)
+        return Matrix(values, len(block), row_stride, column_stride)
 
     def sort_columns(self, values: Buffer, column_size: int) -> None:
         width = values.dtype.itemsize
