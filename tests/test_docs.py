@@ -45,7 +45,7 @@ def test_five_commands_judge_and_export_a_model():
 
 
 @pytest.mark.parametrize(
-    "page", ["serving", "judging", "from-catboost", "many-models", "command-line", "formats", "large-data"]
+    "page", "serving judging auto from-catboost from-xgboost many-models command-line formats large-data".split()
 )
 def test_the_page_runs(page):
     run_page(f"docs/{page}.md", {})
@@ -58,3 +58,12 @@ def test_the_readme_runs():
 @pytest.mark.parametrize("page", ["prediction", "constraints", "training-options", "data"])
 def test_the_page_goes_on_from_the_guide(page, guide):
     run_page(f"docs/{page}.md", dict(guide))
+
+
+def test_the_page_for_catboost_names_our_parameters_and_objectives():
+    parameters, losses = (
+        (ROOT / "docs/from-catboost.md").read_text("utf-8").split("## Parameters")[1].split("## Losses")
+    )
+    known = (ROOT / "docs/parameters.md").read_text("utf-8")
+    for cell in re.findall(r"^\|[^|]*\|([^|]*)\|", parameters + losses, re.MULTILINE):
+        assert all(f"`{name}`" in known for name in re.findall(r"`([a-z_0-9]+)`", cell)), cell
