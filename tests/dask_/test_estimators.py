@@ -127,3 +127,11 @@ def test_pickles_and_clones(client):
 
     stored = pickle.loads((SAMPLES / "classifier-v1.pickle").read_bytes())
     assert stored.predict(da.from_array(np.array([[0.0], [5.0]]), 1)).compute().tolist() == ["small", "large"]
+
+
+def test_one_call_serves_every_estimator_as_in_lightgbm(client):
+    x, fields = problem("l2")
+    x, y = da.from_array(x), da.from_array(fields["label"])
+    assert lgb.DaskLGBMRegressor(**SETTINGS).fit(x, y, group=None, eval_class_weight=None).booster_.num_trees() == 4
+    with pytest.raises(TypeError, match="'groups'"):
+        lgb.DaskLGBMRegressor().fit(x, y, groups=None)

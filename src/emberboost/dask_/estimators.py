@@ -106,8 +106,12 @@ class _OnDask(LGBMModel):
         categorical_feature: Any = "auto",
         callbacks: Iterable[Callback] | None = None,
         init_model: Any = None,
+        **of_other_estimators: Any,
     ) -> Self:
         """`arguments` are those that `fit` names. The others are its **kwargs."""
+        if unknown := of_other_estimators.keys() - {"group", "eval_group", "eval_class_weight"}:
+            raise TypeError(f"fit() got an unexpected keyword argument {min(unknown)!r}")
+        arguments = arguments | of_other_estimators
         inputs.require_target(arguments["y"], type(self).__name__)
         given, measured, names, metrics, functions = sets.read_fit(arguments, self.class_weight)
         datasets = {own: _dataset(own, feature_name, categorical_feature) for own in (given, *measured)}
