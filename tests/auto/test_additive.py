@@ -33,7 +33,8 @@ def fit(matrix, label, objective, n_classes, n_stages, weight=None):
 def test_its_trees_give_its_scores_on_any_row(objective, n_classes):
     rng = np.random.default_rng(0)
     matrix, new = columns(rng, 300, 40), columns(rng, 200, 50)
-    new[:2, 0] = np.inf, -np.inf
+    new[:3, 0], new[3, 1] = (np.inf, -np.inf, 1e-40), 1e-40
+    matrix[:50, 1] *= 1e-40
     model = fit(
         matrix, np.digitize(np.nan_to_num(matrix[:, 0] + matrix[:, 1]), [0.5, 2]) * 1.0, objective, n_classes, 3
     )

@@ -1,3 +1,4 @@
+import json
 import pickle
 import time
 from dataclasses import replace
@@ -14,6 +15,7 @@ import emberboost as lgb
 from emberboost.auto import members, plans
 
 FAST = {"effort": "fast", "n_jobs": 1, "device_type": "cpu", "verbose": 0}
+GOOD = FAST | {"effort": "good"}
 SAMPLES = Path(__file__).parents[1] / "samples"
 
 
@@ -74,18 +76,49 @@ def test_one_file_holds_it_and_no_private_values(model, sales, new_sales, tmp_pa
         lgb.AutoClassifier.load_model(path)
 
 
+def test_a_stored_model_of_the_first_version_predicts_as_it_did():
+    stored = json.loads((SAMPLES / "auto-v1.json").read_text())
+    model, frame = lgb.AutoRegressor.load_model(SAMPLES / "auto-v1.txt"), pd.DataFrame(stored["rows"])
+    assert model.predict(frame).tolist() == stored["predictions"] and model.summary() == stored["summary"]
+    assert model.predict_interval(frame, 0.8).tolist() == stored["intervals"]
+
+
+def test_a_few_rows_learn_a_trend_from_the_additive_model(few_rounds):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1200, 6))
+    label = x @ np.arange(6.0) + rng.normal(0, 0.3, 1200)
+    model = lgb.AutoRegressor(**GOOD).fit(x[:200], label[:200])
+    assert model.score(x[200:], label[200:]) > 0.98 and "additive" in model.summary()
+    assert model.feature_importances_.argmin() == 0 and model.feature_importances_.argmax() == 5
+
+
+def test_lightgbm_predicts_the_same_if_nothing_is_derived(tmp_path, few_rounds):
+    x = np.random.default_rng(0).normal(size=(200, 1)).round(3)
+    label, x[::9] = x[:, 0] + np.sin(np.arange(200)), np.nan
+    model = lgb.AutoRegressor(**GOOD).fit(x, label).save_model(tmp_path / "model.txt")
+    assert "additive" in model.summary()
+    np.testing.assert_allclose(lightgbm.Booster(model_file=tmp_path / "model.txt").predict(x), model.predict(x), 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:Column .* alone")
+def test_separable_classes_stop_early():
+    x = np.random.default_rng(0).normal(size=(150, 2)) + 9 * (label := np.arange(150) % 3)[:, None]
+    model = lgb.AutoClassifier(**FAST).fit(x, label)
+    assert model.score(x, label) == 1 and model.booster_.current_iteration() < 500  # The limit is 940.
+
+
 def test_the_model_is_the_same_on_every_device_and_thread_count(sales, device, few_rounds):
     frame, label = sales[0].head(300), np.digitize(sales[1][:300], [3, 5])
     first, second = (
-        lgb.AutoClassifier(**FAST | x).fit(frame, label) for x in ({}, {"device_type": device, "n_jobs": 2})
+        lgb.AutoClassifier(**GOOD | x).fit(frame, label) for x in ({}, {"device_type": device, "n_jobs": 2})
     )
     assert first.booster_.model_to_string() == second.booster_.model_to_string()
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_shuffled_labels_score_no_better_than_chance(sales, seed):
+@pytest.mark.parametrize(("seed", "options"), [(0, FAST), (1, FAST), (2, GOOD)])
+def test_shuffled_labels_score_no_better_than_chance(sales, seed, options):
     label = np.random.default_rng(seed).permutation(sales[1] > 4)
-    model = lgb.AutoClassifier(**FAST, random_state=seed).fit(sales[0], label)
+    model = lgb.AutoClassifier(**options, random_state=seed).fit(sales[0], label)
     assert model.oof_score_ > metrics.log_loss(label, np.full(800, label.mean())) - 1e-9
     assert "do not show that the model beats a constant" in model.summary()
 
@@ -103,7 +136,7 @@ def test_groups_and_time_keep_the_score_honest(few_rounds):
 
 
 def test_a_constraint_holds_through_every_derived_feature(sales, few_rounds):
-    model = lgb.AutoRegressor(**FAST, monotone_constraints={"volume": -1, "day": 1}).fit(*sales)
+    model = lgb.AutoRegressor(**GOOD, monotone_constraints={"volume": -1, "day": 1}).fit(*sales)
     rows = sales[0].loc[np.repeat(range(20), 15)]
     for name, values, sign in (("volume", np.linspace(1, 4, 15), -1), ("day", np.sort(sales[0].day[:15]), 1)):
         curves = model.predict(rows.assign(**{name: np.tile(values, 20)})).reshape(20, 15)

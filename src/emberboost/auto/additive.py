@@ -11,9 +11,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emberboost.auto.scoring import Scorer, linked
-from emberboost.auto.steps import LARGEST, Steps, standardised
+from emberboost.auto.steps import Steps, as_read, standardised
 from emberboost.compiler.jit import jit
 from emberboost.features.task import Floats, Rows, Task, total
 from emberboost.model import Forest, Tree
@@ -40,15 +41,17 @@ def _add_products(targets: Any, sources: Any, factors: Any, given: Any, sums: An
 class Sparse(NamedTuple):
     """A matrix whose products add up in one order everywhere, as those of BLAS do not."""
 
-    rows: Rows
-    columns: Rows
+    rows: NDArray[np.int32]
+    columns: NDArray[np.int32]
     values: Floats
     shape: tuple[int, int]
 
     @classmethod
     def of(cls, parts: Sequence[tuple[Rows, Rows, Floats]], shape: tuple[int, int]) -> Sparse:
         rows, columns, values = zip(*parts, strict=True)
-        return cls(*(np.concatenate(x, dtype=np.int32) for x in (rows, columns)), np.concatenate(values), shape)
+        return cls(
+            np.concatenate(rows, dtype=np.int32), np.concatenate(columns, dtype=np.int32), np.concatenate(values), shape
+        )
 
     def transposed(self) -> Sparse:
         return Sparse(self.columns, self.rows, self.values, (self.shape[1], self.shape[0]))
@@ -63,7 +66,7 @@ def _curves(values: Floats, steps: Rows, counts: Floats) -> Floats:
     """Return [step, term]: a line, a line in the rank, ramps between quantiles, and a flag for missing values."""
     sizes, terms = counts[:-1], []
     if len(sizes) > 1:
-        means = np.bincount(steps, np.clip(values, -LARGEST, LARGEST), len(counts))[:-1] / np.maximum(sizes, 1)
+        means = np.bincount(steps, as_read(values), len(counts))[:-1] / np.maximum(sizes, 1)
         terms.append(standardised(np.clip(standardised(means, sizes), -MOST_DEVIATIONS, MOST_DEVIATIONS), sizes))
     if len(sizes) > 2:
         ranks = (np.add.accumulate(sizes) - sizes / 2) / total(sizes)

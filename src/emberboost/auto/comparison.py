@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from emberboost.auto.members import Member, Trainer
 from emberboost.auto.scoring import Blend, Scorer, choose_blend, linked
-from emberboost.features.task import Floats, Fold, Rows, total
+from emberboost.features.task import Floats, Fold, Rows, Task, total
 from emberboost.objectives.links import link_from_text
 
 LEAST_SIGNAL = 3.0  # Standard deviations.
+MOST_SHARE, USUAL_ROWS = 0.002, 20  # A row counts for at most this share of the target's variance, or so many rows.
 
 
 class Comparison:
@@ -20,17 +22,23 @@ class Comparison:
         self.trainer, self.task, self.folds = trainer, trainer.features.task, folds
         self.rows: Rows = np.concatenate([fold.valid for fold in folds])
         self.losses: dict[Member, float] = {}
+        self.link: str | None = None  # Raw scores add up only under one. By default it is the best member's.
+        self._tempered = _tempered(self.task)
         self._constants: dict[str, Member] = {}
 
     @property
     def best(self) -> Member:
-        return min(self.losses, key=self.losses.__getitem__)
+        return min(self.blendable(), key=self.losses.__getitem__)
 
     def add(self, members: Sequence[Member]) -> None:
         self.losses |= {member: self.scorer(member).loss(member.scores) for member in members}
 
-    def scorer(self, like: Member, part: slice = slice(None), metric: str | None = None) -> Scorer:
-        return Scorer(self.task, self.rows[part], like.recipe.objective, metric or self.trainer.metric)
+    def scorer(self, like: Member, part: slice = slice(None)) -> Scorer:
+        """For choosing between members."""
+        return Scorer(self._tempered, self.rows[part], like.recipe.objective, self.trainer.metric)
+
+    def reporter(self, metric: str) -> Scorer:
+        return Scorer(self.task, self.rows, self.best.recipe.objective, metric)
 
     def constant(self, like: Member) -> Member:
         if (objective := like.recipe.objective) not in self._constants:
@@ -54,8 +62,8 @@ class Comparison:
         return _evidence(theirs * theirs - ours * ours) if self.losses[member] < self.losses[other] else 0.0
 
     def blendable(self) -> list[Member]:
-        """Raw scores add up only under one link."""
-        return [member for member in self.losses if link_from_text(member.link) == link_from_text(self.best.link)]
+        link = link_from_text(self.link or min(self.losses, key=self.losses.__getitem__).link)
+        return [member for member in self.losses if link_from_text(member.link) == link]
 
     def blend(self, n_picks: int, part: slice = slice(None)) -> Blend:
         scores = [np.ascontiguousarray(x.scores[:, part]) for x in (self.constant(self.best), *self.blendable())]
@@ -73,6 +81,16 @@ class Comparison:
         for half in range(2 if len(self.rows) > 1 else 0):
             blended[:, half::2] = self.blend(n_picks, slice(1 - half, None, 2)).apply(scores, constant)[:, half::2]
         return blended
+
+
+def _tempered(task: Task) -> Task:
+    """With less weight on the few rows of a long tail, or luck on those would decide every comparison."""
+    if task.n_classes:
+        return task
+    deviations = task.label - total(task.weights * task.label) / task.n_rows
+    squares = task.weights * deviations * deviations
+    most = total(squares) * max(MOST_SHARE, USUAL_ROWS / task.n_rows)
+    return replace(task, weight=task.weights * (most / np.maximum(squares, most))) if squares.max() > most else task
 
 
 def _evidence(terms: Floats) -> float:

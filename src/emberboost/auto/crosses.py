@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import combinations, product
 
 import numpy as np
 
-from emberboost.data.schema import CATEGORY
+from emberboost.data.schema import CATEGORY, DATETIME
 from emberboost.features.catalogue import MOST_SMALL_LABELS, Features, View
 from emberboost.features.task import Floats, Rows, total
 from emberboost.model.derived import ARITHMETIC, Derived
@@ -51,7 +51,7 @@ def telling_keys(features: Features, ranked: Sequence[int], rows: Rows, residual
         triples = [tuple(sorted((*pair, third))) for third in codes if third not in pair]
         scores |= {triple: evidence(triple) for triple in triples if triple not in scores}
     scores |= {(x,): evidence((x,)) for x in codes if x not in features.task.schema.categorical}
-    best = sorted(scores, key=lambda inputs: -scores[inputs])[: min(MOST_KEYS, _most_keys(features))]
+    best = _new(features, sorted(scores, key=lambda inputs: -scores[inputs]))[:MOST_KEYS]
     return [inputs for inputs in best if scores[inputs] > LEAST_EVIDENCE]
 
 
@@ -63,7 +63,7 @@ def category_keys(features: Features, ranked: Sequence[int]) -> list[View]:
     if sum(len(features.keys((column,)).table) > MOST_SMALL_LABELS for column in columns) < 2:
         return []
     keys: list[View] = [tuple(columns)] * (len(columns) > 2)
-    return [tuple(sorted(inputs)) for inputs in [*keys, *combinations(columns, 2)][: _most_keys(features)]]
+    return _new(features, [tuple(sorted(inputs)) for inputs in [*keys, *combinations(columns, 2)]])
 
 
 def arithmetic(
@@ -78,8 +78,16 @@ def arithmetic(
                 operands.append(feature)
     pairs = [*combinations(extended, 2), *product(extended, operands)] if extended else combinations(operands, 2)
     known = {(own.op, own.inputs) for own in features.derived}
-    return [Derived(op, pair) for pair in pairs for op in ARITHMETIC if (op, pair) not in known]
+    dates = {column for column, kind in enumerate(kinds) if kind == DATETIME}
+
+    def operations(pair: View) -> Iterable[str]:
+        """Dates are only subtracted from each other."""
+        return ARITHMETIC if dates.isdisjoint(pair) else ["subtract"] * dates.issuperset(pair)
+
+    return [Derived(op, pair) for pair in pairs for op in operations(pair) if (op, pair) not in known]
 
 
-def _most_keys(features: Features) -> int:
-    return max(MOST_STATISTICS // len(features.task.outputs), 1)
+def _new(features: Features, keys: Sequence[View]) -> list[View]:
+    """The first of those that have not been tried."""
+    tried = {statistic.inputs for statistic in features.statistics.values()}
+    return [inputs for inputs in keys if inputs not in tried][: max(MOST_STATISTICS // len(features.task.outputs), 1)]

@@ -97,7 +97,7 @@ def fit_auto(
 
     comparison, n_picks = search.comparison, search.plan.n_picks
     best, (forest, shares) = comparison.best, join(search)
-    scores, scorer = comparison.blended_scores(n_picks), comparison.scorer(best, metric=metric)
+    scores, scorer = comparison.blended_scores(n_picks), comparison.reporter(metric)
     has_signal, chance = comparison.has_signal(best), comparison.constant(best).scores
     if not has_signal and scorer.loss(scores) < scorer.loss(chance):
         scores = chance  # The best of several tries gains a little even on noise.

@@ -120,7 +120,7 @@ class Trainer:
         view = recipe.view + (CANDIDATE,) * (table.matrix.shape[1] - len(recipe.view))
         params = self._params(replace(recipe, view=view), len(rows))
         params |= {"num_iterations": math.ceil(rounds), "feature_fraction": 0.3}
-        return self._train([params], view, table)[0].feature_importance(PROBE)[len(recipe.view) :]
+        return self._train([params], view, table)[0].feature_importance("split")[len(recipe.view) :]
 
     def constant(self, objective: str, folds: Sequence[Fold]) -> Member:
         """The best prediction that reads no column."""
@@ -179,7 +179,8 @@ class Trainer:
 
     def _params(self, recipe: Recipe, n_rows: int, seed: int = 0) -> dict[str, Any]:
         own = recipe.params(self.features, self.signs, n_rows, seed)
-        return own | {"metric": self.metric, "verbosity": -1, **self.device}
+        device = self.device if recipe.view else self._threads | {"device_type": "cpu"}  # A constant repays no device.
+        return own | {"metric": self.metric, "verbosity": -1, **device}
 
     def _train(
         self, settings: list[Any], view: View, table: FoldTable, offsets: Floats | None = None, is_needed: bool = False
@@ -199,9 +200,6 @@ class Trainer:
     def _check_time(self, env: CallbackEnv | None = None) -> None:
         if monotonic() > self.deadline:
             raise OutOfTime
-
-
-PROBE = "split"
 
 
 class _Allowance:

@@ -51,6 +51,7 @@ class Plan:
     n_operands: int
     n_arithmetic: int  # Features in each round of arithmetic.
     arithmetic_rounds: int
+    key_rounds: int = 1
     tries_links: bool = True
 
     def for_classes(self, n_classes: int) -> Plan:
@@ -103,5 +104,6 @@ PLANS = {
         n_operands=14,
         n_arithmetic=20,
         arithmetic_rounds=3,
+        key_rounds=3,
     ),
 }

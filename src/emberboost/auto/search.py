@@ -23,9 +23,10 @@ from emberboost.model.derived import ARITHMETIC, DATE_PARTS, WORD, Derived, fold
 
 N_PARTS = 5
 MOST_HELD_OUT_ROWS = 50_000  # Of a large table, for stopping the models that are kept.
-LEAST_LEAD = 0.8  # Standard deviations by which new features must gain, for later models to use them.
+LEAST_LEAD = 1.05  # Standard deviations by which a change must gain to be kept. One row alone can give 1.
 CLEAR_LEAD = 2.5  # And for more to be built on them.
 N_EXTENDED = 4
+MORE_STEPS = 1.3
 LEAST_PROBE_ROUNDS, MOST_PROBE_ROUNDS, MOST_PROBE_TREES = 20, 150, 600
 _QUIET_SECONDS = 2.0
 
@@ -64,6 +65,7 @@ class Search:
     def try_pilot(self, view: View) -> None:
         pilot = Recipe(PILOT, view, self.objectives[0], self.plan.rate)
         [self.lead] = self.trainer.compare([pilot], self.comparison.folds, is_needed=True)
+        self.comparison.link = self.lead.link
         self._enter("the first model", [self.lead])
         gains = self._gains()
         words = sorted((x for x in view if self.features.op(x) == WORD), key=lambda x: -gains[x])
@@ -73,15 +75,19 @@ class Search:
     def try_objectives(self) -> None:
         for name in self.objectives[1:] if self.plan.tries_links else ():
             [member] = self._try("another loss", [self._recipe(objective=name)])
-            self.lead = member if member is self.comparison.best else self.lead
+            if self.comparison.lead(member, self.lead) > LEAST_LEAD:
+                self.lead, self.comparison.link = member, member.link
 
     def try_keys(self) -> None:
-        comparison, features, ranked = self.comparison, self.features, self._ranked()
-        if comparison.has_signal(self.lead):
-            found = crosses.telling_keys(features, ranked, comparison.rows, comparison.residuals(self.lead))
-            paired = [inputs for inputs in crosses.category_keys(features, ranked) if inputs not in found]
-            for what, keys in (("crosses", found), ("pairs of categories", paired)):
-                self._try_adding(what, tuple(x for inputs in keys for x in features.add_statistics(inputs)))
+        """Statistics of the sets of columns that explain the errors, and again while that clearly pays."""
+        comparison, features = self.comparison, self.features
+        if not comparison.has_signal(self.lead):
+            return
+        for _ in range(self.plan.key_rounds):
+            found = crosses.telling_keys(features, self._ranked(), comparison.rows, comparison.residuals(self.lead))
+            if self._try_statistics("crosses", found) < CLEAR_LEAD:
+                break
+        self._try_statistics("pairs of categories", crosses.category_keys(features, self._ranked()))
 
     def try_arithmetic(self) -> None:
         """On pairs of columns, and for as long as that clearly pays, on the best results and a further operand."""
@@ -106,10 +112,12 @@ class Search:
         """Train each pick again on all rows, more slowly."""
         folds, plan, batches = self.comparison.folds, self.plan, dict[tuple[View, int], list[Member]]()
         more_rows = self.task.n_rows * len(folds) / sum(len(fold.train) for fold in folds)
+        # An average of slow learners overfits later than one fast learner. But stretched logits are surer already.
+        leeway = 1 / max(self.comparison.blend(plan.n_picks).scale, 1) if self.task.n_classes else MORE_STEPS
+        more_rounds = leeway * more_rows * plan.rate / plan.final_rate
         for member in self.comparison.picks(plan.n_picks):
             batches.setdefault((member.recipe.view, member.recipe.stage), []).append(member)
         for number, members in enumerate(batches.values()):
-            more_rounds = more_rows * plan.rate / plan.final_rate
             wanted = [(replace(x.recipe, rate=plan.final_rate), x.rounds * more_rounds) for x in members]
             models = self.trainer.refit(wanted, np.arange(self.task.n_rows), N_PARTS * 2 + number * plan.n_picks)
             pairs = list(zip(members, models, strict=True))
@@ -128,20 +136,23 @@ class Search:
             self._tell(f"Trained {number} of {len(chosen)} models on all rows")
 
     def _recipe(self, **changes: Any) -> Recipe:
-        return replace(self.lead.recipe, **{"view": self.view} | changes)
+        return replace(replace(self.lead.recipe, view=self.view), **changes)
 
     def _try(self, what: str, recipes: Sequence[Recipe]) -> list[Member]:
         return self._enter(what, self.trainer.compare(recipes, self.comparison.folds)) if recipes else []
 
     def _enter(self, what: str, members: list[Member]) -> list[Member]:
         self.comparison.add(members)
-        best = self.comparison.best
-        self._tell(f"Tried {what}. Best {self.trainer.metric}: {self.comparison.scorer(best).score(best.scores):.5g}")
+        score = self.comparison.reporter(self.trainer.metric).score(self.comparison.best.scores)
+        self._tell(f"Tried {what}. Best {self.trainer.metric}: {score:.5g}")
         return members
 
     def _tell(self, text: str) -> None:
         if (seconds := monotonic() - self._started) > _QUIET_SECONDS:
             log.progress(f"{seconds:.0f} s: {text}.")
+
+    def _try_statistics(self, what: str, keys: Sequence[View]) -> float:
+        return self._try_adding(what, tuple(x for inputs in keys for x in self.features.add_statistics(inputs)))
 
     def _try_adding(self, what: str, added: View) -> float:
         """Return the gain, in standard deviations."""

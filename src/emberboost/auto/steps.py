@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from emberboost.data.missing import MISSING_NAN
+from emberboost.data.missing import MISSING_NAN, ZERO_BAND
 from emberboost.features.task import Floats, Rows, total
 from emberboost.model.tree import CATEGORICAL, LEAF, MISSING_SHIFT, SPLIT, Tree
 
@@ -25,7 +25,7 @@ class Steps(NamedTuple):
 
     @classmethod
     def of(cls, values: Floats, is_categorical: bool) -> Steps:
-        known = np.sort(np.clip(values[~np.isnan(values)], -LARGEST, LARGEST))
+        known = np.sort(as_read(values[~np.isnan(values)]))
         if is_categorical or not len(known):
             return cls(np.unique(known), is_categorical)
         places = np.arange(N_CUTS)
@@ -39,7 +39,7 @@ class Steps(NamedTuple):
         return len(self.bounds) + 2 - self.is_categorical
 
     def locate(self, values: Floats) -> Rows:
-        steps = np.searchsorted(self.bounds, values)
+        steps = np.searchsorted(self.bounds, as_read(values))
         is_known = np.append(self.bounds, np.nan)[steps] == values if self.is_categorical else ~np.isnan(values)
         return np.where(is_known, steps, self.size - 1)
 
@@ -76,6 +76,11 @@ class Steps(NamedTuple):
         sets = [_bit_set(self.bounds[(low <= leaf_of[:-1]) & (leaf_of[:-1] < middle)]) for low, middle, _ in spans]
         splits["threshold"], splits["decision_type"] = np.arange(len(sets)), CATEGORICAL | MISSING_NAN << MISSING_SHIFT
         return Tree(splits, leaves, np.cumsum([0, *map(len, sets)], dtype=np.int32), np.concatenate(sets))
+
+
+def as_read(values: Floats) -> Floats:
+    """Trees read the tiniest values as zero."""
+    return np.where(np.abs(values) <= ZERO_BAND, 0.0, np.clip(values, -LARGEST, LARGEST))
 
 
 def _bit_set(codes: Floats) -> NDArray[Any]:
