@@ -26,7 +26,7 @@ def shap():
 
     classes = xgb.XGBClassifier(n_estimators=2, max_depth=2, device="cpu").fit(X, y + (X[:, 3] > 1))
     for model, like in ((booster, classifier), (classifier, classifier), (classes, classes)):
-        for background in (None, X[:50]):
+        for background in (None,) if model is classes else (None, X[:50]):  # With one, shap reads one base score.
             explanation = shap.TreeExplainer(model, background)(X[:20])
             total = explanation.values.sum(axis=1) + explanation.base_values
             assert_allclose(total, like.predict(X[:20], output_margin=True), atol=1e-5)  # In float32.

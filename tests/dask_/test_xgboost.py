@@ -10,6 +10,8 @@ import emberboost.xgboost as xgb
 from cluster_kit import dealt
 from xgboost_kit import QUERY_ROWS, fitted, problem
 
+dd = pytest.importorskip("dask.dataframe")
+
 CUTS = [0, 0, 130, 131, 600, 905, 1200]
 
 
@@ -27,13 +29,14 @@ def test_the_trees_and_predictions_are_those_of_one_process(client, workers, obj
     if "qid" in fields:
         fields["weight"] = np.repeat(fields["weight"], QUERY_ROWS)
     spread = xgb.dask.DaskDMatrix(client, dealt(client, frame, CUTS, workers), **fields)
+    lazy = xgb.dask.DaskDMatrix(client, dd.from_pandas(frame, 3))  # Dask makes no array of a frame of futures.
     few = xgb.dask.DaskDMatrix(client, dealt(client, frame, [0, 1200], workers), **fields)
 
     trained = xgb.dask.train(client, params | changes, spread, 4, evals=[(few, "few")], verbose_eval=False)
 
     assert trained["booster"].save_raw() == alone.save_raw()
     assert trained["history"] == {"few": curves}
-    assert_array_equal(xgb.dask.predict(client, trained, spread).compute(), alone.predict(data))
+    assert_array_equal(xgb.dask.predict(client, trained, lazy).compute(), alone.predict(data))
     predicted = xgb.dask.inplace_predict(client, trained, dealt(client, frame, CUTS, workers)).compute()
     assert_array_equal(predicted, alone.predict(data))
     assert predicted.index.equals(frame.index)
@@ -67,4 +70,5 @@ def test_a_classifier_finds_the_classes_of_all_partitions(client, workers):
     frame, y, params = frame.iloc[order], fields["label"][order], {"device": "cpu", "n_estimators": 2}
     x = dealt(client, frame, CUTS, workers)
     model = xgb.dask.DaskXGBClassifier(**params).fit(x, dealt(client, y, CUTS, workers))
-    assert_array_equal(model.predict_proba(x).compute(), xgb.XGBClassifier(**params).fit(frame, y).predict_proba(frame))
+    predicted = model.predict_proba(dd.from_pandas(frame, 3, sort=False)).compute()
+    assert_array_equal(predicted, xgb.XGBClassifier(**params).fit(frame, y).predict_proba(frame))

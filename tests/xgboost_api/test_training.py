@@ -91,6 +91,15 @@ def test_sparse_gaps_a_missing_value_and_a_margin():
     assert_as_xgboost(params, x, fields | {"missing": 0.5, "base_margin": x[:, 0] / 2})
 
 
+@pytest.mark.parametrize("first", [-15, -13, 0, 1])
+def test_as_many_values_as_bins_keep_a_bin_each(first):
+    """Most rows hold the highest, which would leave the others few bins if these went by the rows."""
+    codes = np.append(np.arange(64) % 16, [15] * 400)
+    x = np.append(codes + first + 0.5 * (first < 0), [np.nan] * 9)[:, None]
+    params = {"max_bin": 16, "max_depth": 15, "device": "cpu"}
+    assert_as_xgboost(params, x, {"label": np.append(np.sin(3.0 * codes), [2] * 9)})
+
+
 def test_constant_features_still_learn_the_level():
     params, _, fields = problem("reg:squarederror", 50)
     assert_as_xgboost(params | {"base_score": 9, "alpha": 2}, np.ones((50, 2)), fields)

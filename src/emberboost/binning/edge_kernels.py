@@ -82,6 +82,15 @@ def run_end(values: Array[Real], at: i64, stop: i64) -> i64:
 
 
 @device_function
+def count_runs(values: Array[Real], at: i64, stop: i64, most: i64) -> i64:
+    """Stop counting past `most`."""
+    n_runs = 0
+    while at < stop and n_runs <= most:
+        at, n_runs = run_end(values, at, stop), n_runs + 1
+    return n_runs
+
+
+@device_function
 def next_big_run(values: Array[Real], start: i64, stop: i64, size: i64) -> tuple[i64, i64]:
     """Return the first run from `start` with at least `size` values, or (stop, stop)."""
     while start + size <= stop:
@@ -121,10 +130,7 @@ def spread_edges(
     values: Array[Real], start: i64, stop: i64, max_bin: i64, min_rows: i64, edges: Array[f64], first: i64
 ) -> i64:
     """Cut values[start:stop] into at most max_bin bins of like size. Write the edges from `first`; return their end."""
-    end, n_runs, at = first, 0, start
-    while at < stop and n_runs <= max_bin:
-        at, n_runs = run_end(values, at, stop), n_runs + 1
-    n_rows, has_few_runs = stop - start, n_runs <= max_bin
+    end, n_rows, has_few_runs = first, stop - start, count_runs(values, start, stop, max_bin) <= max_bin
     bins_left, rows_left, big_size = 1, n_rows, n_rows + 1
     if not has_few_runs:
         max_bin = max(min(max_bin, n_rows // max(min_rows, 1)), 1)
@@ -190,9 +196,13 @@ def find_edges(
     forced: Array[f64],
     min_rows: i64,
     missing_rule: i64,
+    keeps_values: bool,
     edges: Array[f64],
 ) -> None:
-    """NaNs come last in the sample. `missing_rule` is the missing type of a column that has some."""
+    """NaNs come last in the sample. `missing_rule` is the missing type of a column that has some.
+
+    `keeps_values` is XGBoost's rule: up to max_bin values get a bin each, besides those of zero and of NaN.
+    """
     search = searches[column]
     if search.room == 0:
         return
@@ -201,6 +211,8 @@ def find_edges(
     has_nan = stop < start + search.n_values
     missing_type = MISSING_NONE if missing_rule == MISSING_NAN and not has_nan else missing_rule
     max_bin = search.max_bin - i64(missing_type == MISSING_NAN)
+    has_few_runs = keeps_values and count_runs(values, start, stop, search.max_bin) <= search.max_bin
+    max_bin = search.max_bin + 1 if has_few_runs else max_bin
     zeros_start = first_above(values, start, stop, -ZERO_BAND)
     zeros_end = first_above(values, zeros_start, stop, ZERO_BAND)
     n_below, n_above = zeros_start - start, stop - zeros_end
@@ -223,6 +235,7 @@ def find_edges(
             n_bins, start = (min(share, n_spare) if stretch < n_fixed else n_spare) + 1, finish
         elif stretch == 0 and n_below > 0 and max_bin > 1:
             n_bins = max(i64(f64(n_below) / f64(n_below + n_above) * f64(max_bin - 1)), 1)
+            n_bins = count_runs(values, start, zeros_start, max_bin) if has_few_runs else n_bins
         elif stretch == 1 and n_above > 0 and end - first < max_bin - 1:
             begin, finish, n_bins, closing_edge = zeros_end, stop, max_bin - 1 - (end - first), INFINITY
             end = insert_edge(edges, first, end, ZERO_BAND)

@@ -106,7 +106,7 @@ def _search(
         n_sampled = sample.size // len(columns)
         searches["first_value"], searches["n_values"] = np.arange(len(columns)) * n_sampled, n_sampled
     # The sample cannot fill more bins than this, so a huge max_bin costs no memory.
-    searches["room"] = np.minimum(max_bins, searches["n_values"] + 2 * searches["n_forced"] + 4)
+    searches["room"] = np.minimum(max_bins + params.xgboost_trees, searches["n_values"] + 2 * searches["n_forced"] + 4)
     searches["room"][list(schema.categorical)] = 0
     spans = searches["room"] * (1 + (searches["n_forced"] > 0))
     searches["max_bin"], searches["first_edge"] = max_bins, spans.cumsum() - spans
@@ -114,7 +114,7 @@ def _search(
     backend.write(results, searches)
     missing_rule = (MISSING_ZERO if params.zero_as_missing else MISSING_NAN) if params.use_missing else MISSING_NONE
     all_forced = backend.upload(np.array([edge for column in sorted(forced) for edge in forced[column]], np.float64))
-    arguments = (results, sample, all_forced, params.min_data_in_bin, missing_rule, edges)
+    arguments = (results, sample, all_forced, params.min_data_in_bin, missing_rule, params.xgboost_trees, edges)
     backend.map(find_edges, len(columns), *arguments, cost=20_000)
 
     categorical = {}

@@ -43,7 +43,7 @@ class Features:
     def binning(self, max_bin: int) -> dict[str, Any]:
         """The engine's parameters. Every category keeps a bin of its own."""
         by_feature = [MAX_CATEGORY if kind == "c" else max_bin for kind in self.types or ()] if self.categorical else []
-        return {"max_bin": max_bin, "max_bin_by_feature": by_feature, "min_data_in_bin": 1}
+        return {"max_bin": max_bin, "max_bin_by_feature": by_feature, "min_data_in_bin": 1, "xgboost_trees": True}
 
     def name(self, feature: int) -> str:
         return self.names[feature] if self.names else f"f{feature}"

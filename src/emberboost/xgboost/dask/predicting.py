@@ -56,10 +56,10 @@ def map_partitions(function: Callable[..., Any], data: Any, margin: Any, as_fram
     is_array = hasattr(data, "chunks")
     # No rows show the result's type and shape, and any mistake in the options.
     blank = to_host(function(np.zeros((0, data.shape[1]), np.float32) if is_array else _without_labels(data._meta)))
-    parts = _parts(data)
+    parts = delayed_parts(data)
     if is_array and margin is not None and not np.isnan(data.shape[0] + np.sum(np.shape(margin))):
         margin = da.asarray(margin).rechunk({0: data.chunks[0]})
-    margins = [None] * len(parts) if margin is None else _parts(margin) if is_collection(margin) else []
+    margins = [None] * len(parts) if margin is None else delayed_parts(margin) if is_collection(margin) else []
     if len(margins) != len(parts):
         raise InputError("base_margin must be a Dask collection with the same partitions as the data.")
     as_frame = as_frame and not is_array and blank.ndim <= 2
@@ -72,11 +72,6 @@ def map_partitions(function: Callable[..., Any], data: Any, margin: Any, as_fram
     lengths = data.chunks[0] if is_array else [np.nan] * len(parts)
     shapes = [(length, *blank.shape[1:]) for length in lengths]
     return da.concatenate([da.from_delayed(*pair, meta=blank) for pair in zip(results, shapes, strict=True)])
-
-
-def _parts(collection: Any) -> list[Any]:
-    """Dask cannot fuse the graph of a frame that it has not optimised."""
-    return delayed_parts(collection) if hasattr(collection, "chunks") else collection.to_delayed()
 
 
 def _without_labels(frame: Any) -> Any:

@@ -1,11 +1,11 @@
 """Run XGBoost's own tests/python against emberboost.xgboost.
 
     git clone --depth 1 --branch v3.4.1 https://github.com/dmlc/xgboost /tmp/xgboost
-    python tools/xgboost_suite.py /tmp/xgboost [FILE ...] [--record results.json] [pytest's options]
+    python tools/check_xgboost_suite.py /tmp/xgboost [FILE ...] [--record results.json] [pytest's options]
 
 A case counts unless it asks for another method than histograms, or uses a private name. The run fails if under 90% of
-those pass, or if one fails for anything but a difference that docs/from-xgboost.md lists. With --record, runs of a few
-files each add up.
+those pass, or if one fails for anything but a difference that docs/from-xgboost.md lists, by
+xgboost_differences.toml. With --record, runs of a few files each add up.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ import re
 import shutil
 import sys
 import tempfile
+import tomllib
 from collections import Counter
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -43,8 +44,6 @@ PRIVATE_NAMES = {
     "_c_api": "_parse_version",
     "_data_utils": "ArrayInf from_array_interface pd_cat_inf",
 }
-# The cases that fail, under the name that the page gives to their difference.
-DIFFERENCES: dict[str, str] = {}
 
 
 class Tally:
@@ -105,11 +104,16 @@ def mount_helpers(package: Path, tally: Tally) -> None:
         spec.loader.exec_module(sys.modules[spec.name])
 
 
+def is_named(case: str, name: str) -> bool:
+    """In a name, * stands for anything."""
+    return fnmatchcase(f"::{case}", f"*::{name.replace('[', '[[]')}")
+
+
 def judge(outcomes: dict[str, str]) -> bool:
     counts, page, is_explained = Counter(outcomes.values()), PAGE.read_text(encoding="utf-8"), True
+    differences = tomllib.loads(Path(__file__).with_name("xgboost_differences.toml").read_text())
     for case in sorted(case for case, outcome in outcomes.items() if outcome == "failed"):
-        name = case.partition("::")[2].rpartition("::")[2]
-        found = [key for key, own in DIFFERENCES.items() if any(fnmatchcase(name, word) for word in own.split())]
+        found = [key for key, own in differences.items() if any(is_named(case, name) for name in own)]
         listed = [key for key in found if f"| {key} |" in page]
         is_explained &= bool(listed)
         print(f"{case}: {', '.join(listed) or 'NO LISTED DIFFERENCE'}")
