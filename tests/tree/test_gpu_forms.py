@@ -1,5 +1,7 @@
 """The forms that a GPU's stages take on large tables, forced on small ones, give the CPU's trees."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -28,24 +30,29 @@ def assert_same_trees(device, x, y, **params):
 def test_joint_codes(gpu_device, params, monkeypatch):
     layouts = []
     monkeypatch.setattr(gpu_builder, "MIN_SAVED_BYTES", 0)
+    monkeypatch.setattr(gpu_builder, "SMALL_BYTES", 0)
     monkeypatch.setattr(gpu_builder.tiles, "Layout", lambda *a, **k: layouts.append(Layout(*a, **k)) or layouts[-1])
     assert_same_trees(gpu_device, *few_valued_table(2000, 150), data={"categorical_feature": [5, 6, 8]}, **params)
     assert layouts[-1].folds.size
 
 
-@pytest.mark.parametrize(("least", "whole"), [(3, 99), (1, -99)])
-def test_long_segments_and_many_rows_to_a_thread(gpu_device, least, whole, monkeypatch):
-    monkeypatch.setattr(evaluation, "LEAST_BITS", least)
-    monkeypatch.setattr(evaluation, "WHOLE_BITS", whole)
-    monkeypatch.setattr(gpu, "FEW_ROWS_PER_UNIT", 0)
-    monkeypatch.setattr(gpu_builder, "SMALL_BYTES", 0)
-    params = {
-        "max_bin": 600 if least == 3 else 255,
-        "zero_as_missing": least == 3,
-        "bagging_fraction": 0.7,
-        "bagging_freq": 1,
-    }
-    assert_same_trees(gpu_device, *few_valued_table(3000, 20), data={"categorical_feature": [5, 6]}, **params)
+@pytest.mark.parametrize(
+    ("bins_per_thread", "params", "categorical"),
+    [(8.0, {"max_bin": 600, "zero_as_missing": True}, [5, 6]), (256.0, {}, [5, 6]), (256.0, {"lambda_l1": 1}, [])],
+)
+def test_the_kernels_for_large_tables(gpu_device, bins_per_thread, params, categorical, monkeypatch):
+    upload = evaluation._upload_lanes
+    monkeypatch.setattr(evaluation, "_upload_lanes", lambda *a: replace(upload(*a), bins_per_thread=bins_per_thread))
+    for module, name in [(evaluation, "MANY_BINS"), (gpu, "FEW_ROWS_PER_UNIT"), (gpu_builder, "SMALL_BYTES")]:
+        monkeypatch.setattr(module, name, 0)
+    params = params | {"bagging_fraction": 0.7, "bagging_freq": 1}
+    assert_same_trees(gpu_device, *few_valued_table(3000, 20), data={"categorical_feature": categorical}, **params)
+
+
+@pytest.mark.parametrize("policy", ["lossguide", "depthwise"])
+def test_trees_of_many_leaves(gpu_device, policy):
+    params = {"num_leaves": 600, "min_data_in_leaf": 1, "grow_policy": policy, "max_bin": 15}
+    assert_same_trees(gpu_device, *few_valued_table(3000, 5), rounds=2, **params)
 
 
 def test_hessians_of_either_sign_that_wrap_often(gpu_device):

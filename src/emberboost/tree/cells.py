@@ -1,9 +1,11 @@
 """Where a node's histogram lies in the pool, and how its cells are read.
 
-On a GPU a slot holds all gradient sums, then all hessian sums, then all counts. On the CPU a cell is *packed* into two
-words, which one vector instruction adds to: the gradient sum, and the hessian sum shifted above the count. The second
-is exact up to MAX_PACKED_ROWS rows and wraps around beyond. So larger nodes, and all nodes of a wide tree, keep their
-hessian sums apart as well, from which the counts follow. Packed cells are *running sums* over a feature's bins. A
+A cell is two words: the gradient sum, and the hessian sum shifted above the count. The second is exact up to
+MAX_PACKED_ROWS rows and wraps around beyond. So larger nodes, and all nodes of a wide tree, keep their hessian sums
+*apart* as well, from which the counts follow.
+
+On a GPU a slot holds three planes: the first words, the second words and those hessians. On the CPU a cell's words are
+*packed* side by side, so that one vector instruction adds to both, and are *running sums* over a feature's bins. A
 sibling's then follow by subtraction, so only the built child pays for summing them.
 """
 

@@ -24,11 +24,11 @@ from emberboost.tree.evaluate.tasks import scratch_per_bin
 from emberboost.tree.gpu_builder import HistogramBuilder
 from emberboost.tree.gpu_program import (
     CLEARED_WORDS,
+    FEW_ROUTED_ROWS,
     FLUSH_COST,
     MAX_EXPANSIONS,
+    ROUTED_ROWS,
     growth_program,
-    partition_program,
-    routed_rows,
 )
 from emberboost.tree.grower import Grower, Stretches
 from emberboost.tree.partition.routing import MAX_PACKED_PLANE
@@ -41,6 +41,7 @@ MIN_TREES_TO_DEFER = 16  # Or where so many trees share each step.
 GROUPS_PER_UNIT = 8
 FEW_ROWS_PER_UNIT = 3000  # Too few to fill the device with threads that route eight each.
 STEPS_PER_GRAPH = 4
+MAX_PLANNED_NODES = 4096  # The plan's one group would be slow to weigh more.
 N_RECENT_TREES = 16  # Whose steps foretell the next tree's.
 QUICK_BYTES = 1 << 29  # Of bins times levels. To grow such a tree twice now and then costs less than to wait for each.
 MAX_BATCH = 64  # Trees to a launch, unless more share their splits.
@@ -68,12 +69,12 @@ class GpuGrower(Grower):
         builder.allocate(batch_size)
         self._cursors = backend.zeros(batch_size * sizes.max_tasks, np.uint32)  # The rows listed so far for each child.
         self._n_groups = max(limits.n_units * GROUPS_PER_UNIT // batch_size, 1)  # For each tree.
-        self._evaluator = Evaluator(backend, task, sizes, batch_size, builder.layout, self._n_groups)
+        self._evaluator = Evaluator(backend, task, sizes, batch_size, builder.layout.placed, self._n_groups)
         bins, is_sparse = task.rows.bins, isinstance(task.rows, SparseRows)
         is_general = is_sparse or bins.n_planes > min(task.n_features, MAX_PACKED_PLANE)
         is_general |= task.rows.n_rows * n_lists < FEW_ROWS_PER_UNIT * limits.n_units
-        self._routing = partition_program(self.node_of_row.dtype, is_general, is_general or bins.n_categorical > 0)
-        self._rows_per_thread = routed_rows(is_general)
+        special = "route_by_bytes" if bins.n_categorical else "route_by_thresholds"
+        self._routing, self._rows_per_thread = ("route_rows", FEW_ROUTED_ROWS) if is_general else (special, ROUTED_ROWS)
         is_wide = is_sparse or builder.layout.n_tiles * builder.layout.width >= MIN_LANES_TO_DEFER
         is_busy = is_wide or batch_size // sizes.n_outputs >= MIN_TREES_TO_DEFER
         self._deferral = DEFERRAL if is_busy and not task.most("is_depthwise") else 0.0
@@ -199,15 +200,15 @@ class GpuGrower(Grower):
         self._launch("begin_trees", 1, batch, self._allows_wide)
 
     def _partition(self, batch: Batch) -> None:
-        route = self.backend.kernel(self._routing, "route_rows")
         n_teams = 4 * PLANAR_WORDS * batch.sizes.n_cells // CLEARED_WORDS  # Enough to clear a few histograms.
-        n_groups = 1 + (batch.columns.n_rows // self._rows_per_thread + 32 * n_teams) // GROUP_THREADS
-        grid, max_owned_rows = (min(n_groups, self._n_groups), self._count_trees(batch)), self._max_owned_rows
+        n_threads = batch.columns.n_rows // self._rows_per_thread + 32 * n_teams
+        n_groups = min(1 + n_threads // GROUP_THREADS, self._n_groups)
+        arguments = (self._routing, n_groups, batch, self.node_of_row, self._cursors, self._max_owned_rows)
         if self._is_distributed:
-            route(grid, GROUP_THREADS, batch, self.node_of_row, self._cursors, max_owned_rows, True)
+            self._launch(*arguments, True)
             self.backend.map(place_own_rows, self._count_trees(batch), batch, self._cursors)
             self.backend.clear(self._cursors)
-        route(grid, GROUP_THREADS, batch, self.node_of_row, self._cursors, max_owned_rows, False)
+        self._launch(*arguments, False)
 
     @property
     def _max_owned_rows(self) -> int:
@@ -241,11 +242,16 @@ class GpuGrower(Grower):
         self._evaluator.evaluate(self._launch, batch, self._count_trees(batch), is_root)
 
     def _plan(self, batch: Batch, is_root: bool) -> None:
-        arguments = (self._evaluator.leaves_adopting_to_plan(batch.sizes, is_root), self._cursors, self._max_expansions)
+        adopts = self._evaluator.leaves_adopting_to_plan(batch.sizes, is_root)
+        arguments, capacity = (batch, adopts, self._cursors, self._max_expansions), self.trees.capacity
         if self.takes_all:
-            self._launch("plan_all", 1, batch, *arguments)
-        else:
-            self._launch("plan_in_order", 1, batch, *arguments, self._deferral)
+            self._launch("plan_all", 1, *arguments)
+            return
+        is_weighed = capacity > MAX_PLANNED_NODES and not (is_root or adopts or batch.policies.is_sequential)
+        if is_weighed:
+            self._launch("commit_splits", 1, batch)
+            self._launch("weigh_nodes", min(capacity // GROUP_THREADS + 1, self._n_groups), batch)
+        self._launch("plan_in_order", 1, *arguments, self._deferral, is_weighed)
 
 
 @kernel

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -23,18 +26,20 @@ SMALL_BYTES = 4 << 20  # Of bins in a round. Fewer are summed sooner in narrow t
 
 
 def _local_bytes(width: int) -> int:
-    return 4 * (PLANAR_WORDS * 256 * width + 1)
+    return 4 * (PLANAR_WORDS * 256 * width + GROUP_THREADS)
 
 
 class HistogramBuilder:
     def __init__(self, backend: GpuBackend, task: GrowthTask) -> None:
         self._backend, self._task, rows, limits = backend, task, task.rows, backend.limits
-        widest = next((width for width in (32, 16) if _local_bytes(width) + 2048 < limits.local_bytes), 8)
+        widest = next((width for width in (32, 16) if _local_bytes(width) + 1024 < limits.local_bytes), 8)
         # Workers add up histograms of one layout.
         widths, are_sparse = zip(*task.collective.gather((widest, isinstance(rows, SparseRows))), strict=True)
         is_small = task.total_rows * task.n_features * task.n_trees < SMALL_BYTES
-        self.has_sparse_worker, width = any(are_sparse), 8 if is_small else min(widths)
-        self._n_threads = GROUP_THREADS if is_small else 1 << (min(limits.max_group, 1024).bit_length() - 1)
+        self.has_sparse_worker, n_builders = any(are_sparse), 1 << (min(limits.max_group, 1024).bit_length() - 1)
+        self._program = partial(histogram_program, min(widths), n_builders)
+        narrow = ("build_narrow", tiles.NARROW_WIDTH, GROUP_THREADS)
+        self._kernel, width, self._n_threads = narrow if is_small else ("build_histograms", min(widths), n_builders)
         n_resident = min(1024 // self._n_threads, limits.local_bytes // _local_bytes(width))
         self._n_groups = limits.n_units * max(n_resident, 1)
 
@@ -67,9 +72,7 @@ class HistogramBuilder:
 
     def allocate(self, batch_size: int) -> None:
         backend, rows, layout, cells = self._backend, self._task.rows, self.layout, self._row_cells
-        self._carries = backend.zeros(self._n_groups * 256 * layout.width, np.int64)
-        self._tiles, folds = backend.upload(tiles.bundle_tiles(cells) if cells else layout.tiles), layout.folds
-        key = (layout.width, layout.n_tiles)
+        key, folds = (layout.width, layout.n_tiles), layout.folds
         if cells:
             code_cells, self._packed = backend.download(cells.first_code_cells), cells.codes
             folds = tiles.sparse_folds(cells, code_cells, self.features[0], rows.bins.zero_bins)
@@ -83,11 +86,14 @@ class HistogramBuilder:
             self._pack(1)
             rows.row_layouts[key] = self._packed
         self._folds = backend.upload(folds) if folds.size else None
+        records = backend.upload(tiles.bundle_tiles(cells) if cells else layout.tiles)
+        carries = backend.zeros(self._n_groups * 256 * layout.width, np.int64)
+        as_bytes = replace(self._packed, dtype=np.dtype(np.uint8), size=self._packed.nbytes)
+        self._tiles = tiles.Tiles(records, records.size, as_bytes, layout.n_tiles * self._repacks, carries)
 
     def _allocate_tiles(self, n_trees: int) -> None:
         rows, layout = self._task.rows, self.layout
-        arrays = map(self._backend.upload, tiles.packing_arrays(layout, rows.bins.features, n_trees))
-        self._packing = tiles.Packing(*arrays, len(layout.lanes), layout.n_tiles, layout.width // 8)
+        self._packing = tiles.upload_packing(self._backend, layout, rows.bins.features, n_trees)
         self._packed = self._backend.empty(n_trees * layout.n_tiles * rows.n_rows * layout.width // 8, np.uint64)
 
     def _pack(self, n_trees: int) -> None:
@@ -104,17 +110,15 @@ class HistogramBuilder:
             self._pack(n_trees)
 
     def build(self, batch: Batch, n_trees: int, max_owned_rows: int, allows_wide: bool) -> None:
-        backend, layout = self._backend, self.layout
-        program = histogram_program(layout.width, self._n_threads, allows_wide)
-        build, local_bytes = backend.kernel(program, "build_histograms"), _local_bytes(layout.width)
-        table = (self._tiles, self._tiles.size, self._packed, layout.n_tiles * self._repacks)
+        backend, program, local_bytes = self._backend, self._program(allows_wide), _local_bytes(self.layout.width)
         for limb in range(1 + allows_wide):
-            arguments = (batch, n_trees, *table, self._carries, max_owned_rows, limb)
-            build(self._n_groups, self._n_threads, *arguments, local_bytes=local_bytes)
+            arguments: tuple[Any, ...] = (batch, self._tiles, n_trees, max_owned_rows, limb)
+            backend.kernel(program, self._kernel)(self._n_groups, self._n_threads, *arguments, local_bytes=local_bytes)
         if self._row_cells:
             n_teams = min(batch.columns.n_rows // 4 + 1, MAX_TEAMS)
             backend.map(tiles.sum_nonzeros, n_trees * n_teams * tiles.TEAM_SIZE, batch, n_teams, self._row_cells)
         if self._folds:
             n_threads = n_trees * PLANAR_WORDS * self._folds.size
             n_turns = count_turns(batch, n_threads)
-            backend.map(tiles.fold_cells, n_threads * n_turns, batch, self._folds, self._folds.size, n_turns)
+            arguments = (n_threads * n_turns, batch, self._folds, self._folds.size, n_turns)
+            backend.kernel(program, "map_fold_cells")(backend.groups_for(arguments[0]), GROUP_THREADS, *arguments)

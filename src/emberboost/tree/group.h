@@ -20,11 +20,6 @@ FUNCTION GLOBAL i64 *packed_splits_of(const Tree *tree) {
     return tree->batch.tables.packed_splits + (tree->batch.first_tree + tree->place) * tree->batch.tables.capacity;
 }
 
-FUNCTION GLOBAL Code *rows_nodes_of(const Tree *tree, GLOBAL Code *node_of_row) {
-    const int n_outputs = (int)tree->batch.sizes.n_outputs;
-    return node_of_row + (int)(tree->batch.first_tree + tree->place) / n_outputs * tree->batch.columns.n_rows;
-}
-
 FUNCTION GLOBAL i64 *histogram_of(const Tree *tree, i64 slot) {
     return tree->batch.pool + PLANAR_WORDS * f_slot_start(*tree, slot);
 }
@@ -42,8 +37,10 @@ FUNCTION i32 touch_tree(const Tree *tree) {
 
 typedef struct {
     f64 gain;
-    i32 rank;  // Among equal gains the lowest wins.
+    i64 rank;  // Among equal gains the lowest wins.
 } Offer;
+
+FUNCTION bool beats(const Offer a, const Offer b) { return (a.gain > b.gain) | ((a.gain == b.gain) & (a.rank < b.rank)); }
 
 // Return the best offer of the threads whose numbers differ only in the bits from `low` to below `high`.
 // In:   scratch[2 * THREADS], which needs a barrier before its next use.
@@ -53,7 +50,7 @@ FUNCTION Offer best_offer(Offer own, int low, int high, LOCAL_POINTER Offer *scr
         scratch[at] = own;
         BARRIER();
         const Offer other = scratch[at ^ (low & (high - 1))];
-        if ((other.gain > own.gain) | ((other.gain == own.gain) & (other.rank < own.rank))) own = other;
+        if (beats(other, own)) own = other;
         at ^= THREADS;
     } while ((low *= 2) < high);
     return own;

@@ -57,7 +57,47 @@ FUNCTION f64 urgency_of(const Tree *tree, int index) {
 
 // Urgencies fall into THREADS grades, 16 to an octave, counted down from the highest.
 FUNCTION int grade_of(f64 urgency, f64 highest) {
-    return (int)min_i64(((i64)bits_of(highest) >> 48) - ((i64)bits_of(urgency) >> 48), THREADS - 1);
+    return (int)min_i64(max_i64(((i64)bits_of(highest) >> 48) - ((i64)bits_of(urgency) >> 48), 0), THREADS - 1);
+}
+
+// A node's urgency, negated unless the node could be expanded. Until the tree is complete, its values can hold these.
+FUNCTION f64 weight_of(const Tree *tree, int index) {
+    const f64 urgency = urgency_of(tree, index);
+    GLOBAL Node *node = tree->nodes + index;
+    return urgency > 0 && node->left == 0 && f_children_can_split(*tree, node) ? urgency : -urgency;
+}
+
+FUNCTION GLOBAL f64 *weights_of(const Tree *tree) {
+    return tree->batch.tables.values + (tree->batch.first_tree + tree->place) * tree->batch.tables.capacity;
+}
+
+// Before the plan of a large tree, so that many groups can weigh its nodes. Grid: one group by trees.
+KERNEL void GROUP_OF(THREADS, 1) commit_splits(BATCH) {
+    VIEW_TREE;
+    LOCAL volatile i32 touched[THREADS];
+    touched[LOCAL_ID] = touch_plan(&tree, true);
+    BARRIER();
+    if (LOCAL_ID == 0 && !tree.state->is_done && !tree.state->commits_at_once) f_next_split(tree);
+}
+
+// Grid: any size by trees.
+KERNEL void weigh_nodes(BATCH) {
+    VIEW_TREE;
+    for (i64 index = GLOBAL_ID; index < batch.tables.capacity; index += GLOBAL_SIZE)
+        weights_of(&tree)[index] = index < tree.state->n_nodes && !tree.state->is_done ? weight_of(&tree, (int)index) : 0;
+}
+
+// Where each step makes one split: the leaf that the heap would give, or -1.
+FUNCTION int best_leaf(const Tree *tree, bool is_due, LOCAL_POINTER Offer *offers) {
+    const bool has_room = is_due && tree->state->n_commits < tree->params->max_leaves - 1;
+    Offer best = {0, -1};
+    for (int index = LOCAL_ID; index < (has_room ? tree->state->n_nodes : 0); index += THREADS) {
+        GLOBAL Node *node = tree->nodes + index;
+        const Offer own = {node->turn ? 1.0 / node->turn : node->gain, (i64)node->feature << 36 | (i64)node->leaf << 18 | index};
+        if (!node->commit && node->gain > 0 && beats(own, best)) best = own;
+    }
+    best = best_offer(best, 1, is_due ? THREADS : 1, offers);
+    return best.rank < 0 ? -1 : (int)(best.rank & ((1 << 18) - 1));
 }
 
 // Return the place of this thread's wanted items after the `*n_wanted` before, and count the group's.
@@ -117,7 +157,8 @@ FUNCTION i64 expand_all(const Tree *tree, LOCAL_POINTER i32 *expanded, int n_chi
 // In:   deferral: splits that gain less than this share of the last full tree's least gain wait until they are certain.
 // Why:  the node that holds up the commits must be expanded. So are, speculatively, those that rank among the commits
 //       still to come.
-KERNEL void GROUP_OF(THREADS, 1) plan_in_order(BATCH, u8 adopts, GLOBAL u32 *cursors, i64 max_expansions, f64 deferral) {
+KERNEL void GROUP_OF(THREADS, 1)
+    plan_in_order(BATCH, u8 adopts, GLOBAL u32 *cursors, i64 max_expansions, f64 deferral, u8 is_weighed) {
     VIEW_TREE;
     LOCAL i64 scratch[SUM_SCRATCH];
     LOCAL Offer offers[2 * THREADS];
@@ -129,17 +170,26 @@ KERNEL void GROUP_OF(THREADS, 1) plan_in_order(BATCH, u8 adopts, GLOBAL u32 *cur
     MAY_RETURN_IF(state->is_done);
     graded[LOCAL_ID] = 0;
     adopt_best(&tree, adopts, offers);
-    if (LOCAL_ID == 0) expanded[0] = needed = state->is_done ? -1 : (i32)f_next_split(tree);
+    const bool is_sequential = batch.policies.is_sequential && state->next_forced < 0;
+    const int best = best_leaf(&tree, is_sequential, offers);
+    if (LOCAL_ID == 0) expanded[0] = needed = state->is_done ? -1 : is_sequential ? best : (i32)f_next_split(tree);
     BARRIER();
 
     const int n_nodes = state->n_nodes, n_to_commit = (int)tree.params->max_leaves - 1 - state->n_commits;
     const int n_ranked = needed >= 0 && !state->commits_at_once ? n_nodes : 0;
+    GLOBAL f64 *weights = weights_of(&tree);
     const f64 highest = n_ranked ? urgency_of(&tree, needed) : 0, deferral_gain = state->deferral_gain;
     // Every commit still to come must find room for its children.
     const int limit = (int)min_i64(max_expansions, 1 + ((int)batch.tables.capacity - n_nodes) / 2 - n_to_commit);
-    for (int index = LOCAL_ID; index < n_ranked; index += THREADS) {
-        const f64 urgency = urgency_of(&tree, index);
-        if (urgency > 0) ATOMIC_ADD_32(&graded[grade_of(urgency, highest)], 1u);
+    for (int first = LOCAL_ID; first < (is_weighed ? n_ranked : 0); first += 8 * THREADS) {
+        f64 held[8];  // Loaded before any is counted, so that the loads overlap.
+        UNROLL for (int k = 0; k < 8; k++) held[k] = first + k * THREADS < n_ranked ? weights[first + k * THREADS] : 0;
+        UNROLL for (int k = 0; k < 8; k++)
+            if (held[k] != 0) ATOMIC_ADD_32(&graded[grade_of(fabs(held[k]), highest)], 1u);
+    }
+    for (int index = LOCAL_ID; index < (is_weighed ? 0 : n_ranked); index += THREADS) {
+        const f64 weight = weights[index] = weight_of(&tree, index);
+        if (weight != 0) ATOMIC_ADD_32(&graded[grade_of(fabs(weight), highest)], 1u);
     }
     BARRIER();
     i64 total;
@@ -150,10 +200,9 @@ KERNEL void GROUP_OF(THREADS, 1) plan_in_order(BATCH, u8 adopts, GLOBAL u32 *cur
     do {
         u64 wanted = 0;  // A bit for each of this thread's nodes.
         for (int k = 0, index = first; k < 64 && index < n_ranked; k++, index += THREADS) {
-            if ((index == needed) | (nodes[index].left != 0) | !(nodes[index].gain > 0)) continue;
-            const f64 urgency = urgency_of(&tree, index);
-            const bool ranks = urgency >= deferral_gain && n_better[grade_of(urgency, highest)] < n_to_commit - 1;
-            wanted |= (u64)(ranks && f_children_can_split(tree, nodes + index)) << k;
+            const f64 weight = weights[index];
+            const bool ranks = n_better[grade_of(fabs(weight), highest)] < n_to_commit - 1;
+            wanted |= (u64)((weight > 0) & (weight >= deferral_gain) & ranks & (index != needed)) << k;
         }
         enlist_nodes(wanted, first, limit, &n_wanted, expanded, scratch);
     } while ((first += 64 * THREADS) - LOCAL_ID < n_ranked);
@@ -162,9 +211,12 @@ KERNEL void GROUP_OF(THREADS, 1) plan_in_order(BATCH, u8 adopts, GLOBAL u32 *cur
     BARRIER();
 
     const int n_told = needed >= 0 && batch.policies.is_sequential ? n_nodes + 2 : 0;
+    const int n_spans = n_told && batch.policies.monotone_method ? (int)batch.sizes.n_features : 0;
+    for (int f = LOCAL_ID; f < n_spans; f += THREADS) f_inherit_span(tree, f);
     first = 0;
     do {
         MAY_BREAK_IF(n_told == 0);
+        BARRIER();
         const bool is_stale = first + LOCAL_ID < n_told && f_goes_stale(tree, first + LOCAL_ID);
         const int task = enlist(is_stale, &n_tasks, scratch);
         if (is_stale) f_queue_leaf(tree, first + LOCAL_ID, task);

@@ -11,7 +11,7 @@ from __future__ import annotations
 from emberboost.formulas.language import device_function, i64
 from emberboost.tree.constraints.cegb import lowers_cost
 from emberboost.tree.constraints.forced_splits import force_split, is_forced
-from emberboost.tree.constraints.monotone import relate_leaf, relate_root
+from emberboost.tree.constraints.monotone import inherit_span, relate_leaf, relate_root
 from emberboost.tree.heap import best_waiting, commit_best, number_split, offer
 from emberboost.tree.nodes import INFINITY, children_can_split, open_children, root_key
 from emberboost.tree.state import BASIC, NO_SLOT, Task, Tree
@@ -140,6 +140,8 @@ def plan_one(tree: Tree) -> None:
     state.n_used_slots -= (
         max(tree.tasks[0].slot, tree.tasks[1].slot) >= tree.batch.sizes.n_kept_slots
     )  # None was taken.
+    for f in range(tree.batch.sizes.n_features if tree.batch.policies.monotone_method != BASIC else 0):
+        inherit_span(tree, f)
     for index in range(state.n_nodes if tree.batch.policies.is_sequential else 0):
         if goes_stale(tree, index):
             queue_leaf(tree, index, state.n_tasks)

@@ -1,5 +1,10 @@
 // What comes before a tree's first search.
 
+FUNCTION GLOBAL Code *rows_nodes_of(const Tree *tree, GLOBAL Code *node_of_row) {
+    const int n_outputs = (int)tree->batch.sizes.n_outputs;
+    return node_of_row + (int)(tree->batch.first_tree + tree->place) / n_outputs * tree->batch.columns.n_rows;
+}
+
 // Give the features of each tree's sample the places of a Layout, in the order of `ordered`. Grid: one group by trees.
 // Out:  each place's feature in `lanes`, and its plane in place_planes[tree, place]; -1 for a place left over.
 KERNEL void place_sample(BATCH, PARAMETERS_Lanes(lanes), GLOBAL i32 *ordered, i64 n_ordered, GLOBAL i64 *place_cells,

@@ -64,6 +64,16 @@ def relate_root(tree: Tree) -> None:
 
 
 @device_function
+def inherit_span(tree: Tree, f: i64) -> None:
+    """Give both children of the last split their parent's span."""
+    first_child = i64(tree.state.first_child)
+    span = spans_of(tree, tree.nodes[first_child].parent)[f]
+    for side in range(2):
+        own = spans_of(tree, first_child + side)[f]
+        own.first, own.last, own.has_missing = span.first, span.last, span.has_missing
+
+
+@device_function
 def relate_leaf(tree: Tree, index: i64) -> bool:
     """Bring a leaf's relations and bounds up to date with the last split, and say whether its best split may differ."""
     nodes, first_child, node, own = tree.nodes, i64(tree.state.first_child), tree.nodes[index], spans_of(tree, index)
@@ -71,9 +81,6 @@ def relate_leaf(tree: Tree, index: i64) -> bool:
     feature, span, relations = tree.features[parent.feature], inherited[parent.feature], relations_of(tree, node)
     if index >= first_child:
         side = index - first_child
-        for f in range(tree.batch.sizes.n_features):
-            own[f].first, own[f].last = inherited[f].first, inherited[f].last
-            own[f].has_missing = inherited[f].has_missing
         narrowed = own[parent.feature]
         narrowed.first, narrowed.last, narrowed.has_missing = child_span(span, parent, feature, side)
         sibling, relation = nodes[first_child + 1 - side], UNRELATED

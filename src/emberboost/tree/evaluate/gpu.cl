@@ -153,8 +153,9 @@ FUNCTION void search_lanes(const Tree *tree, const Lanes lanes, const Floats flo
                            LOCAL_POINTER Sums *scratch, LOCAL_POINTER Offer *offers) {
     offers[LOCAL_ID].rank = touch_tree(tree) ^ touch(lanes.runs, lanes.n_runs * sizeof(LaneRun));
     const int n_tasks = (int)f_count_tasks(*tree);
+    // A thread takes 4 to 32 bins, or whole features where its share of all the bins nears 256 anyway.
     const int work_bits = (int)f_floor_log2((n_tasks + 0.5) * lanes.bins_per_thread) + 1;
-    const int thread_bits = work_bits >= lanes.whole_bits ? 8 : (int)min_i64(max_i64(work_bits, lanes.least_bits), lanes.most_bits);
+    const int thread_bits = work_bits >= 8 ? 8 : (int)min_i64(max_i64(work_bits, 2), 5);
     int job = GROUP_ID;
     for (Share share; (share = share_of(job, lanes.runs, (int)lanes.n_runs, n_tasks, thread_bits)).width; job += N_GROUPS) {
         const int c = share.task < n_tasks ? share.task : 0;
@@ -162,9 +163,6 @@ FUNCTION void search_lanes(const Tree *tree, const Lanes lanes, const Floats flo
         GLOBAL Node *node = tree->nodes + tree->tasks[c].node;
         GLOBAL Feature *feature = tree->features + (f < 0 ? 0 : f);
         TaskCells cells = task_cells(tree, c, feature);
-        Terms terms = f_terms_of(*tree, node, feature->monotone, tree->params->l2);
-        if (is_plain) terms.is_unconstrained = true, terms.l1 = 0;  // As constants, they remove the other forms.
-        const f64 to_beat = f_gain_to_beat(node->parent_gain);
         const int n_bins = feature->n_bins, missing_bin = feature->missing_bin;
         const bool is_shared = !is_plain && tree->params->is_shared;
         const bool is_kept = (node->depth + 1 < tree->params->max_depth) | tree->batch.policies.is_sequential | is_shared;
@@ -182,6 +180,9 @@ FUNCTION void search_lanes(const Tree *tree, const Lanes lanes, const Floats flo
         if (share.width < THREADS && start <= missing_bin && missing_bin < stop) before = f_minus(before, missing);
         before = sums_before(before, share.width, scratch);
 
+        Terms terms = f_terms_of(*tree, node, feature->monotone, tree->params->l2);
+        if (is_plain) terms.is_unconstrained = true, terms.l1 = 0;  // As constants, they remove the other forms.
+        const f64 to_beat = f_gain_to_beat(node->parent_gain);
         const i64 only = is_plain ? ANY : f_only_choice(tree->params, node, feature, n_bins - 2);
         Best best = {to_beat, 0, {0, 0, 0}};
         if (is_plain) {
@@ -200,28 +201,26 @@ FUNCTION void search_lanes(const Tree *tree, const Lanes lanes, const Floats flo
                 if (is_shared) f_score_threshold(terms, to_beat, before, missing, f_gains_at(*tree, c, f, b, floats));
             }
         }
-        const Offer winner = best_offer(MAKE_STRUCT(Offer, best.gain, (i32)best.rank), share.width, THREADS, offers);
+        const Offer winner = best_offer(MAKE_STRUCT(Offer, best.gain, best.rank), share.width, THREADS, offers);
         const bool wins = winner.rank ? winner.rank == best.rank : share.segment == 0;
         if (has_result && wins) f_propose_threshold(*tree, c, f, best);
     }
 }
 
 // Grid: any size by trees; groups stride over the jobs.
-KERNEL void GROUP_OF(THREADS, 2) search_thresholds(BATCH, PARAMETERS_Lanes(lanes), PARAMETERS_Floats(floats)) {
-    VIEW_TREE;
-    UNPACK_Lanes(lanes);
-    UNPACK_Floats(floats);
-    LOCAL Sums scratch[2 * THREADS];
-    LOCAL Offer offers[2 * THREADS];
-    search_lanes(&tree, lanes, floats, false, scratch, offers);
-}
+#define SEARCHING BATCH, PARAMETERS_Lanes(lanes), PARAMETERS_Floats(floats)
+#define SEARCH(is_plain)             \
+    VIEW_TREE;                       \
+    UNPACK_Lanes(lanes);             \
+    UNPACK_Floats(floats);           \
+    LOCAL Sums scratch[2 * THREADS]; \
+    LOCAL Offer offers[2 * THREADS]; \
+    search_lanes(&tree, lanes, floats, is_plain, scratch, offers)
 
-// The same without L1, constraints, extra_trees or vector leaves, in fewer instructions.
-KERNEL void GROUP_OF(THREADS, SEARCH_GROUPS_PER_UNIT) search_plainly(BATCH, PARAMETERS_Lanes(lanes), PARAMETERS_Floats(floats)) {
-    VIEW_TREE;
-    UNPACK_Lanes(lanes);
-    UNPACK_Floats(floats);
-    LOCAL Sums scratch[2 * THREADS];
-    LOCAL Offer offers[2 * THREADS];
-    search_lanes(&tree, lanes, floats, true, scratch, offers);
-}
+KERNEL void GROUP_OF(THREADS, 2) search_thresholds(SEARCHING) { SEARCH(false); }
+
+// Without L1, constraints, extra_trees or vector leaves. With all the registers that it wants, a job ends soonest...
+KERNEL void GROUP_OF(THREADS, 1) search_plainly(SEARCHING) { SEARCH(true); }
+
+// ...but two groups to a unit get through many jobs sooner.
+KERNEL void GROUP_OF(THREADS, 2) search_many_plainly(SEARCHING) { SEARCH(true); }

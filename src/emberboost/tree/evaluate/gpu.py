@@ -17,13 +17,10 @@ from emberboost.runtime.gpu.backend import GROUP_THREADS, GpuBackend
 from emberboost.tree.buffers import GrowthTask
 from emberboost.tree.evaluate.tasks import finish_node, has_work, prepare_node, scratch_per_bin, search_numeric
 from emberboost.tree.evaluate.vector_leaves import Scratch, choose_shared, sum_outputs
-from emberboost.tree.histogram.gpu import Layout
 from emberboost.tree.state import ADVANCED, Batch, Sizes, Tree, count_tasks, first_output, tree_of
 
 OCTET = 8  # Lanes that neighbouring threads search.
-SEARCH_GROUPS_PER_UNIT = 2
-# A thread searches from 2^2 to 2^5 bins, or whole features where its share of the bins nears 2^8 anyway.
-LEAST_BITS, MOST_BITS, WHOLE_BITS = 2, 5, 8
+MANY_BINS = 100_000  # In one node of each tree.
 MAX_THREADS = 1 << 18  # Of a launch with a thread for each feature.
 MAX_PLANNED_CANDIDATES = 16384  # In one step; more are read by a launch of their own.
 CATEGORY_BYTES = 256 << 20
@@ -45,9 +42,6 @@ class Lanes(Struct):
     runs: Array[LaneRun]
     n_runs: i64
     bins_per_thread: f64  # If each tree has one task, and the device is full.
-    least_bits: i64
-    most_bits: i64
-    whole_bits: i64
 
 
 class Floats(Struct):
@@ -111,41 +105,38 @@ def visit_task(i: i64, batch: Batch, finishes: bool) -> None:
         prepare_node(tree, task)
 
 
-def _upload_lanes(backend: GpuBackend, features: np.ndarray, layout: Layout, n_rows: int, n_trees: int) -> Lanes:
+def _upload_lanes(
+    backend: GpuBackend, features: np.ndarray, placed: np.ndarray, n_trees: int, threads_per_tree: float
+) -> Lanes:
+    n_rows = n_trees if len(placed) < np.count_nonzero(features["n_planes"] == 1) else 1
     wide = np.flatnonzero((features["n_planes"] > 1) & (features["categorical_index"] < 0))
-    parts = (layout.order[: len(layout.place_bins)], wide)
+    parts = (placed, wide)
     lanes = np.concatenate([np.append(part, np.full(-len(part) % OCTET, -1)) for part in parts]).astype(np.int32)
     bits = np.frexp(np.where(lanes < 0, 1, features["n_bins"][lanes] - 1).reshape(-1, OCTET).max(axis=1))[1]
     starts = np.flatnonzero(np.diff(bits, prepend=0))
     runs = np.column_stack([OCTET * starts, OCTET * np.diff(starts, append=len(bits)), bits[starts]]).astype(np.int32)
-    n_threads = backend.limits.n_units * SEARCH_GROUPS_PER_UNIT * GROUP_THREADS
-    return Lanes(
-        backend.upload(np.tile(lanes, n_rows)),
-        len(lanes) * (n_rows > 1),
-        backend.upload(runs.view(LaneRun.dtype).ravel()),
-        len(runs),
-        max(n_trees * OCTET * float(np.sum(2.0**bits)), 1) / n_threads,
-        LEAST_BITS,
-        MOST_BITS,
-        WHOLE_BITS,
-    )
+    table, records = backend.upload(np.tile(lanes, n_rows)), backend.upload(runs.view(LaneRun.dtype).ravel())
+    return Lanes(table, len(lanes) * (n_rows > 1), records, len(runs), OCTET * np.sum(2.0**bits) / threads_per_tree)
 
 
 class Evaluator:
     def __init__(
-        self, backend: GpuBackend, task: GrowthTask, sizes: Sizes, batch_size: int, layout: Layout, n_groups: int
+        self, backend: GpuBackend, task: GrowthTask, sizes: Sizes, batch_size: int, placed: np.ndarray, n_groups: int
     ) -> None:
+        """`placed` are the features in the places of the histograms' layout, until a sample takes those."""
         features, constraints, upload = task.rows.bins.features, task.constraints, backend.upload
         self._backend, self._n_groups, is_shared = backend, n_groups, constraints.n_outputs > 1
         per_bin, is_advanced = scratch_per_bin(constraints), constraints.monotone_method == ADVANCED
         scratch = backend.empty(batch_size * sizes.max_tasks * sizes.n_cells * per_bin, np.float64)
         self._floats = Floats(scratch, per_bin)
-        is_sampled = len(layout.place_bins) < len(layout.order)
-        self.lanes = _upload_lanes(backend, features, layout, batch_size if is_sampled else 1, batch_size)
         is_plain = task.params["is_unconstrained"].all() and not (
             task.most("extra_trees") or task.params["l1"].any() or is_shared
         )
-        self._search = "search_plainly" if is_plain else "search_thresholds"
+        has_many = features["n_bins"][placed].sum() * batch_size > MANY_BINS
+        self._search = ("search_many_plainly" if has_many else "search_plainly") if is_plain else "search_thresholds"
+        n_resident = backend.limits.n_units * (1 if self._search == "search_plainly" else 2)
+        self._n_search_groups = n_groups if batch_size > 1 and has_many else max(n_resident // batch_size, 1)
+        self.lanes = _upload_lanes(backend, features, placed, batch_size, n_resident * GROUP_THREADS / batch_size)
         self._passes = _SHARED_PASSES if is_shared else _ADVANCED_PASSES if is_advanced else ()
         if self._passes:
             self._by_cell = upload(np.argsort(-features["n_bins"], kind="stable").astype(np.int32))
@@ -160,15 +151,15 @@ class Evaluator:
         self._finishes = is_shared or constraints.forced_splits.size > 0
 
     def leaves_adopting_to_plan(self, sizes: Sizes, is_root: bool) -> bool:
-        n_candidates = min(1 if is_root else sizes.max_tasks, sizes.max_leaves) * sizes.n_features
-        return n_candidates <= MAX_PLANNED_CANDIDATES and not self._finishes
+        """The plan of a tree of many leaves has other things to do."""
+        n_tasks = 1 if is_root else min(sizes.max_tasks, sizes.max_leaves)
+        return n_tasks * max(sizes.n_features, sizes.max_leaves // 8) <= MAX_PLANNED_CANDIDATES and not self._finishes
 
     def evaluate(self, launch: Callable[..., Any], batch: Batch, n_trees: int, is_root: bool) -> None:
         backend, sizes = self._backend, batch.sizes
         if self._prepares:
             backend.map(visit_task, n_trees * sizes.max_tasks, batch, False)
-        n_groups = self._n_groups if n_trees > 1 else backend.limits.n_units * SEARCH_GROUPS_PER_UNIT
-        searches = [partial(launch, self._search, n_groups, batch, self.lanes, self._floats)]
+        searches = [partial(launch, self._search, self._n_search_groups, batch, self.lanes, self._floats)]
         if self._n_category_groups:
             searches.append(partial(launch, "search_categories", self._n_category_groups, batch, *self._categories))
         backend.side_by_side(searches) if len(searches) > 1 else searches[0]()

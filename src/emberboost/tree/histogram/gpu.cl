@@ -1,20 +1,9 @@
 // Histograms are summed in local memory, in 32-bit words. Gradients carry into the global 64-bit sums when they wrap.
 // Hessians, which may do so often, carry into the upper half of the count.
-// Local cell b * TILE_WIDTH + lane holds bin b of a lane. The threads of a warp visit the lanes in different orders, so
-// they hit different banks whatever the bins are.
+// Local cell b * width + lane holds bin b of a lane. The threads of a warp visit the lanes in different orders, so they
+// hit different banks whatever the bins are. The word after the cells' three planes counts the carries.
 
-#define TILE_CELLS (256 * TILE_WIDTH)
 #define GRADIENT_BIAS 0x80000000u  // Signed sums start mid-word, far from wrapping.
-#if TILE_WIDTH >= 16
-#define THREAD_WORDS 4
-typedef uint4 ThreadBins;
-#else
-#define THREAD_WORDS 2
-typedef uint2 ThreadBins;
-#endif
-#define THREAD_LANES (4 * THREAD_WORDS)
-#define ROW_THREADS (TILE_WIDTH / THREAD_LANES)
-#define N_WRAPS (3 * TILE_CELLS)  // The local word after the sums counts their carries.
 #define NO_ROW 0xffffffffu
 
 typedef struct {
@@ -26,6 +15,7 @@ typedef struct {
     f32 gradient_scale, hessian_scale;
     u32 start, stop;
     int limb;
+    int width, n_threads;  // Constants in each kernel.
 } Piece;
 
 // WIDE is a build of its own, which takes trees of either width and is launched for each limb.
@@ -48,7 +38,7 @@ FUNCTION void carry(LOCAL_POINTER u32 *sums, const Piece *piece, u32 at, u32 bef
     if (added > 0 ? after >= before : after <= before) return;
     const i64 wrap = added > 0 ? (i64)1 << 32 : -((i64)1 << 32);
     ATOMIC_ADD_I64(piece->carries + at, in_limb(piece, wrap));
-    ATOMIC_ADD_32(&sums[N_WRAPS], 1u);
+    ATOMIC_ADD_32(&sums[3 * 256 * piece->width], 1u);
 }
 
 // What a row adds to a count, given what its hessian was added to.
@@ -68,46 +58,50 @@ FUNCTION void add_to_four(LOCAL_POINTER u32 *sums, const Piece *piece, const boo
     bool wrapped = false;
     UNROLL for (int k = 0; k < 4; k++) {
         // Counted in bytes, an address takes one multiply-add.
-        const u32 offset = (turned >> 8 * k & 255) * (4 * TILE_WIDTH) + 4 * ((k + turn) & 3);
+        const u32 offset = (turned >> 8 * k & 255) * (4 * piece->width) + 4 * ((k + turn) & 3);
         cells[k] = (LOCAL_POINTER u32 *)((LOCAL_POINTER u8 *)(sums + first_lane) + offset);
-        if (has_hessian) hessians[k] = ATOMIC_ADD_32(cells[k] + TILE_CELLS, (u32)hessian);
+        if (has_hessian) hessians[k] = ATOMIC_ADD_32(cells[k] + 256 * piece->width, (u32)hessian);
     }
     UNROLL for (int k = 0; k < 4; k++) gradients[k] = ATOMIC_ADD_32(cells[k], (u32)gradient);
     UNROLL for (int k = 0; k < 4; k++)
-        ATOMIC_ADD_32(cells[k] + 2 * TILE_CELLS, has_hessian ? count_step(hessians[k], hessian) : 1u);
+        ATOMIC_ADD_32(cells[k] + 2 * 256 * piece->width, has_hessian ? count_step(hessians[k], hessian) : 1u);
     UNROLL for (int k = 0; k < 4; k++) wrapped |= (gradients[k] ^ sign) > gradient_room;
     if (!wrapped) return;
     UNROLL for (int k = 0; k < 4; k++) carry(sums, piece, (u32)(cells[k] - sums), gradients[k], gradient);
 }
 
-// ROW_THREADS threads share a row. Each loads its next row while it adds the present one.
-FUNCTION void sum_packed(LOCAL_POINTER u32 *sums, const Piece *piece, const bool has_hessian,
-                         GLOBAL const ThreadBins *packed) {
-    const int part = LOCAL_ID % ROW_THREADS, turn = LOCAL_ID / ROW_THREADS % THREAD_LANES;
-    const int first_lane = part * THREAD_LANES;
-    const u32 stride = BUILDERS / ROW_THREADS;
-    u32 place = piece->start + LOCAL_ID / ROW_THREADS;
+// A thread's 16 lanes of a row, or all 8 of a narrow tile.
+FUNCTION uint4 lanes_of(const Piece *piece, GLOBAL const u8 *tile, u32 row, int first_lane) {
+    GLOBAL const u8 *at = tile + (i64)(row == NO_ROW ? 0 : row) * piece->width + first_lane;
+    if (piece->width >= 16) return *(GLOBAL const uint4 *)at;
+    const uint2 words = *(GLOBAL const uint2 *)at;
+    uint4 bins;
+    bins.x = bins.z = words.x, bins.y = bins.w = words.y;
+    return bins;
+}
+
+// Each thread loads its next row while it adds the present one.
+FUNCTION void sum_packed(LOCAL_POINTER u32 *sums, const Piece *piece, const bool has_hessian, GLOBAL const u8 *tile) {
+    const int n_lanes = piece->width < 16 ? 8 : 16, row_threads = piece->width / n_lanes;
+    const int first_lane = LOCAL_ID % row_threads * n_lanes, turn = LOCAL_ID / row_threads % n_lanes;
+    const u32 stride = piece->n_threads / row_threads;
+    u32 place = piece->start + LOCAL_ID / row_threads;
     u32 row = row_at(piece, place), next_row = row_at(piece, place + stride);
-    ThreadBins bins = packed[(i64)(row == NO_ROW ? 0 : row) * ROW_THREADS + part];
+    uint4 bins = lanes_of(piece, tile, row, first_lane);
     float2 pair = piece->gradients[row == NO_ROW ? 0 : row];
     for (; place < piece->stop; place += stride) {
         const u32 later_row = row_at(piece, place + 2 * stride);
-        const ThreadBins next_bins = packed[(i64)(next_row == NO_ROW ? 0 : next_row) * ROW_THREADS + part];
+        const uint4 next_bins = lanes_of(piece, tile, next_row, first_lane);
         const float2 next_pair = piece->gradients[next_row == NO_ROW ? 0 : next_row];
         if (row != NO_ROW) {
             const Sums own = integers_of(piece, pair);
-            const i32 gradient = (i32)own.gradient, hessian = (i32)own.hessian;
             // words[w] is word w ^ (turn / 4). Selects keep them in registers, where a computed index would not.
             const u32 x = turn & 4 ? bins.y : bins.x, y = turn & 4 ? bins.x : bins.y;
-#if THREAD_WORDS == 4
             const u32 z = turn & 4 ? bins.w : bins.z, w = turn & 4 ? bins.z : bins.w;
             const u32 words[4] = {turn & 8 ? z : x, turn & 8 ? w : y, turn & 8 ? x : z, turn & 8 ? y : w};
-#else
-            const u32 words[2] = {x, y};
-#endif
-            UNROLL for (int k = 0; k < THREAD_WORDS; k++)
-                add_to_four(sums, piece, has_hessian, words[k], first_lane + ((4 * k) ^ (turn & 12)), turn & 3, gradient,
-                            hessian);
+            UNROLL for (int k = 0; k < n_lanes / 4; k++)
+                add_to_four(sums, piece, has_hessian, words[k], first_lane + ((4 * k) ^ (turn & 12)), turn & 3,
+                            (i32)own.gradient, (i32)own.hessian);
         }
         row = next_row, next_row = later_row, bins = next_bins, pair = next_pair;
     }
@@ -116,15 +110,17 @@ FUNCTION void sum_packed(LOCAL_POINTER u32 *sums, const Piece *piece, const bool
 // A feature of more than 256 bins.
 FUNCTION void sum_column(LOCAL_POINTER u32 *sums, const Piece *piece, const bool has_hessian, const Columns columns,
                          GLOBAL Feature *feature, u32 first_bin) {
-    for (u32 place = piece->start + LOCAL_ID; place < piece->stop; place += BUILDERS) {
+    const u32 n_cells = 256 * piece->width;
+    for (u32 place = piece->start + LOCAL_ID; place < piece->stop; place += piece->n_threads) {
         const u32 row = row_at(piece, place);
         if (row == NO_ROW) continue;
         const Sums own = integers_of(piece, piece->gradients[row]);
         const u32 cell = (u32)f_dense_bin(columns, feature, row) - first_bin;
-        if (cell >= TILE_CELLS) continue;
-        const i32 gradient = (i32)own.gradient, hessian = has_hessian ? (i32)own.hessian : 0, at = (i32)cell;
-        carry(sums, piece, at, ATOMIC_ADD_32(&sums[at], (u32)gradient), gradient);
-        ATOMIC_ADD_32(&sums[2 * TILE_CELLS + at], count_step(ATOMIC_ADD_32(&sums[TILE_CELLS + at], (u32)hessian), hessian));
+        if (cell >= n_cells) continue;
+        const i32 gradient = (i32)own.gradient, hessian = has_hessian ? (i32)own.hessian : 0;
+        carry(sums, piece, cell, ATOMIC_ADD_32(&sums[cell], (u32)gradient), gradient);
+        const u32 hessian_before = ATOMIC_ADD_32(&sums[n_cells + cell], (u32)hessian);
+        ATOMIC_ADD_32(&sums[2 * n_cells + cell], count_step(hessian_before, hessian));
     }
 }
 
@@ -135,12 +131,12 @@ FUNCTION i64 take(GLOBAL i64 *word) {
     return value;
 }
 
-// Return what a cell holds, and reset it.
-FUNCTION Sums drain(LOCAL_POINTER u32 *cell) {
-    const u32 counted = cell[2 * TILE_CELLS];
-    const Sums sums = {(i32)(cell[0] - GRADIENT_BIAS), cell[TILE_CELLS] + ((i32)counted >> 16) * ((i64)1 << 32), counted & 0xffff};
-    cell[0] = GRADIENT_BIAS, cell[TILE_CELLS] = 0, cell[2 * TILE_CELLS] = 0;
-    return sums;
+FUNCTION void reset(LOCAL_POINTER u32 *cell, int n_cells) { cell[0] = GRADIENT_BIAS, cell[n_cells] = cell[2 * n_cells] = 0; }
+
+FUNCTION Sums sums_in(LOCAL_POINTER u32 *cell, int n_cells) {
+    const i32 counted = (i32)cell[2 * n_cells];
+    const i64 hessian = cell[n_cells] + (counted >> 16) * ((i64)1 << 32);
+    return MAKE_STRUCT(Sums, (i32)(cell[0] - GRADIENT_BIAS), hessian, counted & 0xffff);
 }
 
 FUNCTION i64 listed_by(GLOBAL TreeState *state, int limb) { return WIDE && limb > state->is_wide ? 0 : state->n_listed; }
@@ -180,66 +176,55 @@ FUNCTION void find_next_piece(LOCAL_POINTER Walk *walk, const Batch *batch, i64 
 }
 
 // Add the listed rows of every tree's children to their histograms, which must be clear unless they are owned.
-// In:   packed[tile, row, lane], with tiles_per_tree tiles for each tree, or 0 if all share them; tiles[n_tiles], the
-//       packed ones first; all_carries[group, cell], zero and left so.
-// Grid: as many groups as can run at once. The work is one line, by tree, child, tile and row, on which each tile of a
-//       child first takes FLUSH_COST places. Groups take equal stretches of it.
-KERNEL void GROUP_OF(BUILDERS, 1024 / BUILDERS)
-    build_histograms(BATCH, i64 n_trees, GLOBAL Tile *tiles, i64 n_tiles, GLOBAL const ThreadBins *packed,
-                     i64 tiles_per_tree, GLOBAL i64 *all_carries, i64 max_owned_rows, i64 any_limb) {
-    UNPACK_Batch(batch);
-    LARGE_LOCAL(u32, sums, N_WRAPS + 1);
-    LOCAL Walk walk;
-    LOCAL volatile u8 touched[BUILDERS];
-    GLOBAL TreeState *states = batch.tables.states + batch.first_tree;
-    const int limb = WIDE ? (int)any_limb : 0;
-    const i32 word = touch(states, n_trees * sizeof(TreeState)) ^ touch(batch.params + batch.first_tree, sizeof(TreeParams)) ^
-                     touch(batch.tasks, min_i64(batch.sizes.max_tasks, 128) * sizeof(Task)) ^ touch(tiles, n_tiles * sizeof(Tile));
-    UNROLL for (int cell = LOCAL_ID, k = 0; k < TILE_CELLS / BUILDERS; k++, cell += BUILDERS)
-        sums[cell] = GRADIENT_BIAS, sums[TILE_CELLS + cell] = 0, sums[2 * TILE_CELLS + cell] = 0;
-    touched[LOCAL_ID] = word;
+// The work is one line, by tree, child, tile and row, on which each tile of a child first takes FLUSH_COST places.
+// Groups take equal stretches of it.
+FUNCTION void build_tiles(const Batch *batch, const Tiles tiles, i64 n_trees, i64 max_owned_rows, int limb,
+                          const int width, const int n_threads, LOCAL_POINTER u32 *sums, LOCAL_POINTER Walk *walk) {
+    GLOBAL TreeState *states = batch->tables.states + batch->first_tree;
+    const int tile_cells = 256 * width;
+    const i32 touched = touch(states, n_trees * sizeof(TreeState)) ^ touch(batch->params, sizeof(TreeParams)) ^
+                        touch(batch->tasks, min_i64(batch->sizes.max_tasks, 128) * sizeof(Task)) ^
+                        touch(tiles.tiles, tiles.n_tiles * sizeof(Tile));
+    UNROLL for (int k = 0; k < tile_cells / n_threads; k++) reset(sums + k * n_threads + LOCAL_ID, tile_cells);
+    if (LOCAL_ID < THREADS) sums[3 * tile_cells + LOCAL_ID] = LOCAL_ID ? touched : 0;
     if (LOCAL_ID == 0) {
         i64 length = 0;
-        for (int t = 0; t < n_trees; t++) length += n_tiles * listed_by(states + t, limb);
+        for (int t = 0; t < n_trees; t++) length += tiles.n_tiles * listed_by(states + t, limb);
         const i64 share = max_i64((length + N_GROUPS - 1) / N_GROUPS, MIN_SHARE);
-        sums[N_WRAPS] = 0;
-        walk.at = GROUP_ID * share, walk.left = min_i64(share, length - GROUP_ID * share), walk.t = 0, walk.c = -1;
-        find_next_piece(&walk, &batch, n_tiles, max_owned_rows, limb);
+        walk->at = GROUP_ID * share, walk->left = min_i64(share, length - GROUP_ID * share), walk->t = 0, walk->c = -1;
+        find_next_piece(walk, batch, tiles.n_tiles, max_owned_rows, limb);
     }
     BARRIER();
     u32 n_wraps = 0;
-    while (walk.c >= 0) {
-        const Tree tree = f_tree_of(batch, walk.t);
-        GLOBAL Task *task = tree.tasks + walk.c;
-        GLOBAL Tile *tile = tiles + walk.tile_index;
-        const i64 n_cells = batch.sizes.n_cells, tile_number = walk.t * tiles_per_tree + walk.tile_index;
-        GLOBAL const ThreadBins *bins = packed + tile_number * batch.columns.n_rows * ROW_THREADS;
+    while (walk->c >= 0) {
+        const Tree tree = f_tree_of(*batch, walk->t);
+        GLOBAL Task *task = tree.tasks + walk->c;
+        GLOBAL Tile *tile = tiles.tiles + walk->tile_index;
+        const i64 n_cells = batch->sizes.n_cells, tile_number = walk->t * tiles.n_per_tree + walk->tile_index;
+        GLOBAL const u8 *bins = tiles.bins + tile_number * batch->columns.n_rows * width;
         GLOBAL i64 *histogram = histogram_of(&tree, task->slot) + tile->first_cell;
-        const bool has_hessian = WIDE || !tree.params->is_constant_hessian, is_owned = walk.is_owned;
+        const bool has_hessian = WIDE || !tree.params->is_constant_hessian, is_owned = walk->is_owned;
         const Piece piece = {task->node == 0 ? (GLOBAL u32 *)0 : f_row_list_of(tree) + task->list_start,
-                             tree.params->has_bag ? batch.in_bag + tree.params->bag_start : (GLOBAL u8 *)0,
+                             tree.params->has_bag ? batch->in_bag + tree.params->bag_start : (GLOBAL u8 *)0,
                              (GLOBAL const float2 *)f_gradients_of(tree),
-                             is_owned ? all_carries + GROUP_ID * TILE_CELLS : histogram,
-                             tree.state,
-                             tree.state->gradient_scale,
-                             tree.state->hessian_scale,
-                             walk.start,
-                             walk.stop,
-                             limb};
-        const i64 node_count = tree.nodes[task->node].count;
+                             is_owned ? tiles.carries + GROUP_ID * tile_cells : histogram,
+                             tree.state, tree.state->gradient_scale, tree.state->hessian_scale,
+                             walk->start, walk->stop, limb, width, n_threads};
+        const i64 node_count = tree.nodes[task->node].count;  // These two load while the rows are summed.
         const f32 first_hessian = piece.gradients[0].y;
         if (tile->feature >= 0)
-            sum_column(sums, &piece, has_hessian, batch.columns, tree.features + tile->feature, tile->first_bin);
+            sum_column(sums, &piece, has_hessian, batch->columns, tree.features + tile->feature, tile->first_bin);
         else if (has_hessian) sum_packed(sums, &piece, true, bins);
         else sum_packed(sums, &piece, false, bins);
         const i64 each_hessian = has_hessian ? 0 : f_fixed_hessian(first_hessian, piece.hessian_scale);
         const bool is_apart = node_count > MAX_PACKED_ROWS || tree.state->is_wide;
         BARRIER();
-        if (LOCAL_ID == 0) find_next_piece(&walk, &batch, n_tiles, max_owned_rows, limb);
-        const bool holds_carries = is_owned && sums[N_WRAPS] != n_wraps;
-        n_wraps = sums[N_WRAPS];
-        for (int cell = LOCAL_ID, n_used = tile->n_cells; cell < n_used; cell += BUILDERS) {
-            const Sums own = drain(sums + cell);
+        if (LOCAL_ID == 0) find_next_piece(walk, batch, tiles.n_tiles, max_owned_rows, limb);
+        const bool holds_carries = is_owned && sums[3 * tile_cells] != n_wraps;
+        n_wraps = sums[3 * tile_cells];
+        for (int cell = LOCAL_ID, n_used = tile->n_cells; cell < n_used; cell += n_threads) {
+            const Sums own = sums_in(sums + cell, tile_cells);
+            reset(sums + cell, tile_cells);
             const i64 gradient = in_limb(&piece, own.gradient) + (holds_carries ? take(piece.carries + cell) : 0);
             const i64 hessian = in_limb(&piece, own.hessian + own.count * each_hessian);
             const i64 counted = (i64)((u64)hessian << COUNT_BITS) + (limb ? 0 : own.count);
@@ -254,4 +239,20 @@ KERNEL void GROUP_OF(BUILDERS, 1024 / BUILDERS)
         }
         BARRIER();
     }
+}
+
+// Grid: as many groups as can run at once.
+#define BUILD(width, n_threads)                                    \
+    UNPACK_Batch(batch);                                           \
+    UNPACK_Tiles(tiles);                                           \
+    LARGE_LOCAL(u32, sums, 3 * 256 * width + THREADS);             \
+    LOCAL Walk walk;                                               \
+    build_tiles(&batch, tiles, n_trees, max_owned_rows, WIDE ? (int)limb : 0, width, n_threads, sums, &walk)
+
+KERNEL void GROUP_OF(BUILDERS, 1) build_histograms(BATCH, PARAMETERS_Tiles(tiles), i64 n_trees, i64 max_owned_rows, i64 limb) {
+    BUILD(TILE_WIDTH, BUILDERS);
+}
+
+KERNEL void GROUP_OF(THREADS, 4) build_narrow(BATCH, PARAMETERS_Tiles(tiles), i64 n_trees, i64 max_owned_rows, i64 limb) {
+    BUILD(NARROW_WIDTH, THREADS);
 }

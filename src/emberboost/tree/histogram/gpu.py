@@ -11,10 +11,12 @@ import numpy as np
 
 from emberboost.binning.sparse.bundles import N_CODES, RowCells
 from emberboost.formulas.language import Array, Record, Struct, atomic_add, i32, i64, kernel, u8, u64
+from emberboost.runtime import Backend
 from emberboost.tree.cells import COUNT_BITS, PLANAR_WORDS, has_hessians_apart, slot_start
 from emberboost.tree.fixed_point import row_sums
 from emberboost.tree.state import Batch, count_tasks, gradients_of, listed_row, tree_of
 
+NARROW_WIDTH = 8
 TEAM_SIZE = 16  # Neighbouring threads that share a sparse row.
 MAX_JOINT_CODES, MAX_JOINED = 128, 5
 FOLDED_BINS = 32  # Of a sparse feature, for one thread.
@@ -27,6 +29,14 @@ class Tile(Record):
     n_cells: i32
     feature: i32  # One with more than 256 bins, or -1.
     first_bin: i32  # Such a feature takes several tiles if its bins do not fit one.
+
+
+class Tiles(Struct):
+    tiles: Array[Tile]  # The ones with lanes first.
+    n_tiles: i64
+    bins: Array[u8]  # [tile, row, lane]
+    n_per_tree: i64  # In `bins`, or 0 if all trees share them.
+    carries: Array[i64]  # [group, cell], zero between launches.
 
 
 class Fold(Record):
@@ -48,7 +58,8 @@ class Layout:
         self.width = width
         narrow = np.flatnonzero(features["n_planes"] == 1)
         self.order = narrow[np.argsort(-features["n_bins"][narrow], kind="stable")].astype(np.int32)
-        self.place_bins = bins = features["n_bins"][self.order[:max_features]].astype(np.int64)
+        self.placed = self.order[:max_features]
+        bins = features["n_bins"][self.placed].astype(np.int64)
         n_alone = int(np.count_nonzero(bins**2 > MAX_JOINT_CODES)) if joins else len(bins)
         self.lanes, self.weights, n_codes = _join(bins, n_alone)
         self.n_tiles = -(-len(n_codes) // width)
@@ -61,7 +72,7 @@ class Layout:
         terms = (n_codes[lane] // bins[place], run, run * (bins[place] - 1))
         self.folds = _folds(self.place_cells[place] + b * width, lane_cells[lane] + b * run * width, width, *terms, 0)
         self.first_cells = np.zeros(len(features), np.int64)
-        self.first_cells[self.order[:max_features]] = self.place_cells
+        self.first_cells[self.placed] = self.place_cells
         for f in np.flatnonzero(features["n_planes"] > 1).tolist():
             self.first_cells[f], size, most = n_cells, int(features["n_bins"][f]), 256 * width
             tiles += [(n_cells + first, min(most, size - first), f, first) for first in range(0, size, most)]
@@ -108,10 +119,11 @@ class Packing(Struct):
     n_words: i64  # Of a tile.
 
 
-def packing_arrays(layout: Layout, features: np.ndarray, n_trees: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def upload_packing(backend: Backend, layout: Layout, features: np.ndarray, n_trees: int) -> Packing:
     starts = np.searchsorted(layout.lanes, np.arange(0, layout.n_tiles * layout.width + 1, 8)).astype(np.int32)
-    planes = np.tile(features["first_plane"][layout.order[: len(layout.lanes)]], n_trees)
-    return starts, (layout.weights << 8 * (layout.lanes % 8)).astype(np.uint64), planes
+    planes = np.tile(features["first_plane"][layout.placed], n_trees)
+    factors, upload = (layout.weights << 8 * (layout.lanes % 8)).astype(np.uint64), backend.upload
+    return Packing(upload(starts), upload(factors), upload(planes), len(factors), layout.n_tiles, layout.width // 8)
 
 
 @kernel

@@ -6,14 +6,11 @@ FUNCTION bool is_unpacked(u32 split) { return (split & (IN_FULL | BY_BITSET << 8
 // rows, and clear those of their histograms that several groups will add to.
 // In:   packed splits; the tasks' places in the list; cursors, zero.
 // Out:  node_of_row; the list, in nearly rising order; cursors, each child's number of rows. Only those if `only_count`.
-// Grid: any size by trees.
-// Why:  the builds without ANY_SPLIT or HAS_BITSETS take half the instructions.
-//       Rows stay where they are, so this streams 2 bytes a row and the score update needs no scatter.
-KERNEL void GROUP_OF(THREADS, 4) route_rows(BATCH, GLOBAL Code *all_node_of_row, GLOBAL u32 *all_cursors,
-                                            i64 max_owned_rows, u8 only_count) {
-    VIEW_TREE;
-    LOCAL u32 counts[NOT_LISTED + 32];
-    LOCAL i64 places[NOT_LISTED];  // In all trees' lists.
+// Why:  rows stay where they are, so this streams 2 bytes a row and the score update needs no scatter.
+FUNCTION void route(const Tree tree, GLOBAL Code *all_node_of_row, GLOBAL u32 *all_cursors, i64 max_owned_rows,
+                    bool only_count, const int n_own, const bool has_bitsets, const bool has_unpacked,
+                    LOCAL_POINTER u32 *counts, LOCAL_POINTER i64 *places) {
+    const Batch batch = tree.batch;
     GLOBAL Code *node_of_row = rows_nodes_of(&tree, all_node_of_row);
     const i64 list_start = f_row_list_of(tree) - batch.row_lists;
     GLOBAL u32 *cursors = all_cursors + tree.place * batch.sizes.max_tasks;
@@ -23,7 +20,7 @@ KERNEL void GROUP_OF(THREADS, 4) route_rows(BATCH, GLOBAL Code *all_node_of_row,
     const u32 n_rows = (u32)batch.columns.n_rows, n_words = (u32)batch.tables.n_words;
     const i64 root = packed_splits - batch.tables.packed_splits;
     const bool has_bag = tree.params->has_bag;
-    const u32 span = THREADS * ROWS_PER_THREAD, end = tree.place == f_first_output(tree) ? n_rows : 0;
+    const u32 span = THREADS * n_own, end = tree.place == f_first_output(tree) ? n_rows : 0;
     places[LOCAL_ID] = touch_tree(&tree) ^ touch(packed_splits, min_i64(batch.tables.capacity, 1024) * 8);
     if (tree.state->is_done) return;
     for (int child = LOCAL_ID; child < n_children; child += THREADS) counts[child] = 0;
@@ -36,37 +33,37 @@ KERNEL void GROUP_OF(THREADS, 4) route_rows(BATCH, GLOBAL Code *all_node_of_row,
         GLOBAL Code *own_nodes = node_of_row + first;
         GLOBAL const u8 *own_bins = batch.columns.bins + first, *own_bag = in_bag + first;
         // Each loop issues all its loads before the next needs one.
-        u32 at[ROWS_PER_THREAD], bins[ROWS_PER_THREAD], bagged = ~0u;
-        i64 splits[ROWS_PER_THREAD];
-        UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) at[k] = k * THREADS < n_left ? own_nodes[k * THREADS] : 0;
+        u32 at[ROUTED_ROWS], bins[ROUTED_ROWS], bagged = ~0u;
+        i64 splits[ROUTED_ROWS];
+        UNROLL for (int k = 0; k < n_own; k++) at[k] = k * THREADS < n_left ? own_nodes[k * THREADS] : 0;
         if (has_bag) {
-            UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) bins[k] = k * THREADS < n_left ? own_bag[k * THREADS] : 0;
-            UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) bagged ^= (u32)(bins[k] == 0) << k;
+            UNROLL for (int k = 0; k < n_own; k++) bins[k] = k * THREADS < n_left ? own_bag[k * THREADS] : 0;
+            UNROLL for (int k = 0; k < n_own; k++) bagged ^= (u32)(bins[k] == 0) << k;
         }
-        UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) splits[k] = k * THREADS < n_left ? packed_splits[at[k]] : 0;
-        UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) {
+        UNROLL for (int k = 0; k < n_own; k++) splits[k] = k * THREADS < n_left ? packed_splits[at[k]] : 0;
+        UNROLL for (int k = 0; k < n_own; k++) {
             const u32 low = (u32)splits[k];  // Not 0 for a split, as a left child is odd.
             GLOBAL const u8 *plane = own_bins + (u64)(u32)(splits[k] >> PLANE_SHIFT) * n_rows;
-            bins[k] = low && !(ANY_SPLIT && is_unpacked(low)) ? plane[k * THREADS] : 0;
+            bins[k] = low && !(has_unpacked && is_unpacked(low)) ? plane[k * THREADS] : 0;
         }
-        if (HAS_BITSETS) {
+        if (has_bitsets) {
             GLOBAL const u32 *bitsets = batch.tables.bitsets + root * n_words;
-            UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) {
-                if (ANY_SPLIT && is_unpacked((u32)splits[k]))
+            UNROLL for (int k = 0; k < n_own; k++) {
+                if (has_unpacked && is_unpacked((u32)splits[k]))
                     at[k] = (u32)f_side_in_full(batch.tables, batch.columns, root + at[k], first + k * THREADS) - 1;
                 else at[k] = splits[k] & IN_FULL ? bitsets[(u64)at[k] * n_words + bins[k] / 32] : 0;
             }
         }
-        UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) {
+        UNROLL for (int k = 0; k < n_own; k++) {
             const u32 low = (u32)splits[k];
             const u32 packed_side = (bins[k] > (low & 255)) != (bins[k] == (low >> 8 & 511));  // In 32 bits.
-            const u32 side = HAS_BITSETS && low & IN_FULL ? ~at[k] >> bins[k] % 32 & 1 : packed_side;
+            const u32 side = has_bitsets && low & IN_FULL ? ~at[k] >> bins[k] % 32 & 1 : packed_side;
             const u32 node = (u32)f_left_child_of(splits[k]) + side;
             if ((low != 0) & !only_count) own_nodes[k * THREADS] = (Code)node;
             // From here on: the child whose list the row joins, and its rank in this group's part of that.
             at[k] = low >> side & (bagged >> k & 1 ? LISTS_LEFT : 0) ? node - first_child : NOT_LISTED + LOCAL_ID % 32;
         }
-        UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++) bins[k] = ATOMIC_ADD_32(&counts[at[k]], 1u);
+        UNROLL for (int k = 0; k < n_own; k++) bins[k] = ATOMIC_ADD_32(&counts[at[k]], 1u);
         BARRIER();
         _Pragma("unroll 1") for (int child = LOCAL_ID; child < n_children; child += THREADS) {
             if (!counts[child]) continue;
@@ -74,7 +71,7 @@ KERNEL void GROUP_OF(THREADS, 4) route_rows(BATCH, GLOBAL Code *all_node_of_row,
             counts[child] = 0;
         }
         BARRIER();
-        UNROLL for (int k = 0; k < ROWS_PER_THREAD; k++)
+        UNROLL for (int k = 0; k < n_own; k++)
             if ((at[k] < NOT_LISTED) & !only_count) batch.row_lists[places[at[k]] + bins[k]] = first + k * THREADS;
     }
 
@@ -90,3 +87,19 @@ KERNEL void GROUP_OF(THREADS, 4) route_rows(BATCH, GLOBAL Code *all_node_of_row,
         for (int i = LOCAL_ID % 32, stop = (int)min_i64(max_i64(n_cleared, 0), CLEARED_WORDS); i < stop; i += 32) words[i] = 0;
     }
 }
+
+// A thread routes `n_own` rows at a time. The kernels for some kinds of split take half the instructions.
+// Grid: any size by trees.
+#define ROUTE(n_own, has_bitsets, has_unpacked) \
+    VIEW_TREE;                                  \
+    LOCAL u32 counts[NOT_LISTED + 32];          \
+    LOCAL i64 places[NOT_LISTED];               \
+    route(tree, node_of_row, cursors, max_owned_rows, only_count, n_own, has_bitsets, has_unpacked, counts, places)
+#define ROUTING BATCH, GLOBAL Code *node_of_row, GLOBAL u32 *cursors, i64 max_owned_rows, u8 only_count
+
+KERNEL void GROUP_OF(THREADS, 4) route_by_thresholds(ROUTING) { ROUTE(ROUTED_ROWS, false, false); }
+
+KERNEL void GROUP_OF(THREADS, 4) route_by_bytes(ROUTING) { ROUTE(ROUTED_ROWS, true, false); }
+
+// This one also suits tables that are too small to fill the device.
+KERNEL void GROUP_OF(THREADS, 4) route_rows(ROUTING) { ROUTE(FEW_ROUTED_ROWS, true, true); }
