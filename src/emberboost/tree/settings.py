@@ -84,6 +84,7 @@ def tree_params(
             min(params.max_cat_threshold - is_xgboost, bins.max_categorical_bins // (2 - is_xgboost)), 1
         ),
         is_unconstrained=not is_clamped,
+        has_split_rule=params.path_smooth > 1e-15,
         is_leaf_limited=params.num_leaves < possible_leaves,
         is_depthwise=params.grow_policy == "depthwise",
         is_shared=is_shared,

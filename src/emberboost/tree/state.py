@@ -37,6 +37,7 @@ class TreeParams(Record):
     max_one_hot: i64
     max_categories: i64  # On the left of one split.
     is_unconstrained: i64  # No clamping or smoothing of outputs, so the gain has a closed form.
+    has_split_rule: i64  # Only `split_gain` knows how to judge a split, so the devices' faster searches are off.
     is_leaf_limited: i64  # max_leaves can bind, so the order of splits matters.
     is_depthwise: i64
     is_shared: i64  # It is one output of a tree with vector leaves.

@@ -22,7 +22,7 @@ PLAIN, CLOSED_FORM, BOUNDED = range(3)  # Each has a loop of its own. PLAIN has 
 
 
 def has_vector_form(tree: Tree, node: Node) -> bool:
-    return tree.params.smoothing == 0 and not tree.state.is_wide and node.count < MAX_EXACT_ROWS
+    return tree.params.has_split_rule == 0 and not tree.state.is_wide and node.count < MAX_EXACT_ROWS
 
 
 @inline

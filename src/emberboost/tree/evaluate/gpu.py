@@ -129,9 +129,8 @@ class Evaluator:
         per_bin, is_advanced = scratch_per_bin(constraints), constraints.monotone_method == ADVANCED
         scratch = backend.empty(batch_size * sizes.max_tasks * sizes.n_cells * per_bin, np.float64)
         self._floats = Floats(scratch, per_bin)
-        is_plain = task.params["is_unconstrained"].all() and not (
-            task.most("extra_trees") or task.params["l1"].any() or is_shared
-        )
+        has_options = any(task.params[name].any() for name in ("l1", "extra_trees", "is_shared", "has_split_rule"))
+        is_plain = task.params["is_unconstrained"].all() and not has_options
         has_many = features["n_bins"][placed].sum() * batch_size > MANY_BINS
         self._search = ("search_many_plainly" if has_many else "search_plainly") if is_plain else "search_thresholds"
         n_resident = backend.limits.n_units * (1 if self._search == "search_plainly" else 2)
