@@ -93,9 +93,9 @@ def never_inline(function: Any) -> Any:
     return function
 
 
-def rarely_run(function: Any) -> Any:
-    """Mark a callee whose loops, with those that it takes in, are not worth the time to unroll or vectorise."""
-    function.inlining = "optsize"
+def kept_small(function: Any) -> Any:
+    """Mark a callee to stay a function of its own, whose loops are not worth the time to unroll or vectorise."""
+    function.inlining = "optsize noinline"
     return function
 
 

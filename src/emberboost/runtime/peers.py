@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from emberboost.compiler.jit import never_inline, rarely_run
+from emberboost.compiler.jit import kept_small, never_inline
 from emberboost.compiler.llvm.intrinsics import atomic_read, atomic_write, copy_items, run_job
 from emberboost.formulas.language import Array, Struct, i64
 from emberboost.runtime.thread_pool import LINE, SPINS_BEFORE_LEAVING, spin
@@ -56,7 +56,7 @@ def all_reduce(peers: Peers, values: Any) -> None:
         copy_items(total, 0, values, first, n_words)  # Nobody writes it again before all reach the next barrier.
 
 
-@rarely_run
+@kept_small
 def _barrier(peers: Peers) -> None:
     own = peers.rank * LINE + N_BARRIERS
     n_barriers, n_spins = peers.headers[own] + i64(not has_failed(peers)), 0

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from emberboost.base.forking import in_forked_child
-from emberboost.compiler.jit import jit, rarely_run
+from emberboost.compiler.jit import jit, kept_small
 from emberboost.compiler.llvm.intrinsics import (
     atomic_read,
     atomic_replace,
@@ -130,7 +130,7 @@ def spin(n_spins: int) -> int:
     return n_spins + 1
 
 
-@rarely_run
+@kept_small
 def _take_tasks(job_state: Any, thread: int, number: int) -> None:
     """Work through this thread's share and then the others'. The state describes the job only while a task is held."""
     owner, n_threads, n_done = thread, 0, 0

@@ -14,7 +14,7 @@ import numpy as np
 from emberboost.base.memory import require_room
 from emberboost.binning.sparse.bundles import row_cells
 from emberboost.binning.sparse.rows import SparseRows
-from emberboost.compiler.jit import jit, rarely_run
+from emberboost.compiler.jit import jit, kept_small
 from emberboost.formulas.language import i64
 from emberboost.runtime.cpu import CpuBackend
 from emberboost.runtime.peers import NO_PEERS, all_reduce, has_failed
@@ -170,7 +170,7 @@ def _has_hessians_apart(batch: Batch) -> bool:
     return found
 
 
-@rarely_run
+@kept_small
 def _start_root(batch: Batch) -> None:
     for place in range(batch.sizes.n_outputs):
         tree, counts = tree_of(batch, place), batch.exponents[place * EXPONENT_COUNTS :]
@@ -180,13 +180,13 @@ def _start_root(batch: Batch) -> None:
         begin_tree(tree)
 
 
-@rarely_run
+@kept_small
 def _plan(batch: Batch) -> None:
     for place in range(batch.sizes.n_outputs):
         plan_one(tree_of(batch, place))
 
 
-@rarely_run
+@kept_small
 def _all_reduce_built(work: Workspace) -> None:
     batch, n_cells = work.batch, work.n_feature_cells
     for place in range(batch.sizes.n_outputs):
@@ -206,6 +206,7 @@ def _count_built_rows(work: Workspace) -> int:
 
 
 def _compile_loop(build: Any) -> Any:
+    @kept_small
     def run_stages(work: Workspace, job_state: Any, stages: int) -> bool:
         """Run these stages of `Grower`'s loop. With REPEAT, go on until the tree is done or a pause is due."""
         state, sizes, effort = tree_of(work.batch, 0).state, work.batch.sizes, 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from emberboost.compiler.jit import inline, never_inline, rarely_run
+from emberboost.compiler.jit import inline, kept_small, never_inline
 from emberboost.compiler.llvm.intrinsics import atomic_read, job_of
 from emberboost.formulas.language import atomic_max, bits_of, i64
 from emberboost.tree.cells import (
@@ -47,7 +47,7 @@ from emberboost.tree.state import (
 RULED_OUT = -1.0  # The gain of a feature that needs no histogram, as another is known to be better.
 
 
-@rarely_run
+@kept_small
 def prepare_nodes(work: Workspace) -> None:
     for place in range(work.batch.sizes.n_outputs):
         tree = tree_of(work.batch, place)
@@ -77,7 +77,7 @@ def _search_range(data: Any, job: int, thread: int) -> None:
         search_feature(work, thread, f)
 
 
-@rarely_run
+@kept_small
 def adopt_splits(work: Workspace) -> None:
     batch, first = work.batch, tree_of(work.batch, 0)
     for task in range(first.state.n_tasks):
@@ -90,7 +90,7 @@ def adopt_splits(work: Workspace) -> None:
             finish_node(tree_of(batch, place), task)
 
 
-@never_inline
+@kept_small
 def search_feature(work: Workspace, thread: int, f: int) -> None:
     """Find every task's candidate on one feature."""
     first, n_outputs = tree_of(work.batch, 0), work.batch.sizes.n_outputs
@@ -140,7 +140,7 @@ def _subtract(own: Any, other: Any, n_words: int) -> None:
         own[word] -= other[word]
 
 
-@never_inline
+@kept_small
 def _search_generally(tree: Tree, task: int, f: int, scratch: Scratch) -> None:
     search_numeric(tree, task, f, scratch)
 
@@ -157,7 +157,7 @@ def _add_output(work: Workspace, thread: int, tree: Tree, node: Node, feature: A
             totals[b] += gains[b] - to_beat if gains[b] > NO_GAIN else 0.0
 
 
-@rarely_run
+@kept_small
 def _combine_outputs(first: Tree, task: int, f: int, scratch: Scratch, are_added: bool, gains: Any) -> None:
     if are_added:
         totals, n_bins = gains[len(gains) >> 1 :], first.features[f].n_bins
@@ -207,7 +207,7 @@ def _compete(work: Workspace, thread: int, tree: Tree, task: int, f: int, words:
     return leads, gains, best
 
 
-@never_inline
+@kept_small
 def _scan_best(tree: Tree, task: int, f: int, gains: Any, best: float, first: int, last: int) -> None:
     """Work out the split from the stretch of thresholds at which the best gain was met."""
     while gains[first] != best:
@@ -220,7 +220,7 @@ def _scan_best(tree: Tree, task: int, f: int, gains: Any, best: float, first: in
     search_thresholds(tree, task, f, first, last + 1, before)
 
 
-@never_inline
+@kept_small
 def _search_categories(tree: Tree, task: int, f: int, keys: Any) -> None:
     """Order the bins by insertion: few of thousands enter either end."""
     feature, size, n_sortable = tree.features[f], tree.params.max_categories, 0

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from emberboost.binning.binned_rows import dense_bin
-from emberboost.compiler.jit import inline, never_inline, rarely_run
+from emberboost.compiler.jit import inline, kept_small, never_inline
 from emberboost.compiler.llvm.intrinsics import (
     add_pair,
     atomic_read,
@@ -100,7 +100,7 @@ def _count_pieces(shape: Any, n_slices: int) -> int:
     return shape.n_tiles * n_slices + shape.n_groups - shape.n_narrow_groups
 
 
-@rarely_run
+@kept_small
 def _cut_build(work: Workspace, shape: Any, n_rows: int) -> tuple[int, int]:
     """Return the quickest cut into slices and parts. Each slice gathers the rows again, and each part flushes."""
     n_threads, n_features = work.n_threads, work.rows.packed.group_starts[shape.n_groups]
@@ -120,7 +120,7 @@ def _cut_build(work: Workspace, shape: Any, n_rows: int) -> tuple[int, int]:
     return best
 
 
-@never_inline
+@kept_small
 def _build_piece(data: Any, job: int, thread: int) -> None:
     """Sum one part of the rows of each built child, for a slice of a tile or for one wide feature."""
     work, n_slices, n_parts, searches = data
@@ -174,7 +174,7 @@ def _sum_part(
                 _flush_group(work, tree, task, groups[place], cells[place * GROUP_WORDS :], cells[FOLD_START:], limb)
 
 
-@never_inline
+@kept_small
 def _sum_narrow(
     work: Workspace, thread: int, tree: Tree, task: int, start: int, stop: int, groups: Any, limb: int, skims: bool
 ) -> Any:
@@ -237,13 +237,13 @@ def _spread_singles(singles: Any, row_word: int, cells: Any) -> None:
         cells[2 * b], cells[2 * b + 1], singles[b] = singles[b] >> COUNT_BITS, (singles[b] & COUNT_MASK) * row_word, 0
 
 
-@rarely_run
+@kept_small
 def _round_limb(n_rows: int, gradients: Any, state: Any, limb: int, sums: Any) -> None:
     for i in range(n_rows):
         sums[2 * i], sums[2 * i + 1] = row_cell(state, gradients, i, limb)
 
 
-@rarely_run
+@kept_small
 def _stage_column(work: Workspace, rows: Any, n_rows: int, group: int, bins: Any) -> None:
     kept = 0
     for member in members_of(work.rows.packed, group):
@@ -286,7 +286,7 @@ def _sweep_some(n_groups: int, is_single: bool, n_rows: int, columns: Any, sums:
             add_pair(cells, 2 * own[group] + group * GROUP_WORDS, pair)
 
 
-@never_inline
+@kept_small
 def _flush_group(work: Workspace, tree: Tree, task: int, group: int, cells: Any, spare: Any, limb: int) -> None:
     """Move a group's cells into a histogram that other threads may be adding to, and leave them zero."""
     members, number = members_of(work.rows.packed, group), work.progress.n_builds
@@ -323,7 +323,7 @@ def _fold_digit(cells: Any, n_values: int, radix: int, digit_cells: Any) -> None
         digit_cells[2 * b], digit_cells[2 * b + 1] = gradient, hessian_and_count
 
 
-@rarely_run
+@kept_small
 def _take_feature(digit: Any, total: Cell, offset: int, n_bins: int, own: Any) -> None:
     """Take one feature's cells out of a shared digit. Its rows are in the first bin of all the others."""
     for word in range(2, 2 * n_bins):

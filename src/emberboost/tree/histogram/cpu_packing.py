@@ -16,7 +16,7 @@ import numpy as np
 
 from emberboost.base.memory import host_bytes
 from emberboost.binning.binned_rows import BinnedRows
-from emberboost.compiler.jit import inline, jit, never_inline, rarely_run
+from emberboost.compiler.jit import inline, jit, kept_small, never_inline
 from emberboost.compiler.llvm.intrinsics import job_of
 from emberboost.formulas.language import Array, Record, Struct, device_function, i64, u8, u64
 from emberboost.tree.buffers import GrowthTask
@@ -106,7 +106,7 @@ def _clash(a: np.ndarray, b: np.ndarray) -> bool:
     return any(np.minimum(a[:stop], b[:stop]).any() for stop in (GLANCE_ROWS, None))
 
 
-@rarely_run
+@kept_small
 def _arrange(packed: PackedRows, features: Any, order: Any, flags: Any) -> None:
     """Put the flagged features into groups."""
     shape, n_members, radix = packed.shape, 0, GROUP_VALUES

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from emberboost.compiler.jit import never_inline
+from emberboost.compiler.jit import kept_small, never_inline
 from emberboost.compiler.llvm.intrinsics import add_pair, flag_bits, lowest_bit, read_pair
 from emberboost.formulas.language import u64
 from emberboost.tree.constraints.forced_splits import is_forced
@@ -25,7 +25,7 @@ def can_skim(work: Workspace, tree: Tree, task: int) -> bool:
     return is_passing and is_small and not is_forced(tree, own.node) and is_searched_in_vectors(work, own.node)
 
 
-@never_inline
+@kept_small
 def skim(work: Workspace, thread: int, tree: Tree, task: int, groups: Any, first_group: int) -> Any:
     """Go through the groups with the node's rows staged, and return those that need a histogram."""
     n_rows, n_left = tree.nodes[tree.tasks[task].node].count, 0
