@@ -27,10 +27,11 @@ from emberboost.tree.histogram.cpu_cells import Cell, flush_feature, needed_feat
 from emberboost.tree.histogram.cpu_packing import (
     BLOCK_ROWS,
     GROUP_VALUES,
+    GROUPS_PER_SWEEP,
     TILE_GROUPS,
-    TILE_WORDS,
     PackedRows,
     fill_tiles,
+    first_group,
     group_term,
     members_of,
 )
@@ -41,7 +42,6 @@ GROUP_CELLS = GROUP_VALUES + 4  # The padding keeps equal bins of different grou
 GROUP_WORDS = 2 * GROUP_CELLS
 FOLD_START = TILE_GROUPS * GROUP_WORDS  # A thread's cells end with room for one digit, and for one of its features.
 THREAD_WORDS = FOLD_START + 2 * GROUP_WORDS
-GROUPS_PER_SWEEP = 4  # Their cells fill half of a first-level cache.
 MIN_SINGLE_ROWS = 1024  # Fewer do not repay turning single words into cells.
 LOCKED = -1  # A group's flush state is otherwise the number of the last build that filled it.
 
@@ -59,20 +59,17 @@ class DenseRows(Struct):
     # [thread, ...]
     groups: Any
     staged_bins: Any
-    staged_words: Any  # The same memory as 64-bit words.
     staged_gradients: Any
     staged_cells: Any
     singles: Any  # Where all hessians are equal, one word holds a gradient sum above a count. Zero between jobs.
 
 
 def dense_rows(packed: PackedRows, n_outputs: int, n_threads: int) -> DenseRows:
-    staged = aligned_zeros((n_threads, BLOCK_ROWS * TILE_GROUPS), np.uint8)
     return DenseRows(
         packed,
         flush_states=np.zeros((2 * n_outputs, len(packed.group_starts)), np.int64),
         groups=aligned_zeros((n_threads, TILE_GROUPS), np.int64),
-        staged_bins=staged,
-        staged_words=staged.view(np.uint64),
+        staged_bins=aligned_zeros((n_threads, BLOCK_ROWS * TILE_GROUPS), np.uint8),
         staged_gradients=aligned_zeros((n_threads, 2 * BLOCK_ROWS), np.float32),
         staged_cells=aligned_zeros((n_threads, 2 * BLOCK_ROWS), np.int64),
         singles=aligned_zeros((n_threads, TILE_GROUPS * GROUP_CELLS), np.int64),
@@ -85,14 +82,9 @@ def build_dense(work: Workspace, job_state: Any, n_rows: int, may_search: bool) 
         fill_tiles(work, job_state)
     shape = work.rows.packed.shape
     n_slices, n_parts = _cut_build(work, shape, n_rows)
-    searches = may_search and n_parts == 1
+    searches, n_jobs = may_search and n_parts == 1, _count_pieces(shape, n_slices) * n_parts
     work.progress.n_builds += 1
-    run(
-        work,
-        job_state,
-        _count_pieces(shape, n_slices) * n_parts,
-        job_of(_build_piece, (work, n_slices, n_parts, searches)),
-    )
+    run(work, job_state, n_jobs, job_of(_build_piece, (work, n_slices, n_parts, searches)))
     return searches
 
 
@@ -104,7 +96,7 @@ def _count_pieces(shape: Any, n_slices: int) -> int:
 def _cut_build(work: Workspace, shape: Any, n_rows: int) -> tuple[int, int]:
     """Return the quickest cut into slices and parts. Each slice gathers the rows again, and each part flushes."""
     n_threads, n_features = work.n_threads, work.rows.packed.group_starts[shape.n_groups]
-    n_sweeps, best, least = max(8 * shape.n_words // GROUPS_PER_SWEEP, 1), (1, 1), 1 << 62
+    n_sweeps, best, least = max(divide_up(shape.n_sweeps, shape.n_tiles), 1), (1, 1), 1 << 62
     for n_slices in range(1, n_sweeps + 1):
         n_groups, n_pieces = GROUPS_PER_SWEEP * divide_up(n_sweeps, n_slices), _count_pieces(shape, n_slices)
         n_ample = max(min(TASKS_PER_THREAD * n_threads // n_pieces, n_rows // AMPLE_PART_ROWS), 1)
@@ -125,12 +117,10 @@ def _build_piece(data: Any, job: int, thread: int) -> None:
     """Sum one part of the rows of each built child, for a slice of a tile or for one wide feature."""
     work, n_slices, n_parts, searches = data
     packed, shape, piece, part = work.rows.packed, work.rows.packed.shape, job // n_parts, job % n_parts
-    first = shape.n_narrow_groups + piece - shape.n_tiles * n_slices
-    last = first + 1
-    if piece < shape.n_tiles * n_slices:
-        n_sweeps = 8 * shape.n_words // GROUPS_PER_SWEEP
-        last = min((piece + 1) * n_sweeps // n_slices * GROUPS_PER_SWEEP, shape.n_narrow_groups)
-        first = min(piece * n_sweeps // n_slices * GROUPS_PER_SWEEP, last)
+    n_narrow = shape.n_tiles * n_slices
+    first, last = first_group(shape, piece, n_narrow), first_group(shape, piece + 1, n_narrow)
+    if piece >= n_narrow:
+        first, last = shape.n_narrow_groups + piece - n_narrow, shape.n_narrow_groups + piece - n_narrow + 1
     for place in range(work.batch.sizes.n_outputs):
         tree = tree_of(work.batch, place)
         for task in range(tree.state.n_children):
@@ -179,42 +169,43 @@ def _sum_narrow(
     work: Workspace, thread: int, tree: Tree, task: int, start: int, stop: int, groups: Any, limb: int, skims: bool
 ) -> Any:
     """Gather a block of rows, then sweep it for a few groups at a time. Return the groups that have been summed."""
-    dense, state, width = work.rows, tree.state, 8 * work.rows.packed.shape.n_words
-    first_group, n_words = groups[0] // width * width, width >> 3 if dense.packed.has_tiles else 0
-    tile = dense.packed.tiles[groups[0] // width * n_words * len(work.row_list) :]
-    bins, gathered, sums = dense.staged_bins[thread], dense.staged_gradients[thread], dense.staged_cells[thread]
+    dense, packed, shape, state = work.rows, work.rows.packed, work.rows.packed.shape, tree.state
+    number = ((groups[0] // GROUPS_PER_SWEEP + 1) * shape.n_tiles - 1) // shape.n_sweeps
+    base, width = first_group(shape, number, shape.n_tiles), 8 * shape.n_words if packed.has_tiles else 0
+    tile, sums = packed.tiles[number * width * len(work.row_list) :], dense.staged_cells[thread]
     is_single = tree.params.is_constant_hessian != 0 and not state.is_wide and stop - start >= MIN_SINGLE_ROWS
+    cells, group_size = (dense.singles[thread], GROUP_CELLS) if is_single else (work.cells[thread], GROUP_WORDS)
     for first in range(start, stop, BLOCK_ROWS):
         rows, n_rows = work.batch.row_lists[first:], min(BLOCK_ROWS, stop - first)
-        _stage(rows, n_rows, tile, n_words, gradients_of(tree), dense.staged_words[thread], gathered)
+        bins, gathered = tile[rows[0] * width :], gradients_of(tree)[2 * rows[0] :]
+        if rows[n_rows - 1] - rows[0] >= n_rows or width < TILE_GROUPS or skims:  # Neighbours are read where they lie.
+            bins, gathered = dense.staged_bins[thread], dense.staged_gradients[thread]
+            _stage(rows, n_rows, tile, width, gradients_of(tree), bins, gathered)
         if is_single:
             _round_singles(n_rows, gathered, state.gradient_scale, sums)
         elif state.is_wide:
             _round_limb(n_rows, gathered, state, limb, sums)
         else:
             _round(n_rows, gathered, state.gradient_scale, state.hessian_scale, sums)
-        for group in groups[: 0 if n_words else len(groups)]:
-            _stage_column(work, rows, n_rows, group, bins[group - first_group :])
+        for group in groups[: 0 if width else len(groups)]:
+            _stage_column(work, rows, n_rows, group, bins[group - base :])
         if skims:
-            groups = skim(work, thread, tree, task, groups, first_group)
+            groups = skim(work, thread, tree, task, groups, base)
         for place in range(0, len(groups), GROUPS_PER_SWEEP):
-            cells = (
-                dense.singles[thread][place * GROUP_CELLS :] if is_single else work.cells[thread][place * GROUP_WORDS :]
-            )
-            _sweep(is_single, n_rows, bins, sums, groups[place:], first_group, cells)
+            _sweep(is_single, n_rows, bins, sums, groups[place:], base, cells[place * group_size :])
     if is_single:
-        word = (fixed_hessian(gathered[1], state.hessian_scale) << COUNT_BITS) + 1
-        _spread_singles(dense.singles[thread][: len(groups) * GROUP_CELLS], word, work.cells[thread])
+        word = (fixed_hessian(gradients_of(tree)[2 * work.row_list[start] + 1], state.hessian_scale) << COUNT_BITS) + 1
+        _spread_singles(cells[: len(groups) * GROUP_CELLS], word, work.cells[thread])
     return groups
 
 
 @never_inline
-def _stage(rows: Any, n_rows: int, tile: Any, n_words: int, gradients: Any, words: Any, gathered: Any) -> None:
+def _stage(rows: Any, n_rows: int, tile: Any, width: int, gradients: Any, bins: Any, gathered: Any) -> None:
     for i in range(n_rows):
         row, later = rows[i], rows[i + ROWS_AHEAD]
-        prefetch(tile, later * n_words)
+        prefetch(tile, later * width)
         prefetch(gradients, 2 * later)
-        copy_items(tile, row * n_words, words, i * TILE_WORDS, TILE_WORDS)
+        copy_items(tile, row * width, bins, i * TILE_GROUPS, TILE_GROUPS)
         copy_items(gradients, 2 * row, gathered, 2 * i, 2)
 
 
@@ -256,24 +247,25 @@ def _stage_column(work: Workspace, rows: Any, n_rows: int, group: int, bins: Any
 
 
 @never_inline
-def _sweep(is_single: bool, n_rows: int, bins: Any, sums: Any, groups: Any, first_group: int, cells: Any) -> None:
-    """Add rows to the first four groups, or to as many as there are."""
-    a, b = bins[groups[0] - first_group :], bins[groups[min(1, len(groups) - 1)] - first_group :]
-    c, d = bins[groups[min(2, len(groups) - 1)] - first_group :], bins[groups[min(3, len(groups) - 1)] - first_group :]
-    if len(groups) >= GROUPS_PER_SWEEP:
-        _sweep_some(GROUPS_PER_SWEEP, is_single, n_rows, (a, b, c, d), sums, cells)
-    elif len(groups) == 3:
-        _sweep_some(3, is_single, n_rows, (a, b, c, d), sums, cells)
+def _sweep(is_single: bool, n_rows: int, bins: Any, sums: Any, groups: Any, base: int, cells: Any) -> None:
+    """Add rows to the first four groups, or to as many as there are. Each count gets a loop of its own."""
+    rows = is_single, n_rows, bins, sums, groups, base, cells
+    if len(groups) == 1:
+        _sweep_some(1, rows)
     elif len(groups) == 2:
-        _sweep_some(2, is_single, n_rows, (a, b, c, d), sums, cells)
+        _sweep_some(2, rows)
+    elif len(groups) == 3:
+        _sweep_some(3, rows)
     else:
-        _sweep_some(1, is_single, n_rows, (a, b, c, d), sums, cells)
+        _sweep_some(GROUPS_PER_SWEEP, rows)
 
 
 @inline
-def _sweep_some(n_groups: int, is_single: bool, n_rows: int, columns: Any, sums: Any, cells: Any) -> None:
+def _sweep_some(n_groups: int, rows: Any) -> None:
     """A row's bins are read first: a later read would have to wait for the additions."""
-    a, b, c, d = columns
+    is_single, n_rows, bins, sums, groups, base, cells = rows
+    a, b = bins[groups[0] - base :], bins[groups[1 % n_groups] - base :]
+    c, d = bins[groups[2 % n_groups] - base :], bins[groups[3 % n_groups] - base :]
     for i in range(n_rows if is_single else 0):
         single, at = sums[i], i * TILE_GROUPS
         own = a[at], b[at], c[at], d[at]

@@ -27,6 +27,7 @@ from emberboost.tree.state import tree_of
 GROUP_VALUES = 256
 TILE_GROUPS = 32
 TILE_WORDS = TILE_GROUPS // 8
+GROUPS_PER_SWEEP = 4  # Their cells fill half of a first-level cache.
 BLOCK_ROWS = 2048  # That are packed or staged at once.
 GLANCE_ROWS = 4096  # Most features that clash do so within the first rows.
 MAX_STREAMED_COPY = 256 << 20  # Bytes. Whoever builds a larger Dataset in passes is short of memory.
@@ -45,7 +46,8 @@ class Member(Record):
 class Shape(Record):
     n_groups: i64
     n_narrow_groups: i64
-    n_tiles: i64
+    n_sweeps: i64
+    n_tiles: i64  # They share the sweeps out evenly, as threads share the tiles.
     n_words: i64  # Of a row in a tile.
     is_filled: i64
 
@@ -57,7 +59,8 @@ class PackedRows(Struct):
     group_starts: Any  # Of each group's features in `members`.
     members: Any  # Digits rise within a group, and offsets within a digit.
     shape: Shape
-    tiles: Any  # u64[tile, row, word], flat, and TILE_WORDS more: a row is read as if it had that many.
+    tiles: Any  # u8[tile, row, group], flat, and TILE_GROUPS more: a row is read as if it had that many.
+    tile_words: Any = 0  # The same memory as 64-bit words.
 
 
 def layout_of(task: GrowthTask) -> PackedRows:
@@ -82,7 +85,8 @@ def layout_of(task: GrowthTask) -> PackedRows:
 def _with_tiles(packed: PackedRows, n_rows: int, n_features: int) -> PackedRows:
     n_groups = min(int(cast(np.ndarray, packed.shape)["n_narrow_groups"][0]), n_features)
     n_words = divide_up(n_groups, TILE_GROUPS) * TILE_WORDS if n_groups > TILE_GROUPS else divide_up(n_groups, 8)
-    return replace(packed, tiles=aligned_zeros((1, packed.has_tiles * n_rows * n_words + TILE_WORDS), np.uint64)[0])
+    tiles = aligned_zeros((1, packed.has_tiles * n_rows * 8 * n_words + TILE_GROUPS), np.uint8)[0]
+    return replace(packed, tiles=tiles, tile_words=tiles.view(np.uint64))
 
 
 def histogram_order(features: np.ndarray) -> np.ndarray:
@@ -126,6 +130,7 @@ def _arrange(packed: PackedRows, features: Any, order: Any, flags: Any) -> None:
             member.radix, member.n_values = radix, n_values
         radix *= n_values
     packed.group_starts[shape.n_groups] = n_members
+    shape.n_sweeps = divide_up(shape.n_narrow_groups, GROUPS_PER_SWEEP)
     shape.n_tiles = divide_up(shape.n_narrow_groups, TILE_GROUPS)
     shape.n_words = divide_up(shape.n_narrow_groups, 8 * max(shape.n_tiles, 1))
 
@@ -154,13 +159,16 @@ def _fill_blocks(data: Any, job: int, thread: int) -> None:
         tile, start = block // n_tile_blocks, block % n_tile_blocks * BLOCK_ROWS
         size = min(BLOCK_ROWS, n_rows - start)
         for word in range(n_words):
-            first = 8 * (tile * n_words + word)
+            first = first_group(packed.shape, tile, packed.shape.n_tiles) + 8 * word
             clear(columns[: 8 * BLOCK_ROWS])
             for group in range(first, min(first + 8, packed.shape.n_narrow_groups)):
                 for member in members_of(packed, group):
                     plane = work.batch.columns.bins[member.first_plane * n_rows + start :]
                     _add_terms(size, plane, member.radix, member.offset, columns[(group - first) * BLOCK_ROWS :])
-            words, target = work.rows.staged_cells[thread], packed.tiles[(tile * n_rows + start) * n_words + word :]
+            words, target = (
+                work.rows.staged_cells[thread],
+                packed.tile_words[(tile * n_rows + start) * n_words + word :],
+            )
             _join_columns(columns, words[:size])
             for row in range(size):
                 target[row * n_words] = words[row]
@@ -181,6 +189,12 @@ def _join_columns(columns: Any, words: Any) -> None:
         for byte in range(8):
             word |= u64(columns[byte * BLOCK_ROWS + row]) << 8 * byte
         words[row] = word
+
+
+def first_group(shape: Any, piece: int, n_pieces: int) -> int:
+    """Where a tile starts, or one of the equal slices of all tiles."""
+    first: int = min(shape.n_sweeps * piece // n_pieces * GROUPS_PER_SWEEP, shape.n_narrow_groups)
+    return first
 
 
 @inline

@@ -26,11 +26,11 @@ def can_skim(work: Workspace, tree: Tree, task: int) -> bool:
 
 
 @kept_small
-def skim(work: Workspace, thread: int, tree: Tree, task: int, groups: Any, first_group: int) -> Any:
-    """Go through the groups with the node's rows staged, and return those that need a histogram."""
+def skim(work: Workspace, thread: int, tree: Tree, task: int, groups: Any, base: int) -> Any:
+    """With the node's rows staged, return the groups that need a histogram. `base` is the tile's first."""
     n_rows, n_left = tree.nodes[tree.tasks[task].node].count, 0
     for group in groups:
-        members, bins = members_of(work.rows.packed, group), work.rows.staged_bins[thread][group - first_group :]
+        members, bins = members_of(work.rows.packed, group), work.rows.staged_bins[thread][group - base :]
         f, feature, is_settled = members[0].feature, tree.features[members[0].feature], False
         is_plain = feature.categorical_index < 0 and not 0 <= feature.missing_bin < feature.n_bins - 1
         if len(members) == 1 and is_plain and n_rows < feature.n_bins:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from emberboost.binning.sparse.bundles import N_CODES, RowCells
-from emberboost.compiler.jit import inline, kept_small, never_inline
+from emberboost.compiler.jit import inline, never_inline
 from emberboost.compiler.llvm.intrinsics import add_pair, job_of, prefetch, read_pair
 from emberboost.formulas.language import Struct, i64
 from emberboost.tree.cells import MAX_PACKED_ROWS, slot_start
@@ -155,7 +155,7 @@ def _sum_stripe(data: Any, stripe: int, thread: int) -> None:
     flush(tree_of(work.batch, place), task, first, cells, adds, limb)
 
 
-@kept_small
+@never_inline
 def _complete_range(data: Any, job: int, thread: int) -> None:
     work, n_jobs, searches = data
     batch, layout, n_features = work.batch, work.rows.layout, len(work.feature_order)
