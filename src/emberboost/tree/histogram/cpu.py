@@ -42,6 +42,8 @@ GROUP_CELLS = GROUP_VALUES + 4  # The padding keeps equal bins of different grou
 GROUP_WORDS = 2 * GROUP_CELLS
 FOLD_START = TILE_GROUPS * GROUP_WORDS  # A thread's cells end with room for one digit, and for one of its features.
 THREAD_WORDS = FOLD_START + 2 * GROUP_WORDS
+N_SWEEPS = TILE_GROUPS // GROUPS_PER_SWEEP
+CACHED_BYTES = 16 << 20  # Smaller tiles arrive soon enough without prefetching a block ahead.
 MIN_SINGLE_ROWS = 1024  # Fewer do not repay turning single words into cells.
 LOCKED = -1  # A group's flush state is otherwise the number of the last build that filled it.
 
@@ -172,15 +174,16 @@ def _sum_narrow(
     dense, packed, shape, state = work.rows, work.rows.packed, work.rows.packed.shape, tree.state
     number = ((groups[0] // GROUPS_PER_SWEEP + 1) * shape.n_tiles - 1) // shape.n_sweeps
     base, width = first_group(shape, number, shape.n_tiles), 8 * shape.n_words if packed.has_tiles else 0
+    gradients = gradients_of(tree)
     tile, sums = packed.tiles[number * width * len(work.row_list) :], dense.staged_cells[thread]
     is_single = tree.params.is_constant_hessian != 0 and not state.is_wide and stop - start >= MIN_SINGLE_ROWS
     cells, group_size = (dense.singles[thread], GROUP_CELLS) if is_single else (work.cells[thread], GROUP_WORDS)
     for first in range(start, stop, BLOCK_ROWS):
         rows, n_rows = work.batch.row_lists[first:], min(BLOCK_ROWS, stop - first)
-        bins, gathered = tile[rows[0] * width :], gradients_of(tree)[2 * rows[0] :]
+        bins, gathered = tile[rows[0] * width :], gradients[2 * rows[0] :]
         if rows[n_rows - 1] - rows[0] >= n_rows or width < TILE_GROUPS or skims:  # Neighbours are read where they lie.
             bins, gathered = dense.staged_bins[thread], dense.staged_gradients[thread]
-            _stage(rows, n_rows, tile, width, gradients_of(tree), bins, gathered)
+            _stage(rows, n_rows, tile, width, gradients, bins, gathered)
         if is_single:
             _round_singles(n_rows, gathered, state.gradient_scale, sums)
         elif state.is_wide:
@@ -191,10 +194,12 @@ def _sum_narrow(
             _stage_column(work, rows, n_rows, group, bins[group - base :])
         if skims:
             groups = skim(work, thread, tree, task, groups, base)
+        later = work.row_list[first + BLOCK_ROWS : stop if len(packed.tiles) > CACHED_BYTES else 0]
         for place in range(0, len(groups), GROUPS_PER_SWEEP):
-            _sweep(is_single, n_rows, bins, sums, groups[place:], base, cells[place * group_size :])
+            coming = later[place * BLOCK_ROWS // TILE_GROUPS :], tile, width, gradients
+            _sweep(is_single, n_rows, bins, sums, groups[place:], base, cells[place * group_size :], coming)
     if is_single:
-        word = (fixed_hessian(gradients_of(tree)[2 * work.row_list[start] + 1], state.hessian_scale) << COUNT_BITS) + 1
+        word = (fixed_hessian(gradients[2 * work.row_list[start] + 1], state.hessian_scale) << COUNT_BITS) + 1
         _spread_singles(cells[: len(groups) * GROUP_CELLS], word, work.cells[thread])
     return groups
 
@@ -247,35 +252,49 @@ def _stage_column(work: Workspace, rows: Any, n_rows: int, group: int, bins: Any
 
 
 @never_inline
-def _sweep(is_single: bool, n_rows: int, bins: Any, sums: Any, groups: Any, base: int, cells: Any) -> None:
-    """Add rows to the first four groups, or to as many as there are. Each count gets a loop of its own."""
-    rows = is_single, n_rows, bins, sums, groups, base, cells
-    if len(groups) == 1:
-        _sweep_some(1, rows)
-    elif len(groups) == 2:
-        _sweep_some(2, rows)
-    elif len(groups) == 3:
-        _sweep_some(3, rows)
+def _sweep(is_single: bool, n_rows: int, bins: Any, sums: Any, groups: Any, base: int, cells: Any, coming: Any) -> None:
+    """Add rows to the first four groups, or to as many as there are. Each case gets a loop of its own."""
+    if is_single:
+        _sweep_groups(True, n_rows, (bins, sums, groups, base, cells), coming)
     else:
-        _sweep_some(GROUPS_PER_SWEEP, rows)
+        _sweep_groups(False, n_rows, (bins, sums, groups, base, cells), coming)
 
 
 @inline
-def _sweep_some(n_groups: int, rows: Any) -> None:
-    """A row's bins are read first: a later read would have to wait for the additions."""
-    is_single, n_rows, bins, sums, groups, base, cells = rows
+def _sweep_groups(is_single: bool, n_rows: int, block: Any, coming: Any) -> None:
+    n_groups, (rows, tile, width, gradients) = len(block[2]), coming
+    if n_groups == 1:
+        _add_rows(1, is_single, 0, n_rows, _columns(1, *block))
+    elif n_groups == 2:
+        _add_rows(2, is_single, 0, n_rows, _columns(2, *block))
+    elif n_groups == 3:
+        _add_rows(3, is_single, 0, n_rows, _columns(3, *block))
+    else:
+        n_fetched, columns = max(min(len(rows), n_rows // N_SWEEPS), 0), _columns(GROUPS_PER_SWEEP, *block)
+        for i in range(n_fetched):  # A sweep's share of the next block arrives from memory while this one is added.
+            prefetch(tile, rows[i] * width)
+            prefetch(gradients, 2 * rows[i])
+            _add_rows(GROUPS_PER_SWEEP, is_single, i * N_SWEEPS, N_SWEEPS, columns)
+        _add_rows(GROUPS_PER_SWEEP, is_single, n_fetched * N_SWEEPS, n_rows - n_fetched * N_SWEEPS, columns)
+
+
+@inline
+def _columns(n_groups: int, bins: Any, sums: Any, groups: Any, base: int, cells: Any) -> Any:
     a, b = bins[groups[0] - base :], bins[groups[1 % n_groups] - base :]
-    c, d = bins[groups[2 % n_groups] - base :], bins[groups[3 % n_groups] - base :]
-    for i in range(n_rows if is_single else 0):
-        single, at = sums[i], i * TILE_GROUPS
-        own = a[at], b[at], c[at], d[at]
+    return a, b, bins[groups[2 % n_groups] - base :], bins[groups[3 % n_groups] - base :], sums, cells
+
+
+@inline
+def _add_rows(n_groups: int, is_single: bool, start: int, n_rows: int, columns: Any) -> None:
+    a, b, c, d, sums, cells = columns
+    for i in range(n_rows):
+        at, pair = (start + i) * TILE_GROUPS, (sums[start + i], 0) if is_single else read_pair(sums, 2 * (start + i))
+        own = a[at], b[at], c[at], d[at]  # Read first: a later read would have to wait for the additions.
         for group in range(n_groups):
-            cells[own[group] + group * GROUP_CELLS] += single
-    for i in range(0 if is_single else n_rows):
-        pair, at = read_pair(sums, 2 * i), i * TILE_GROUPS
-        own = a[at], b[at], c[at], d[at]
-        for group in range(n_groups):
-            add_pair(cells, 2 * own[group] + group * GROUP_WORDS, pair)
+            if is_single:
+                cells[own[group] + group * GROUP_CELLS] += pair[0]
+            else:
+                add_pair(cells, 2 * own[group] + group * GROUP_WORDS, pair)
 
 
 @kept_small
