@@ -99,12 +99,20 @@ class Batch:
         self._n_sums += n_sums
         return self._n_sums - n_sums
 
-    def update(self) -> None:
-        """Add a round to each seated model. Nothing else may have changed them since the last."""
-        n_outputs, seats = self._n_outputs, self.seats
-        levels = [seat.trainer.open_round() for seat in seats]
+    def advance(self) -> Callable[[], None]:
+        """Finish a round on the device, and return what adds it to the models. Nothing else may have changed them."""
+        levels = [seat.trainer.open_round() for seat in self.seats]
         with self._on_own_queue():  # One batch's short launches and waits then leave the device to another.
-            n_splits, fetch_trees, fetch_sums = self._queue_round(restarts=any(map(any, levels)))
+            return partial(self._commit, levels, *self._queue_round(restarts=any(map(any, levels))))
+
+    def _commit(
+        self,
+        levels: list[list[float]],
+        n_splits: list[int],
+        fetch_trees: Callable[[], Any],
+        fetch_sums: Callable[[], Any],
+    ) -> None:
+        n_outputs, seats = self._n_outputs, self.seats
         trees = self._reader.read(*fetch_trees(), n_splits, self._rates)
         sums = [rounded(words) for words in fetch_sums().reshape(-1, WORDS).tolist()]
         for seat, level in zip(seats, levels, strict=True):
@@ -114,7 +122,7 @@ class Batch:
             trainer.measured = {} if may_shift else {at: _results(its, sums) for at, its in seat.metrics.items()}
             self._is_started &= not may_shift
 
-    def _queue_round(self, restarts: bool) -> tuple[list[int], Callable[[], Any], Callable[[], np.ndarray]]:
+    def _queue_round(self, restarts: bool) -> tuple[list[int], Callable[[], Any], Callable[[], Any]]:
         """Return the trees' numbers of splits, and what fetches the trees and the metrics' sums."""
         backend, grower, n_outputs, seats = self._backend, self._grower, self._n_outputs, self.seats
         rounds = np.full(self.size, -1, np.int64)

@@ -54,12 +54,15 @@ class Together:
         on_gpu = [trainer for trainer in trainers if trainer.backend.device_type != "cpu"]
         run_tasks(self._n_threads, len(on_cpu), lambda task: self._update_and_measure(on_cpu[task]))
         self._seat(on_gpu)
+        commits = []  # One batch's trees are read while the next one's are still on their way.
         for batch in list(self._batches):
             try:
-                batch.update()
+                commits.append(batch.advance())
             except BuildError:  # Alone, each falls back to the CPU if it may.
                 self._batches.remove(batch)
                 self._alone.update(seat.trainer for seat in batch.seats)
+        for commit in commits:
+            commit()
         for trainer in on_gpu:
             if trainer in self._alone:
                 trainer.update()

@@ -45,8 +45,8 @@ class TreeReader:
         _fill_trees(nodes, bins.features, bins.edges, *numbering, counts, *filled)
         trees, split_end, leaf_end = [], 0, 0
         for k, (n, n_categorical, rate) in enumerate(zip(n_splits, counts.tolist(), rates, strict=True)):
-            own_splits = np.frombuffer(splits[split_end : (split_end := split_end + n * SPLIT.itemsize)], SPLIT)
-            own_leaves = np.frombuffer(leaves[leaf_end : (leaf_end := leaf_end + (n + 1) * LEAF.itemsize)], LEAF)
+            own_splits = np.ndarray(n, SPLIT, splits[split_end : (split_end := split_end + n * SPLIT.itemsize)])
+            own_leaves = np.ndarray(n + 1, LEAF, leaves[leaf_end : (leaf_end := leaf_end + (n + 1) * LEAF.itemsize)])
             categories = NO_BOUNDARIES, NO_WORDS
             if n_categorical:
                 categories = self._read_categories(nodes[k], bitsets[k], self._scratch[k, :n], n_categorical)
