@@ -56,7 +56,7 @@ def test_every_rank_gets_numpys_answer(count, is_shared):
 
 
 def test_a_large_sum_costs_each_rank_under_twice_its_packed_size():
-    array = np.full(1 << 16, 1 << 24)  # Four and a half bytes each, summed or not.
+    array = np.resize([1 << 24, 1 << 24, -1 << 25], 1 << 16)  # Four and a half bytes each, summed or not.
     assert max(on_ranks(16, lambda worker: (worker.sum(array), worker.n_bytes_sent)[1])) < 2 * 4.5 * array.size
 
 
@@ -68,6 +68,15 @@ def test_packing_keeps_the_extremes_of_every_length():
     assert unpack(data, received, False) and received.tolist() == values.tolist()
     assert unpack(data, received, True) and received.tolist() == (2 * values).tolist()
     assert not unpack(data, received[1:], False) and not unpack(data[:5], received, False)
+
+
+def test_running_sums_of_pairs_pack_as_their_terms_do():
+    terms = np.random.default_rng(0).integers(1, 128, (500, 2))
+    values = (terms.cumsum(axis=0) + (2**63 - 9999)).ravel()[:-1]  # They wrap around, too.
+    room, received = np.empty(packed_room(values.size), np.uint8), np.ones(values.size, np.int64)
+    data = room[: pack(values, room)]
+    assert data.size < 1.5 * values.size + 32
+    assert unpack(data, received, True) and received.tolist() == (values + 1).tolist()
 
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux's workers share memory.")
