@@ -113,7 +113,8 @@ class Batch:
         fetch_sums: Callable[[], Any],
     ) -> None:
         n_outputs, seats = self._n_outputs, self.seats
-        trees = self._reader.read(*fetch_trees(), n_splits, self._rates)
+        nodes, bitsets = fetch_trees()
+        trees = self._reader.read(nodes, bitsets, n_splits, self._rates)
         sums = [rounded(words) for words in fetch_sums().reshape(-1, WORDS).tolist()]
         for seat, level in zip(seats, levels, strict=True):
             trainer, own = seat.trainer, slice(seat.number * n_outputs, (seat.number + 1) * n_outputs)
