@@ -54,11 +54,16 @@ def relative_score(score: f64, reference: f64) -> f64:
 
 
 @kernel
-def fill_hazards(place: i64, line: Timeline, scores: Array[f64]) -> None:
-    reference = scores[line.order[0]]
-    line.hazard_totals[place] = f64(line.weights[place]) * exp(relative_score(scores[line.order[place]], reference))
+def fill_ratios(row: i64, scores: Array[f64], references: Array[f64], reference: i64, ratios: Array[f64]) -> None:
+    """Apart from the kernels that gather, which a CPU cannot vectorise."""
+    ratios[row] = exp(relative_score(scores[row], references[reference]))
+
+
+@kernel
+def fill_hazards(place: i64, line: Timeline, scores: Array[f64], ratios: Array[f64]) -> None:
+    line.hazard_totals[place] = f64(line.weights[place]) * ratios[line.order[place]]
     if place == 0:
-        line.reference[0] = reference
+        line.reference[0] = scores[line.order[0]]
 
 
 @kernel
@@ -69,9 +74,9 @@ def fill_steps(time: i64, line: Timeline) -> None:
 
 
 @kernel
-def cox_gradients(row: i64, line: Timeline, scores: Array[f64], weights: Weights, gradients: Array[f32]) -> None:
+def cox_gradients(row: i64, line: Timeline, ratios: Array[f64], weights: Weights, gradients: Array[f32]) -> None:
     weight, at = row_weight(weights, row), 2 * i64(line.n_passed[row])
-    hazard = weight * exp(relative_score(scores[row], line.reference[0]))
+    hazard = weight * ratios[row]
     expected = hazard * line.step_totals[at]
     hessian = larger(expected - hazard * hazard * line.step_totals[at + 1], 0.0)
     store_gradients(gradients, row, expected - weight * f64(i64(line.is_event[row])), hessian)
@@ -96,6 +101,8 @@ class RiskSets:
         n_passed[order] = np.cumsum(events > 0)[group]
         self.times = times[order[starts]]
         self._hazards, self._steps = OrderedTotals(backend, rows.n_rows), OrderedTotals(backend, len(starts), 2)
+        self._latest_row = int(order[-1])
+        self.ratios = backend.empty(rows.n_rows, np.float64)  # Hazard ratios of this worker's rows, once totalled.
         self.line = Timeline(
             order=backend.upload(order[::-1].astype(np.int32)),
             weights=backend.upload(weights[order[::-1]]),
@@ -109,7 +116,11 @@ class RiskSets:
         )
 
     def total_hazards(self, scores: Buffer) -> None:
-        self._backend.map(fill_hazards, self._rows.n_rows, self.line, self._rows.scores(scores), cost=3)
+        run, n_rows, all_scores = self._backend.map, self._rows.n_rows, self._rows.scores(scores)
+        run(fill_ratios, n_rows, all_scores, all_scores, self._latest_row, self.ratios)
+        run(fill_hazards, n_rows, self.line, all_scores, self.ratios)
+        if all_scores is not scores:
+            run(fill_ratios, scores.size, scores, self.line.reference, 0, self.ratios)
         self._hazards.accumulate()
 
     def total_steps(self, scores: Buffer) -> None:
@@ -140,7 +151,7 @@ class Cox(BoundObjective):
 
     def compute_gradients(self, scores: Buffer, gradients: Buffer) -> None:
         self.risk_sets.total_steps(scores)
-        rows = (self.risk_sets.line, scores, self.targets.weights)
+        rows = (self.risk_sets.line, self.risk_sets.ratios, self.targets.weights)
         self.backend.map(cox_gradients, self.targets.n_rows, *rows, gradients, cost=3)
 
 
