@@ -34,8 +34,8 @@ def test_a_full_device_is_explained_at_every_allocation_and_nothing_leaks(gpu_de
     class Watched(gpu.DeviceBuffer):
         __hash__ = object.__hash__
 
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
+        def __init__(self, *arguments, **named):
+            super().__init__(*arguments, **named)
             alive.add(self)
 
     def allocate_while_there_is_room(n_bytes):
