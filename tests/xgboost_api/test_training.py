@@ -49,7 +49,7 @@ def test_each_objective_gives_xgboosts_predictions_and_metric(objective):
         {"max_cat_to_onehot": 20},
         {"max_cat_to_onehot": 1},
         {"max_cat_threshold": 2},
-        {"monotone_constraints": {"a": 1, "b": -1}},
+        {"monotone_constraints": {"a": 1, "b": -1}, "max_depth": 5},
         {"interaction_constraints": [["a", "city"], ["b", "c"]]},
         {"rate_drop": 1.0, "booster": "dart"},
         {"rate_drop": 1.0, "booster": "dart", "normalize_type": "forest"},

@@ -6,7 +6,7 @@ import math
 
 from emberboost.formulas.language import device_function, f64, i64, larger, smaller, u64
 from emberboost.numerics.hashing import mix
-from emberboost.tree.gain import child_output, free_output, parent_gain, split_l2
+from emberboost.tree.gain import child_output, free_output, gain_as_leaf, parent_gain, split_l2
 from emberboost.tree.state import NO_SLOT, SET_VALUES, SITS_OUT, Node, Sums, Tree, minus, sums_of
 
 INFINITY = math.inf
@@ -79,7 +79,10 @@ def open_children(tree: Tree, index: i64, left: i64) -> None:
         gradient = set_sums(tree, child, sums)
         value = child_output(params, node, gradient, child.sum_hessian, sums.count, split_l2(params, feature))
         child.value = given if node.has_values == SET_VALUES else value
-        child.parent_gain = parent_gain(params, gradient, child)
+        # XGBoost measures a node's splits from its value within the monotone bounds.
+        child.parent_gain = (
+            gain_as_leaf(tree, child) if params.is_xgboost != 0 else parent_gain(params, gradient, child)
+        )
         if node.has_values == SITS_OUT:
             child.value = node.value
         child.lowest_value, child.highest_value = node.lowest_value, node.highest_value

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from emberboost.api.pickling import Stored
-from emberboost.api.predicting import prediction_params
+from emberboost.api.predicting import default_device, prediction_params
 from emberboost.base import log
 from emberboost.base.device_arrays import to_host
 from emberboost.base.errors import InputError
@@ -411,7 +411,8 @@ class Booster(Stored):
         return features.as_read_by(self._model).table
 
     def _device(self) -> Params:
-        return prediction_params(parameters.device_params(self._settings), {})
+        given = parameters.device_params(self._settings)
+        return prediction_params(default_device(given) | {"num_threads": given["num_threads"]}, {})
 
     def _predictor(self, iteration_range: tuple[int, int] | None) -> RoundsPredictor:
         (start, stop), n_rounds = iteration_range or (0, 0), self.num_boosted_rounds()

@@ -404,6 +404,8 @@ def engine_fields(
         )
     if settings["objective"] == "rank:ndcg" and settings["ndcg_exp_gain"] and label is not None and (label > 31).any():
         raise InputError("A label above 31 is too large for a gain of 2^label - 1. Set `ndcg_exp_gain` to false.")
+    if weight is not None and len(weight) != n_rows:
+        raise InputError(f"The sample weight has {len(weight)} values, but the data has {n_rows} rows.")
     position = None
     if is_ranking and settings["lambdarank_unbiased"]:  # A query's rows come in the order that they were shown in.
         position = np.minimum(np.concatenate([np.arange(size) for size in sizes]), _TRACKED_POSITIONS)
