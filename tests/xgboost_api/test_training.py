@@ -18,6 +18,8 @@ CLOSE = {"rtol": 1e-4, "atol": 1e-4}  # XGBoost sums in float32.
 
 
 def assert_as_xgboost(params, frame, fields, **options):
+    if not IS_CURRENT:  # Its order of categories depends on min_child_weight.
+        params = params | {"max_cat_to_onehot": 20}
     (ours, data, curves), (theirs, their_data, their_curves) = (
         fitted(library, params, frame, fields, **options) for library in (xgb, xgboost)
     )
@@ -42,14 +44,14 @@ def test_each_objective_gives_xgboosts_predictions_and_metric(objective):
         {"gamma": 1e9, "base_score": 3},
         {"alpha": 9, "lambda": 30, "eta": 0.9},
         {"max_delta_step": 0.3},
-        {"min_child_weight": 200},
+        {"min_child_weight": 200, "max_cat_to_onehot": 20},
         {"max_leaves": 6},
         {"max_leaves": 6, "max_depth": 0, "grow_policy": "lossguide"},
         {"num_parallel_tree": 3},
         {"max_cat_to_onehot": 20},
         {"max_cat_to_onehot": 1},
         {"max_cat_threshold": 2},
-        {"monotone_constraints": {"a": 1, "b": -1}, "max_depth": 5},
+        {"monotone_constraints": {"a": 1, "b": -1}, "max_depth": 5 if IS_CURRENT else 2},
         {"interaction_constraints": [["a", "city"], ["b", "c"]]},
         {"rate_drop": 1.0, "booster": "dart"},
         {"rate_drop": 1.0, "booster": "dart", "normalize_type": "forest"},
@@ -174,6 +176,14 @@ def test_what_is_not_there_is_refused_or_reported():
         fitted(xgb, params | {"tree_method": "exact"}, frame, fields)
     with pytest.warns(UserWarning, match="max_dept.*not used.*max_depth"):
         fitted(xgb, params | {"max_dept": 2}, frame, fields)
+
+
+def test_many_labels_are_copied_and_checked():
+    x, y = np.zeros((2**19, 1), np.float32), np.arange(2.0**19)
+    data, y[5] = xgb.QuantileDMatrix(x, y), np.nan
+    assert_array_equal(data.get_label(), np.arange(2**19))
+    with pytest.raises(InputError, match="row 5"):
+        xgb.QuantileDMatrix(x, y)
 
 
 def test_a_quantile_matrix_notices_that_its_array_has_changed():

@@ -79,7 +79,6 @@ class XGBoostModel:
     def add_round(self, trees: list[Tree], kind: Round, has_rescaled: bool) -> None:
         """`trees` are all those of a forest that is one round ahead."""
         first = 0 if has_rescaled else len(self.trees)
-        kind = kind._replace(has_vector_leaves=kind.has_vector_leaves and self.n_outputs > 1)
         self.trees[first:], self.rounds[len(self.rounds) :] = trees[first:], [kind]  # Ctrl-C cannot part these.
 
     def as_stored(self) -> XGBoostModel:

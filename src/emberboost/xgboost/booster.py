@@ -6,7 +6,6 @@ import json
 import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
@@ -27,7 +26,7 @@ from emberboost.model.xgboost_objectives import OBJECTIVES
 from emberboost.params import Params
 from emberboost.xgboost import parameters
 from emberboost.xgboost.arguments import or_by_position
-from emberboost.xgboost.config import get_config, messages_at
+from emberboost.xgboost.config import Messages
 from emberboost.xgboost.configuration import read_config, write_config
 from emberboost.xgboost.features import Categories, Features, read_features
 from emberboost.xgboost.fitting import Fit, measure
@@ -371,8 +370,8 @@ class Booster(Stored):
         self._fit: Fit | None = None
         self._predictors = {}
 
-    def _messages(self) -> AbstractContextManager[None]:
-        return messages_at(self._given.get("verbosity", get_config()["verbosity"]))
+    def _messages(self) -> Messages:
+        return Messages(self._given.get("verbosity"))
 
     def _of_early_stopping(self, name: str) -> str:
         if name not in self._model.attributes:

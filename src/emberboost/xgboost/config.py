@@ -46,14 +46,18 @@ def build_info() -> dict[str, Any]:
     return {"USE_CUDA": True, "USE_OPENMP": False, "USE_NCCL": False, "USE_RMM": False, "USE_FEDERATED": False}
 
 
-@contextmanager
-def messages_at(verbosity: int) -> Iterator[None]:
-    """Show the engine's messages as XGBoost shows its own: warnings as Python's, and information only on request."""
-    messages: list[tuple[str, str]] = []
-    try:
-        with log.captured() as messages:
-            yield
-    finally:
-        for kind, text in messages:
+class Messages:
+    """Shows the engine's messages as XGBoost shows its own: warnings as Python's, and information only on request."""
+
+    def __init__(self, verbosity: int | None = None) -> None:
+        self._verbosity, self._capture = verbosity, log.captured()
+
+    def __enter__(self) -> None:
+        self._messages = self._capture.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        self._capture.__exit__(None, None, None)
+        for kind, text in self._messages:
+            verbosity = get_config()["verbosity"] if self._verbosity is None else self._verbosity
             if verbosity >= _LEAST_VERBOSITY.get(kind, 2):
                 (log.caution if kind in ("caution", "warning") else log.announce)(text)

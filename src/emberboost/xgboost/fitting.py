@@ -15,7 +15,7 @@ from emberboost.base.errors import InputError
 from emberboost.boosting.gbdt import GBDT
 from emberboost.data.targets import Targets
 from emberboost.metrics import create_metrics
-from emberboost.model.xgboost_model import XGBoostModel
+from emberboost.model.xgboost_model import Round, XGBoostModel
 from emberboost.model.xgboost_objectives import OBJECTIVES
 from emberboost.objectives import BoundTargets, create_objective
 from emberboost.params import resolve_params
@@ -58,6 +58,7 @@ class Fit:
         rows = data._bins(features, params), targets, features.schema
         self.trainer = trainer = GBDT(params, *rows, forest, self._earlier_scores(data), data._collective)
         trainer.metrics = metrics
+        self._round = Round(params.num_parallel_tree, params.multi_strategy == "multi_output_tree" and n_outputs > 1)
         if not model.rounds:
             if len(settings["base_score"]) not in (0, 1, n_outputs):
                 raise InputError(f"base_score needs one value or {n_outputs}, not {len(settings['base_score'])}.")
@@ -76,8 +77,8 @@ class Fit:
 
     def update(self, settings: Settings, derivatives: tuple[Any, Any] | None = None) -> None:
         trainer = self.trainer
-        if (rate := parameters.learning_rate(settings)) != trainer.params.learning_rate:
-            trainer.reset_params(replace(trainer.params, learning_rate=rate))
+        if settings["eta"] != self._settings["eta"]:
+            trainer.reset_params(replace(trainer.params, learning_rate=parameters.learning_rate(settings)))
         if derivatives is not None:
             shape = trainer.sets[0].n_rows, trainer.forest.n_outputs
             by_row = [
@@ -86,7 +87,7 @@ class Fit:
             derivatives = read_gradients(by_row, *shape, keep_on_device=trainer.backend.device_type == "cuda")
         trainer.update(derivatives)
         self._settings = settings
-        self._model.add_round(trainer.forest.trees, *parameters.kind_of_round(settings))
+        self._model.add_round(trainer.forest.trees, self._round, trainer.mode.rescales)
 
     def finished(self) -> XGBoostModel:
         """A leaf that was rescaled or shifted is rounded, so that a saved model predicts the same bits."""

@@ -6,19 +6,21 @@ import math
 import os
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from emberboost.api.fields import AHEAD_BYTES
 from emberboost.base.device_arrays import to_host
 from emberboost.base.errors import InputError
 from emberboost.base.files import FilePath
 from emberboost.data.targets import Targets, read_numbers, read_targets
 from emberboost.params import Params, resolve_params
 from emberboost.xgboost.arguments import or_by_position
-from emberboost.xgboost.config import get_config, messages_at
+from emberboost.xgboost.config import Messages, get_config
 from emberboost.xgboost.features import Categories, Features, read_features, refuse_infinities
 from emberboost.xgboost.parameters import PARAMETERS, Settings
 from emberboost.xgboost.sources import DataIter, read_batches, read_uri, save_rows
@@ -321,13 +323,15 @@ class QuantileDMatrix(BorrowingMatrix):
     def __init__(
         self,
         data: Any,
+        label: Any = None,
         *fields: Any,
         max_bin: int | None = None,
         ref: DMatrix | None = None,
         max_quantile_batches: int | None = None,
         **arguments: Any,
     ) -> None:
-        super().__init__(data, *fields, **arguments)
+        is_large = type(label) is np.ndarray and label.nbytes >= AHEAD_BYTES and not isinstance(data, DataIter)
+        super().__init__(data, None if is_large else label, *fields, **arguments)
         self.max_bin: int = max_bin or getattr(ref, "max_bin", 0) or PARAMETERS["max_bin"].default
         self.ref = ref
         if ref is not None:
@@ -335,10 +339,17 @@ class QuantileDMatrix(BorrowingMatrix):
                 raise InputError(f"The data has {self.num_col()} columns, but ref has {ref.num_col()} features.")
             self._features = self._features.recoded(ref._features.labels)
         self._sampled = self._sample()
+        with ThreadPoolExecutor(1) as pool:  # Many labels are copied while the device bins.
+            copied = pool.submit(self.set_label, label) if is_large else None
+            self._bin_like(ref)
+        if copied:
+            copied.result()
+
+    def _bin_like(self, ref: DMatrix | None) -> None:
         if self.num_row() and self.num_col():
             like = self._features if ref is None else ref._features
             params = resolve_params(like.binning(self.max_bin) | {"num_threads": max(self.nthread, 0)}, warn=False)
-            with messages_at(get_config()["verbosity"]):
+            with Messages():
                 binned = self._bins(self._features, params, None if ref is None else ref._bins(like, params))
             self._binned = (self._features.table, self._features.categorical, params.max_bin), binned
 

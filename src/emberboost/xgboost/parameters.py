@@ -12,7 +12,6 @@ import numpy as np
 from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.data.targets import read_numbers
-from emberboost.model.xgboost_model import Round
 from emberboost.model.xgboost_objectives import OBJECTIVES, OLD_NAMES, UNSET_PAIRS
 from emberboost.params import did_you_mean
 from emberboost.params.spec import Range
@@ -247,13 +246,6 @@ def learning_rate(settings: Settings) -> float:
 
 def has_dropout(settings: Settings) -> bool:
     return bool(settings["rate_drop"] or settings["one_drop"])
-
-
-def kind_of_round(settings: Settings) -> tuple[Round, bool]:
-    """With whether it may rescale earlier rounds."""
-    return Round(settings["num_parallel_tree"], settings["multi_strategy"] == "multi_output_tree"), has_dropout(
-        settings
-    )
 
 
 def tree_params(settings: Settings, names: Sequence[str] | None, n_features: int) -> dict[str, Any]:

@@ -47,7 +47,7 @@ def train(
         if isinstance(data, QuantileDMatrix) and data is not dtrain and data.ref is None:
             raise InputError("The training data should be used as a reference for a QuantileDMatrix: pass ref=dtrain.")
     booster = Booster(params, [dtrain, *(data for data, _ in evals)], xgb_model)
-    gathered = gather_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize)
+    gathered = gather_callbacks(callbacks, evals and verbose_eval, early_stopping_rounds, maximize)
     container = CallbackContainer(gathered, custom_metric, output_margin=obj is not None)
     booster._planned_rounds = num_boost_round
     booster = run_rounds(booster, num_boost_round, container, dtrain, evals, obj)
@@ -68,12 +68,12 @@ def gather_callbacks(
 def run_rounds(model: Any, n_rounds: int, container: CallbackContainer, dtrain: Any, evals: Any, obj: Any) -> Any:
     if n_rounds > 0:  # An earlier fit's best round would hide the new ones from the estimators.
         model.set_attr(**dict.fromkeys(OF_EARLY_STOPPING))
-    model = container.before_training(model)
+    model, is_watched = container.before_training(model), container.callbacks or evals or container.is_cv
     for iteration in range(n_rounds):
-        if container.before_iteration(model, iteration, dtrain, evals):
+        if is_watched and container.before_iteration(model, iteration, dtrain, evals):
             break
         model.update(dtrain, iteration, obj)
-        if container.after_iteration(model, iteration, dtrain, evals):
+        if is_watched and container.after_iteration(model, iteration, dtrain, evals):
             break
     return container.after_training(model)
 

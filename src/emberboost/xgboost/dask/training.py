@@ -38,8 +38,8 @@ class DaskDMatrix:
         if unknown := given.keys() - {*OF_ROWS, *_OF_COLUMNS, *_WITHOUT_EFFECT, "qid", "group"}:
             raise TypeError(f"{type(self).__name__} takes no argument {min(unknown)!r}.")
         self._options = {name: given[name] for name in _OF_COLUMNS if name in given}
-        self._values = {name: given.get(name) for name in (*OF_ROWS, "group")} | {"query_ids": given.get("qid")}
-        self._values = {"data": data} | {name: value for name, value in self._values.items() if value is not None}
+        self._values = {"data": data} | {name: given[name] for name in (*OF_ROWS, "group") if name in given}
+        self._values |= {"query_ids": given["qid"]} if "qid" in given else {}
         self._cluster = Cluster(client, setting({}, "time_out"))
         [self._rows] = load_values(self._cluster, [self._values])
 

@@ -34,7 +34,7 @@ class ShareMatrix(BorrowingMatrix):
         reading = options.get("missing"), options.get("enable_categorical", True)
         parts = [read_features(part, *reading) for piece in pieces for part in piece.parts]
         names = pieces[0].fields if pieces else ()
-        fields = {name: np.concatenate([piece.fields[name] for piece in pieces]) for name in names}
+        fields: dict[str, Any] = {name: np.concatenate([piece.fields[name] for piece in pieces]) for name in names}
         super().__init__(_agreed(parts, collective), **fields, **options)
         self._pieces, self._own_max_bin = [replace(piece, parts=[]) for piece in pieces], max_bin
         self._collective = Share([replace(piece, fields={}) for piece in self._pieces], collective, None).collective
