@@ -102,6 +102,14 @@ def test_as_many_values_as_bins_keep_a_bin_each(first):
     assert_as_xgboost(params, x, {"label": np.append(np.sin(3.0 * codes), [2] * 9)})
 
 
+def test_a_rare_category_keeps_its_bin_and_a_negative_one_is_refused():
+    x = np.repeat([0.0, 1, 2, 3], [300, 300, 300, 2])[:, None]
+    fields, params = {"label": x[:, 0] ** 3, "feature_types": ["c"]}, {"max_depth": 1, "device": "cpu"}
+    assert_as_xgboost(params | {"eta": 1}, x, fields)
+    with pytest.raises(InputError, match="invalid code -1"):
+        fitted(xgb, params, x - 1, fields)
+
+
 def test_constant_features_still_learn_the_level():
     params, _, fields = problem("reg:squarederror", 50)
     assert_as_xgboost(params | {"base_score": 9, "alpha": 2}, np.ones((50, 2)), fields)

@@ -87,10 +87,17 @@ class Mappers(Sequence[BinMapper]):
 
 
 def categorical_mapper(
-    name: str, sample: np.ndarray, max_bin: int, min_rows: int, use_missing: bool, n_more_zeros: int = 0
+    name: str,
+    sample: np.ndarray,
+    max_bin: int,
+    min_rows: int,
+    use_missing: bool,
+    n_more_zeros: int = 0,
+    is_xgboost: bool = False,
 ) -> BinMapper:
     """Give the commonest codes a bin each, by LightGBM's rules. Negative and rare codes count as missing.
 
+    By XGBoost's, no code is rare, and a negative one is an error.
     The sample is sorted, NaNs last. A sparse column's holds one of its absent zeros; `n_more_zeros` counts the others.
     """
     n_numbers = int(sample.searchsorted(sample.dtype.type(np.nan)))
@@ -100,6 +107,11 @@ def categorical_mapper(
     values, sizes = sample[starts], np.diff(starts, append=sample.size)
     if not use_missing:
         values = np.where(np.isnan(values), 0, values)
+    if is_xgboost and (invalid := values[(values < 0) | (values >= 2**24)]).size:
+        raise InputError(
+            f"Categorical column '{name}' has the invalid code {invalid[0]:g}. Number the categories from 0, below "
+            f"{2**24:,}, and use NaN for a missing one."
+        )
     known, sizes = values[values > -1], sizes[values > -1]
     if known.size and known.max() >= MAX_CATEGORY - 1:
         raise InputError(
@@ -119,7 +131,7 @@ def categorical_mapper(
     codes, counts = codes[order], counts[order]
     places, has_missing = np.arange(codes.size), known.size < values.size
     is_needed = np.cumsum(counts) - counts < int(np.float32(counts.sum()) * np.float32(COVERED_SHARE) + 0.5)
-    has_room = places + 1 < min(codes.size + has_missing, max_bin)
+    has_room = places + 1 < min(codes.size + (has_missing or is_xgboost), max_bin)
     n_kept = int(np.count_nonzero((is_needed | has_room) & ((counts >= min_rows) | (places < 2))))
     missing_type = MISSING_NAN if has_missing or n_kept < codes.size else MISSING_NONE
     return BinMapper(codes[:n_kept].astype(np.float64), missing_type, is_categorical=True)

@@ -121,7 +121,7 @@ def _search(
     for column in schema.categorical:
         first, n_values = searches[["first_value", "n_values"]][column].tolist()
         n_more_zeros = n_sampled - n_values if isinstance(table, SparseTable) and table.absent == 0 else 0
-        limits = (int(max_bins[column]), params.min_data_in_bin, params.use_missing, n_more_zeros)
+        limits = (int(max_bins[column]), params.min_data_in_bin, params.use_missing, n_more_zeros, params.xgboost_trees)
         values = backend.download(sample, first, first + n_values)
         categorical[column] = categorical_mapper(schema.feature_names[column], values, *limits)
     found = edges if isinstance(edges, np.ndarray) else backend.download(edges)
