@@ -24,11 +24,10 @@ from emberboost.runtime.gpu.backend import GpuBackend
 from emberboost.runtime.gpu.program import Program
 from emberboost.runtime.gpu.runtime import Launch
 from emberboost.selftest import CASES, run_selftest
-from emberboost.tree.evaluate import gpu as evaluation
 from kernel_names import written_kernels
 
 ROWS = 150
-REACHING_CASES = ["regression", "sampling", "depth limit"]
+REACHING_CASES = ["regression", "sampling", "depth limit", "as if large", "few columns of many"]
 TIME_LIMIT = 900  # Seconds.
 TINY = {"num_iterations": 1, "num_leaves": 4, "max_bin": 15}
 OCLGRIND = "oclgrind --data-races --uninitialized --local-mem-size 32768 --max-wgsize 256 --compute-units 1"
@@ -94,7 +93,6 @@ def sort_a_long_column() -> None:
 def run_fits(names: list[str]) -> int:
     assert [device.name for device in opencl.find_devices()] == ["Oclgrind Simulator"]
     opencl.open_device = SimulatedRuntime
-    evaluation.MAX_PLANNED_CANDIDATES = 6  # Only the root's: later steps take the kernel that large trees do.
     faults = 0
     by_name = {case.name: replace(case, params={**TINY, **case.params}) for case in CASES}
     cases = [by_name[name] for name in names or REACHING_CASES]

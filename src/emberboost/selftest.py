@@ -18,6 +18,7 @@ from emberboost.params import resolve_params
 from emberboost.runtime.backend import Backend
 from emberboost.runtime.gpu.backend import GpuBackend
 from emberboost.runtime.select import choose_device, device_backend
+from emberboost.tree.scale import as_if_large
 
 CATEGORICAL = [4, 5]
 MONOTONE = (0, 1, 1, 0, 0, 0)
@@ -35,6 +36,9 @@ class Case:
     explained: bool = False
     n_features: int = 6
     sparse: bool = False
+    flags: bool = False  # The columns of noise hold 0 and 1.
+    categorical: tuple[int, ...] = tuple(CATEGORICAL)
+    large: bool = False  # Use the kernels for large tables.
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,8 @@ CASES = (
     Case("quantised", "flag", {"objective": "binary", "use_quantized_grad": True}),
     Case("linear leaves", "real", {"linear_tree": True}),
     Case("split by split", "real", {"monotone_constraints": MONOTONE, "monotone_constraints_method": "advanced"}),
+    Case("as if large", "real", n_features=70, flags=True, large=True),
+    Case("few columns of many", "real", {"feature_fraction": 0.1}, n_features=70, categorical=(), large=True),
     Case("sparse", "real", n_features=80, sparse=True),
     Case("paged from the host", "real", {"objective": "quantile", "alpha": 0.8, "device_memory_limit": 0.02}),
 )
@@ -98,7 +104,8 @@ def _check(case: Case, on_device: Mapping[str, Any], n_rows: int) -> Outcome:
     start = time.perf_counter()
     expected = results_of(case, {"device_type": "cpu"}, n_rows)
     try:
-        found = results_of(case, on_device, n_rows)
+        with as_if_large(case.large):
+            found = results_of(case, on_device, n_rows)
     except Exception as error:  # noqa: BLE001 - any driver's failure is a finding, and must not hide the other cases
         problem = f"{type(error).__name__}: {error}"
     else:
@@ -112,6 +119,8 @@ def results_of(case: Case, device: Mapping[str, Any], n_rows: int) -> dict[str, 
     x: np.ndarray = _features(rng, n_rows, case.n_features).astype(case.dtype)
     if case.sparse:
         x[:, 6:] *= rng.random(x[:, 6:].shape) < 0.03
+    if case.flags:
+        x[:, 6:] = x[:, 6:] > 0
     label = _labels(rng, x)[case.label] + (x[:, 6:].sum(axis=1) if case.sparse else 0)
     weight = rng.uniform(0.2, 2, n_rows) if case.weighted else None
 
@@ -123,7 +132,7 @@ def results_of(case: Case, device: Mapping[str, Any], n_rows: int) -> dict[str, 
         if "rank" in case.params.get("objective", ""):
             group = np.bincount(np.arange(len(x[rows])) // QUERY_ROWS)
         weights = None if weight is None else weight[rows]
-        return Dataset(features(rows), label[rows], reference, weights, group, categorical_feature=CATEGORICAL)
+        return Dataset(features(rows), label[rows], reference, weights, group, categorical_feature=[*case.categorical])
 
     held_out = slice(0, n_rows // 5)
     training = dataset(slice(held_out.stop, None))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from emberboost.tree.scale import as_if_large
 from tree.fingerprints import N_CASES, case, digest, fingerprint
 from tree_cases import train_on_shards
 
@@ -18,6 +19,12 @@ def numbers_for(device):
 
 def test_the_grid(device, tmp_path):
     assert [n for n in numbers_for(device) if fingerprint(n, tmp_path, device_type=device) != EXPECTED[n]] == []
+
+
+def test_the_kernels_for_large_tables(gpu_device, tmp_path):
+    with as_if_large():
+        numbers = numbers_for(gpu_device)[:: 3 if gpu_device == "opencl" else 1]
+        assert [n for n in numbers if fingerprint(n, tmp_path, device_type=gpu_device) != EXPECTED[n]] == []
 
 
 @pytest.mark.parametrize("n_threads", [1, 5])

@@ -8,6 +8,7 @@ import pytest
 from emberboost.tree import gpu, gpu_builder
 from emberboost.tree.evaluate import gpu as evaluation
 from emberboost.tree.histogram.gpu import Layout
+from emberboost.tree.scale import as_if_large
 from tree_cases import fit, trees_text
 
 
@@ -22,15 +23,19 @@ def few_valued_table(n_rows, n_columns):
     return x, y
 
 
+@pytest.fixture
+def large():
+    with as_if_large():
+        yield
+
+
 def assert_same_trees(device, x, y, **params):
     assert trees_text(fit(x, y, device_type=device, **params)) == trees_text(fit(x, y, **params))
 
 
 @pytest.mark.parametrize("params", [{}, {"feature_fraction": 0.3, "max_depth": 4}, {"max_bin": 600}], ids=str)
-def test_joint_codes(gpu_device, params, monkeypatch):
+def test_joint_codes(gpu_device, large, params, monkeypatch):
     layouts = []
-    monkeypatch.setattr(gpu_builder, "MIN_SAVED_BYTES", 0)
-    monkeypatch.setattr(gpu_builder, "SMALL_BYTES", 0)
     monkeypatch.setattr(gpu_builder.tiles, "Layout", lambda *a, **k: layouts.append(Layout(*a, **k)) or layouts[-1])
     assert_same_trees(gpu_device, *few_valued_table(2000, 150), data={"categorical_feature": [5, 6, 8]}, **params)
     assert layouts[-1].folds.size
@@ -40,11 +45,9 @@ def test_joint_codes(gpu_device, params, monkeypatch):
     ("bins_per_thread", "params", "categorical"),
     [(8.0, {"max_bin": 600, "zero_as_missing": True}, [5, 6]), (256.0, {}, [5, 6]), (256.0, {"lambda_l1": 1}, [])],
 )
-def test_the_kernels_for_large_tables(gpu_device, bins_per_thread, params, categorical, monkeypatch):
+def test_the_kernels_for_large_tables(gpu_device, large, bins_per_thread, params, categorical, monkeypatch):
     upload = evaluation._upload_lanes
     monkeypatch.setattr(evaluation, "_upload_lanes", lambda *a: replace(upload(*a), bins_per_thread=bins_per_thread))
-    for module, name in [(evaluation, "MANY_BINS"), (gpu, "FEW_ROWS_PER_UNIT"), (gpu_builder, "SMALL_BYTES")]:
-        monkeypatch.setattr(module, name, 0)
     params = params | {"bagging_fraction": 0.7, "bagging_freq": 1}
     assert_same_trees(gpu_device, *few_valued_table(3000, 20), data={"categorical_feature": categorical}, **params)
 

@@ -32,6 +32,7 @@ from emberboost.tree.gpu_program import (
 )
 from emberboost.tree.grower import Grower, Stretches
 from emberboost.tree.partition.routing import MAX_PACKED_PLANE
+from emberboost.tree.scale import is_over
 from emberboost.tree.state import Batch, Candidate, Sizes, first_output, tree_of
 
 EXPANSIONS_PER_LEAF = 4  # Room for nodes that are expanded in vain. Sparse rows, of many features, get half.
@@ -72,7 +73,7 @@ class GpuGrower(Grower):
         self._evaluator = Evaluator(backend, task, sizes, batch_size, builder.layout.placed, self._n_groups)
         bins, is_sparse = task.rows.bins, isinstance(task.rows, SparseRows)
         is_general = is_sparse or bins.n_planes > min(task.n_features, MAX_PACKED_PLANE)
-        is_general |= task.rows.n_rows * n_lists < FEW_ROWS_PER_UNIT * limits.n_units
+        is_general |= not is_over(task.rows.n_rows * n_lists, FEW_ROWS_PER_UNIT * limits.n_units)
         special = "route_by_bytes" if bins.n_categorical else "route_by_thresholds"
         self._routing, self._rows_per_thread = ("route_rows", FEW_ROUTED_ROWS) if is_general else (special, ROUTED_ROWS)
         is_wide = is_sparse or builder.layout.n_tiles * builder.layout.width >= MIN_LANES_TO_DEFER
@@ -247,7 +248,7 @@ class GpuGrower(Grower):
         if self.takes_all:
             self._launch("plan_all", 1, *arguments)
             return
-        is_weighed = capacity > MAX_PLANNED_NODES and not (is_root or adopts or batch.policies.is_sequential)
+        is_weighed = is_over(capacity, MAX_PLANNED_NODES) and not (is_root or adopts or batch.policies.is_sequential)
         if is_weighed:
             self._launch("commit_splits", 1, batch)
             self._launch("weigh_nodes", min(capacity // GROUP_THREADS + 1, self._n_groups), batch)

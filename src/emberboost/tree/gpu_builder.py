@@ -17,6 +17,7 @@ from emberboost.tree.cells import PLANAR_WORDS
 from emberboost.tree.evaluate.gpu import Lanes, count_turns
 from emberboost.tree.gpu_program import MAX_PIECE_ROWS, MIN_SHARE, histogram_program
 from emberboost.tree.histogram import gpu as tiles
+from emberboost.tree.scale import is_over
 from emberboost.tree.state import Batch
 
 OWNED_PIECES_PER_GROUP = 16
@@ -35,7 +36,7 @@ class HistogramBuilder:
         widest = next((width for width in (32, 16) if _local_bytes(width) + 1024 < limits.local_bytes), 8)
         # Workers add up histograms of one layout.
         widths, are_sparse = zip(*task.collective.gather((widest, isinstance(rows, SparseRows))), strict=True)
-        is_small = task.total_rows * task.n_features * task.n_trees < SMALL_BYTES
+        is_small = not is_over(task.total_rows * task.n_features * task.n_trees, SMALL_BYTES)
         self.has_sparse_worker, n_builders = any(are_sparse), 1 << (min(limits.max_group, 1024).bit_length() - 1)
         self._program = partial(histogram_program, min(widths), n_builders)
         narrow = ("build_narrow", tiles.NARROW_WIDTH, GROUP_THREADS)
@@ -65,10 +66,10 @@ class HistogramBuilder:
         task, features = self._task, self._task.rows.bins.features
         apart = tiles.Layout(features, width, max_features, joins=False)
         tile_bytes = width * task.total_rows * task.n_trees
-        if self.has_sparse_worker or (apart.n_tiles - 1) * tile_bytes < MIN_SAVED_BYTES:
+        if self.has_sparse_worker or not is_over((apart.n_tiles - 1) * tile_bytes, MIN_SAVED_BYTES):
             return apart
         joined = tiles.Layout(features, width, max_features, joins=True)
-        return joined if (apart.n_tiles - joined.n_tiles) * tile_bytes >= MIN_SAVED_BYTES else apart
+        return joined if is_over((apart.n_tiles - joined.n_tiles) * tile_bytes, MIN_SAVED_BYTES) else apart
 
     def allocate(self, batch_size: int) -> None:
         backend, rows, layout, cells = self._backend, self._task.rows, self.layout, self._row_cells

@@ -40,7 +40,7 @@ typedef struct {
     i64 rank;  // Among equal gains the lowest wins.
 } Offer;
 
-FUNCTION bool beats(const Offer a, const Offer b) { return (a.gain > b.gain) | ((a.gain == b.gain) & (a.rank < b.rank)); }
+FUNCTION bool beats(Offer a, Offer b) { return (a.gain > b.gain) | ((a.gain == b.gain) & (a.rank < b.rank)); }
 
 // Return the best offer of the threads whose numbers differ only in the bits from `low` to below `high`.
 // In:   scratch[2 * THREADS], which needs a barrier before its next use.

@@ -36,8 +36,8 @@ KERNEL void adopt_splits(BATCH) {
 FUNCTION i32 touch_plan(const Tree *tree, bool is_in_order) {
     const Batch *batch = &tree->batch;
     i32 word = touch_tree(tree) ^ touch(tree->features, batch->sizes.n_features * sizeof(Feature));
-    UNROLL for (int k = 0; k < 3; k++)
-        word ^= touch((GLOBAL u8 *)tree->nodes + k * 32 * THREADS, batch->tables.capacity * sizeof(Node) - k * 32 * THREADS);
+    UNROLL for (int at = 0; at < 3 * 32 * THREADS; at += 32 * THREADS)
+        word ^= touch((GLOBAL u8 *)tree->nodes + at, batch->tables.capacity * (i64)sizeof(Node) - at);
     if (!is_in_order) return word;
     word ^= touch(batch->heaps + tree->place * batch->sizes.max_leaves, batch->sizes.max_leaves * 8);
     UNROLL for (int k = 0, index = tree->state->n_nodes - 1 - LOCAL_ID; k < 3; k++, index -= THREADS)
@@ -83,8 +83,9 @@ KERNEL void GROUP_OF(THREADS, 1) commit_splits(BATCH) {
 // Grid: any size by trees.
 KERNEL void weigh_nodes(BATCH) {
     VIEW_TREE;
+    const int n_nodes = tree.state->is_done ? 0 : tree.state->n_nodes;
     for (i64 index = GLOBAL_ID; index < batch.tables.capacity; index += GLOBAL_SIZE)
-        weights_of(&tree)[index] = index < tree.state->n_nodes && !tree.state->is_done ? weight_of(&tree, (int)index) : 0;
+        weights_of(&tree)[index] = index < n_nodes ? weight_of(&tree, (int)index) : 0;
 }
 
 // Where each step makes one split: the leaf that the heap would give, or -1.
@@ -93,7 +94,8 @@ FUNCTION int best_leaf(const Tree *tree, bool is_due, LOCAL_POINTER Offer *offer
     Offer best = {0, -1};
     for (int index = LOCAL_ID; index < (has_room ? tree->state->n_nodes : 0); index += THREADS) {
         GLOBAL Node *node = tree->nodes + index;
-        const Offer own = {node->turn ? 1.0 / node->turn : node->gain, (i64)node->feature << 36 | (i64)node->leaf << 18 | index};
+        const i64 rank = (i64)node->feature << 36 | (i64)node->leaf << 18 | index;
+        const Offer own = {node->turn ? 1.0 / node->turn : node->gain, rank};
         if (!node->commit && node->gain > 0 && beats(own, best)) best = own;
     }
     best = best_offer(best, 1, is_due ? THREADS : 1, offers);
@@ -224,7 +226,8 @@ KERNEL void GROUP_OF(THREADS, 1)
     if (LOCAL_ID == 0 && needed >= 0) state->n_tasks = n_tasks, state->n_steps++;
     if (LOCAL_ID == 0 && needed < 0) {
         f_end_tree(tree);
-        state->deferral_gain = n_to_commit == 0 && deferral > 0 && state->n_steps > 0 ? deferral * state->least_gain : 0;
+        const bool is_full = n_to_commit == 0 && state->n_steps > 0;
+        state->deferral_gain = is_full && deferral > 0 ? deferral * state->least_gain : 0;
     }
 }
 

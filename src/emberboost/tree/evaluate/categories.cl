@@ -78,6 +78,7 @@ KERNEL void GROUP_OF(THREADS, 3) search_categories(BATCH, GLOBAL i32 *categorica
         Best best = {-infinity, 0, {0, 0, 0}};
         if (n_bins) best = f_try_category_sets(tree, task, f, n_ordered, end, member, END_THREADS);
         const Offer winner = best_offer(MAKE_STRUCT(Offer, best.gain, best.rank), 1, THREADS, offers);
-        if (n_bins && (winner.rank ? winner.rank == best.rank : LOCAL_ID == 0)) f_propose_categories(tree, task, f, best);
+        if (n_bins && (winner.rank ? winner.rank == best.rank : LOCAL_ID == 0))
+            f_propose_categories(tree, task, f, best);
     }
 }

@@ -46,7 +46,8 @@ FUNCTION void load_bins(const TaskCells cells, int first, int step, int stop, bo
         i64 taken[HELD_BINS];
         UNROLL for (int k = 0; k < HELD_BINS; k++) {
             held[k].hessian = first + k * step < stop ? hessians[at[k]] : 0;
-            taken[k] = (first + k * step < stop) & cells.subtracts & cells.is_sibling_apart ? cells.sibling[2 * (i64)n + at[k]] : 0;
+            const bool is_read = (first + k * step < stop) & cells.subtracts & cells.is_sibling_apart;
+            taken[k] = is_read ? cells.sibling[2 * (i64)n + at[k]] : 0;
         }
         UNROLL for (int k = 0; k < HELD_BINS; k++) {
             if (!cells.is_sibling_apart) taken[k] = (i64)other[k][1] >> COUNT_BITS;
@@ -75,7 +76,8 @@ typedef struct {
 // As a step of `try_bin` without constraints, but without a branch.
 FUNCTION void challenge(Leader *leader, const Terms *terms, const Sums left, i32 rank, bool is_tried) {
     const Sums right = f_minus(terms->total, left);
-    const f64 left_hessian = (f64)left.hessian * terms->hessian_unit, right_hessian = (f64)right.hessian * terms->hessian_unit;
+    const f64 left_hessian = (f64)left.hessian * terms->hessian_unit;
+    const f64 right_hessian = (f64)right.hessian * terms->hessian_unit;
     const tuple_f64_f64 gain = f_gain_fraction(terms->l2, (f64)left.gradient * terms->gradient_unit, left_hessian,
                                                (f64)right.gradient * terms->gradient_unit, right_hessian);
     const f64 rival = leader->numerator * gain.item1, lead = gain.item0 * leader->denominator - rival;
@@ -112,21 +114,22 @@ FUNCTION Leader find_leader(const TaskCells cells, const Terms *terms, f64 to_be
 // A thread's share of a step's search: a segment of one lane's bins in one task.
 typedef struct {
     int task, lane, segment, segment_bins;
-    int width;  // Searches to a group, which is also the distance between the threads of one. 0 if there is no such job.
+    int width;  // Searches to a group, and so the distance between the threads of one. 0 if there is no such job.
 } Share;
 
 // Siblings' octets alternate, so that one warp reads the smaller one's histogram for both.
 FUNCTION Share share_of(int job, GLOBAL LaneRun *run, int n_runs, int n_tasks, int thread_bits) {
     const int has_pairs = n_tasks > 1;
     for (; n_runs > 0; n_runs--, run++) {
-        const int n_lanes = run->n_lanes, segment_bits = (int)min_i64(max_i64(run->bin_bits - thread_bits, 0), THREAD_BITS);
+        const int n_lanes = run->n_lanes;
+        const int segment_bits = (int)min_i64(max_i64(run->bin_bits - thread_bits, 0), THREAD_BITS);
         const int width_bits = THREAD_BITS - segment_bits, width = 1 << width_bits;
         const int n_jobs = (n_lanes * (n_tasks + (n_tasks & has_pairs)) + width - 1) >> width_bits;
         if (job < n_jobs) {
             const u32 item = (job << width_bits) + (LOCAL_ID & (width - 1)), octet = item / OCTET >> has_pairs;
             const u32 pair = octet / (n_lanes / OCTET), lane = octet * OCTET - pair * n_lanes + item % OCTET;
-            return MAKE_STRUCT(Share, (int)((pair << has_pairs) + (item / OCTET & has_pairs)), run->first_lane + (int)lane,
-                               LOCAL_ID >> width_bits, 1 << (run->bin_bits - segment_bits), width);
+            const int task = (pair << has_pairs) + (item / OCTET & has_pairs), bin_bits = run->bin_bits - segment_bits;
+            return MAKE_STRUCT(Share, task, run->first_lane + (int)lane, LOCAL_ID >> width_bits, 1 << bin_bits, width);
         }
         job -= n_jobs;
     }
@@ -156,8 +159,8 @@ FUNCTION void search_lanes(const Tree *tree, const Lanes lanes, const Floats flo
     // A thread takes 4 to 32 bins, or whole features where its share of all the bins nears 256 anyway.
     const int work_bits = (int)f_floor_log2((n_tasks + 0.5) * lanes.bins_per_thread) + 1;
     const int thread_bits = work_bits >= 8 ? 8 : (int)min_i64(max_i64(work_bits, 2), 5);
-    int job = GROUP_ID;
-    for (Share share; (share = share_of(job, lanes.runs, (int)lanes.n_runs, n_tasks, thread_bits)).width; job += N_GROUPS) {
+    int job = GROUP_ID, n_runs = (int)lanes.n_runs;
+    for (Share share; (share = share_of(job, lanes.runs, n_runs, n_tasks, thread_bits)).width; job += N_GROUPS) {
         const int c = share.task < n_tasks ? share.task : 0;
         const int f = share.task < n_tasks ? lanes.features[tree->place * lanes.stride + share.lane] : -1;
         GLOBAL Node *node = tree->nodes + tree->tasks[c].node;
@@ -165,14 +168,18 @@ FUNCTION void search_lanes(const Tree *tree, const Lanes lanes, const Floats flo
         TaskCells cells = task_cells(tree, c, feature);
         const int n_bins = feature->n_bins, missing_bin = feature->missing_bin;
         const bool is_shared = !is_plain && tree->params->is_shared;
-        const bool is_kept = (node->depth + 1 < tree->params->max_depth) | tree->batch.policies.is_sequential | is_shared;
+        const bool is_read_again = tree->batch.policies.is_sequential | is_shared;
+        const bool is_kept = (node->depth + 1 < tree->params->max_depth) | is_read_again;
         const bool has_result = (f >= 0) & (tree->tasks[c].slot != NO_SLOT) & (feature->categorical_index < 0);
         const bool is_searched = has_result && f_has_work(*tree, c, f);
         const int start = share.segment * share.segment_bins;
         int stop = is_searched ? (int)min_i64(start + share.segment_bins, n_bins) : 0;
 
         Sums held[HELD_BINS], missing = {0, 0, 0}, before = {0, 0, 0};
-        if (missing_bin >= 0 && start < stop) load_bins(cells, missing_bin, 1, missing_bin + 1, false, held), missing = held[0];
+        if (missing_bin >= 0 && start < stop) {
+            load_bins(cells, missing_bin, 1, missing_bin + 1, false, held);
+            missing = held[0];
+        }
         for (int first = start; first < (share.width < THREADS ? stop : 0); first += HELD_BINS) {
             load_bins(cells, first, 1, stop, false, held);
             UNROLL for (int k = 0; k < HELD_BINS; k++) before = f_plus(before, held[k]);
@@ -196,7 +203,8 @@ FUNCTION void search_lanes(const Tree *tree, const Lanes lanes, const Floats flo
             load_bins(cells, first, 1, is_plain ? first + 1 : stop, is_kept, held);
             UNROLL for (int k = 0, b = first; k < n_held; k++, b++) {
                 if (b >= stop) continue;
-                if (!is_shared && b != missing_bin) best = f_try_bin(terms, n_bins, only, b, held[k], before, missing, best);
+                if (!is_shared && b != missing_bin)
+                    best = f_try_bin(terms, n_bins, only, b, held[k], before, missing, best);
                 if (b != missing_bin) before = f_plus(before, held[k]);
                 if (is_shared) f_score_threshold(terms, to_beat, before, missing, f_gains_at(*tree, c, f, b, floats));
             }

@@ -17,6 +17,7 @@ from emberboost.runtime.gpu.backend import GROUP_THREADS, GpuBackend
 from emberboost.tree.buffers import GrowthTask
 from emberboost.tree.evaluate.tasks import finish_node, has_work, prepare_node, scratch_per_bin, search_numeric
 from emberboost.tree.evaluate.vector_leaves import Scratch, choose_shared, sum_outputs
+from emberboost.tree.scale import is_over
 from emberboost.tree.state import ADVANCED, Batch, Sizes, Tree, count_tasks, first_output, tree_of
 
 OCTET = 8  # Lanes that neighbouring threads search.
@@ -131,7 +132,7 @@ class Evaluator:
         self._floats = Floats(scratch, per_bin)
         has_options = any(task.params[name].any() for name in ("l1", "extra_trees", "is_shared", "has_split_rule"))
         is_plain = task.params["is_unconstrained"].all() and not has_options
-        has_many = features["n_bins"][placed].sum() * batch_size > MANY_BINS
+        has_many = is_over(features["n_bins"][placed].sum() * batch_size, MANY_BINS)
         self._search = ("search_many_plainly" if has_many else "search_plainly") if is_plain else "search_thresholds"
         n_resident = backend.limits.n_units * (1 if self._search == "search_plainly" else 2)
         self._n_search_groups = n_groups if batch_size > 1 and has_many else max(n_resident // batch_size, 1)
@@ -152,7 +153,8 @@ class Evaluator:
     def leaves_adopting_to_plan(self, sizes: Sizes, is_root: bool) -> bool:
         """The plan of a tree of many leaves has other things to do."""
         n_tasks = 1 if is_root else min(sizes.max_tasks, sizes.max_leaves)
-        return n_tasks * max(sizes.n_features, sizes.max_leaves // 8) <= MAX_PLANNED_CANDIDATES and not self._finishes
+        n_candidates = n_tasks * max(sizes.n_features, sizes.max_leaves // 8)
+        return not (is_over(n_candidates, MAX_PLANNED_CANDIDATES) or self._finishes)
 
     def evaluate(self, launch: Callable[..., Any], batch: Batch, n_trees: int, is_root: bool) -> None:
         backend, sizes = self._backend, batch.sizes

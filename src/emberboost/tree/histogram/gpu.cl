@@ -131,7 +131,9 @@ FUNCTION i64 take(GLOBAL i64 *word) {
     return value;
 }
 
-FUNCTION void reset(LOCAL_POINTER u32 *cell, int n_cells) { cell[0] = GRADIENT_BIAS, cell[n_cells] = cell[2 * n_cells] = 0; }
+FUNCTION void reset(LOCAL_POINTER u32 *cell, int n_cells) {
+    cell[0] = GRADIENT_BIAS, cell[n_cells] = cell[2 * n_cells] = 0;
+}
 
 FUNCTION Sums sums_in(LOCAL_POINTER u32 *cell, int n_cells) {
     const i32 counted = (i32)cell[2 * n_cells];
@@ -139,7 +141,9 @@ FUNCTION Sums sums_in(LOCAL_POINTER u32 *cell, int n_cells) {
     return MAKE_STRUCT(Sums, (i32)(cell[0] - GRADIENT_BIAS), hessian, counted & 0xffff);
 }
 
-FUNCTION i64 listed_by(GLOBAL TreeState *state, int limb) { return WIDE && limb > state->is_wide ? 0 : state->n_listed; }
+FUNCTION i64 listed_by(GLOBAL TreeState *state, int limb) {
+    return WIDE && limb > state->is_wide ? 0 : state->n_listed;
+}
 
 // A group's way along the line of work: it has `left` places to go from place `at` of tree t.
 typedef struct {
@@ -165,7 +169,8 @@ FUNCTION void find_next_piece(LOCAL_POINTER Walk *walk, const Batch *batch, i64 
         const i64 span = children[c].list_end - children[c].list_start, within = at - n_tiles * children[c].list_start;
         const i64 tile_index = within / span, from = within - tile_index * span;
         const bool is_owned = span <= FLUSH_COST + max_owned_rows;  // By the group whose stretch it starts in.
-        const i64 to = is_owned ? span : min_i64(min_i64(from + left, span), max_i64(from, FLUSH_COST) + MAX_PIECE_ROWS);
+        const i64 reach = min_i64(from + left, max_i64(from, FLUSH_COST) + MAX_PIECE_ROWS);
+        const i64 to = is_owned ? span : min_i64(reach, span);
         at += to - from, left -= to - from;
         if (is_owned ? from > 0 : to <= FLUSH_COST) continue;
         walk->is_owned = is_owned;
@@ -242,6 +247,7 @@ FUNCTION void build_tiles(const Batch *batch, const Tiles tiles, i64 n_trees, i6
 }
 
 // Grid: as many groups as can run at once.
+#define BUILDING BATCH, PARAMETERS_Tiles(tiles), i64 n_trees, i64 max_owned_rows, i64 limb
 #define BUILD(width, n_threads)                                    \
     UNPACK_Batch(batch);                                           \
     UNPACK_Tiles(tiles);                                           \
@@ -249,10 +255,6 @@ FUNCTION void build_tiles(const Batch *batch, const Tiles tiles, i64 n_trees, i6
     LOCAL Walk walk;                                               \
     build_tiles(&batch, tiles, n_trees, max_owned_rows, WIDE ? (int)limb : 0, width, n_threads, sums, &walk)
 
-KERNEL void GROUP_OF(BUILDERS, 1) build_histograms(BATCH, PARAMETERS_Tiles(tiles), i64 n_trees, i64 max_owned_rows, i64 limb) {
-    BUILD(TILE_WIDTH, BUILDERS);
-}
+KERNEL void GROUP_OF(BUILDERS, 1) build_histograms(BUILDING) { BUILD(TILE_WIDTH, BUILDERS); }
 
-KERNEL void GROUP_OF(THREADS, 4) build_narrow(BATCH, PARAMETERS_Tiles(tiles), i64 n_trees, i64 max_owned_rows, i64 limb) {
-    BUILD(NARROW_WIDTH, THREADS);
-}
+KERNEL void GROUP_OF(THREADS, 4) build_narrow(BUILDING) { BUILD(NARROW_WIDTH, THREADS); }

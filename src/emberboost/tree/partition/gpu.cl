@@ -5,7 +5,7 @@ FUNCTION bool is_unpacked(u32 split) { return (split & (IN_FULL | BY_BITSET << 8
 // Move the rows of this step's expanded nodes to their children, list the rows of the children that are built from
 // rows, and clear those of their histograms that several groups will add to.
 // In:   packed splits; the tasks' places in the list; cursors, zero.
-// Out:  node_of_row; the list, in nearly rising order; cursors, each child's number of rows. Only those if `only_count`.
+// Out:  node_of_row; the list, in nearly rising order; cursors, each child's rows. Only those if `only_count`.
 // Why:  rows stay where they are, so this streams 2 bytes a row and the score update needs no scatter.
 FUNCTION void route(const Tree tree, GLOBAL Code *all_node_of_row, GLOBAL u32 *all_cursors, i64 max_owned_rows,
                     bool only_count, const int n_own, const bool has_bitsets, const bool has_unpacked,
@@ -84,7 +84,8 @@ FUNCTION void route(const Tree tree, GLOBAL Code *all_node_of_row, GLOBAL u32 *a
         const i64 start = (i64)(job % n_pieces) * CLEARED_WORDS;
         const i64 n_cleared = (2 + f_has_hessians_apart(tree, tree.nodes + task->node)) * batch.sizes.n_cells - start;
         GLOBAL i64 *words = histogram_of(&tree, task->slot) + start;
-        for (int i = LOCAL_ID % 32, stop = (int)min_i64(max_i64(n_cleared, 0), CLEARED_WORDS); i < stop; i += 32) words[i] = 0;
+        const int stop = (int)min_i64(max_i64(n_cleared, 0), CLEARED_WORDS);
+        for (int i = LOCAL_ID % 32; i < stop; i += 32) words[i] = 0;
     }
 }
 
