@@ -89,7 +89,8 @@ class HistogramBuilder:
         self._folds = backend.upload(folds) if folds.size else None
         records = backend.upload(tiles.bundle_tiles(cells) if cells else layout.tiles)
         carries = backend.zeros(self._n_groups * 256 * layout.width, np.int64)
-        as_bytes = replace(self._packed, dtype=np.dtype(np.uint8), size=self._packed.nbytes)
+        packed: Any = self._packed
+        as_bytes = replace(packed, dtype=np.dtype(np.uint8), size=packed.nbytes)
         self._tiles = tiles.Tiles(records, records.size, as_bytes, layout.n_tiles * self._repacks, carries)
 
     def _allocate_tiles(self, n_trees: int) -> None:
