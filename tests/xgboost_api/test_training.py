@@ -161,6 +161,7 @@ def test_gradient_based_sampling_is_unbiased_and_favours_large_gradients():
     ],
     ids=str,
 )
+@pytest.mark.filterwarnings("error:Training on the CPU")
 def test_every_device_grows_the_cpus_trees(gpu_device, changes):
     params, frame, fields = problem("multi:softprob")
     models = [fitted(xgb, params | changes | {"device": own}, frame, fields) for own in ("cpu", gpu_device)]
@@ -182,6 +183,8 @@ def test_what_is_not_there_is_refused_or_reported():
         fitted(xgb, {"booster": "gblinear"}, frame, fields)
     with pytest.warns(UserWarning, match="exact trains by histograms"):
         fitted(xgb, params | {"tree_method": "exact"}, frame, fields)
+    with pytest.warns(UserWarning, match="Training on the CPU"):
+        assert fitted(xgb, params | {"device": "cuda:63"}, frame, fields)[0].inplace_predict(frame).shape == (60,)
     with pytest.warns(UserWarning, match="max_dept.*not used.*max_depth"):
         fitted(xgb, params | {"max_dept": 2}, frame, fields)
 

@@ -10,17 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberboost.api.functions import read_gradients
+from emberboost.base import log
 from emberboost.base.device_arrays import to_host
-from emberboost.base.errors import InputError
+from emberboost.base.errors import DeviceError, InputError
 from emberboost.boosting.gbdt import GBDT
 from emberboost.data.targets import Targets
 from emberboost.metrics import create_metrics
 from emberboost.model.xgboost_model import Round, XGBoostModel
 from emberboost.model.xgboost_objectives import OBJECTIVES
 from emberboost.objectives import BoundTargets, create_objective
-from emberboost.params import resolve_params
+from emberboost.params import Params, resolve_params
 from emberboost.runtime import Collective
-from emberboost.runtime.select import cpu_backend
+from emberboost.runtime.select import choose_device, cpu_backend
 from emberboost.xgboost import parameters
 from emberboost.xgboost.matrix import DMatrix
 from emberboost.xgboost.parameters import Settings
@@ -53,7 +54,7 @@ class Fit:
         given["num_iterations"] = max(n_rounds, 1) * settings["num_parallel_tree"]
         # The engine then mends a base_margin whose level is far off.
         given["boost_from_average"] = targets.init_score is not None and not model.rounds
-        self._params = params = resolve_params(given, warn=False)
+        self._params = params = _on_a_present_device(resolve_params(given, warn=False))
         forest = model.forest(with_base_score=False) if model.rounds else None
         rows = data._bins(features, params), targets, features.schema
         self.trainer = trainer = GBDT(params, *rows, forest, self._earlier_scores(data), data._collective)
@@ -118,6 +119,16 @@ class Fit:
             return None
         table, zeros = data._values().as_read_by(self._model).table, np.zeros((data.num_row(), self._model.n_outputs))
         return to_host(self._earlier.values(table, self._params, zeros, raw=True)).T
+
+
+def _on_a_present_device(params: Params) -> Params:
+    if params.device_type not in ("auto", "cpu"):
+        try:
+            choose_device(params)
+        except DeviceError as error:
+            log.caution(f"Training on the CPU, which gives the same model. {error}")
+            return replace(params, device_type="cpu", gpu_device_id=-1)
+    return params
 
 
 def _check_margin(targets: Targets, n_outputs: int) -> None:
