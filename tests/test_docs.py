@@ -67,3 +67,13 @@ def test_the_page_for_catboost_names_our_parameters_and_objectives():
     known = (ROOT / "docs/parameters.md").read_text("utf-8")
     for cell in re.findall(r"^\|[^|]*\|([^|]*)\|", parameters + losses, re.MULTILINE):
         assert all(f"`{name}`" in known for name in re.findall(r"`([a-z_0-9]+)`", cell)), cell
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / (file or page.name)
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings], (file, anchor)
