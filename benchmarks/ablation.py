@@ -42,12 +42,12 @@ def measure(path: Path, classifies: bool) -> dict[str, float]:
             for ops in (DATE_PARTS, [LOOKUP], [WORD])
         )
         columns = set(range(search.features.n_columns))
-        views = {"columns": columns, "dates": columns | dates, "statistics": set(view) - words if statistics else None}
-        for step, wanted in (views | {"words": set(view)}).items():
-            if wanted is None or (step == "dates" and not dates) or (step == "words" and not words and statistics):
-                continue
+        first = {"columns": columns, "dates": columns | dates, "statistics": set(view) - words, "words": set(view)}
+        applies = {"columns": True, "dates": dates, "statistics": statistics, "words": words}
+        steps = [step for step in first if applies[step]]
+        for step in steps:
             search.comparison = Comparison(search.trainer, search.comparison.folds)
-            search.try_pilot(view if wanted == set(view) else tuple(sorted(wanted)))
+            search.try_pilot(view if step == steps[-1] else tuple(sorted(first[step])))
             record(step, search)
         for later in search.later_steps():
             later()

@@ -92,6 +92,16 @@ def test_a_few_rows_learn_a_trend_from_the_additive_model(few_rounds):
     assert model.feature_importances_.argmin() == 0 and model.feature_importances_.argmax() == 5
 
 
+def test_neighbours_share_statistics(tmp_path, few_rounds):
+    rng = np.random.default_rng(0)
+    x, patches = rng.uniform(0, 1, (3000, 2)), rng.normal(size=(12, 12))
+    label = patches[tuple((12 * x).astype(int).T)]
+    model = lgb.AutoRegressor(**GOOD).fit(x[:2000], label[:2000]).save_model(tmp_path / "model.txt")
+    error = metrics.root_mean_squared_error(label[2000:], model.predict(x[2000:]))
+    assert "(Column_0 // " in model.summary() and error == pytest.approx(model.oof_score_, 0.15)
+    np.testing.assert_array_equal(lgb.AutoRegressor.load_model(tmp_path / "model.txt").predict(x), model.predict(x))
+
+
 def test_lightgbm_predicts_the_same_if_nothing_is_derived(tmp_path, few_rounds):
     x = np.random.default_rng(0).normal(size=(200, 1)).round(3)
     label, x[::9] = x[:, 0] + np.sin(np.arange(200)), np.nan

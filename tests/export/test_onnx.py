@@ -160,6 +160,7 @@ def rows_to_derive_from(seed, texts):
 DERIVED = [
     *(Derived(op, (0, 1)) for op in ("add", "subtract", "multiply", "divide")),
     *(Derived(op, (3,)) for op in DATE_PARTS),
+    Derived("cell", (0,), width=0.3),
     *(Derived("word", (2,), word) for word in ("red", "grün", "k9")),
     Derived("lookup", (2,), "mean", np.array([[MISSING_KEY], [0.0], [2.0]]), np.array([5.0, 1.0, 2.0]), -3.0),
     Derived("lookup", (2, 0), "mean", np.array([[MISSING_KEY, 1], [0, 0], [0, 2], [1, 0]]), np.arange(4.0), -3.0),

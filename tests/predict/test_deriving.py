@@ -70,6 +70,12 @@ def test_format_2_still_opens():
     np.testing.assert_allclose(model.predict(frame), expected, atol=1e-5)
 
 
+def test_cells_round_down():
+    values = np.array([[-0.6], [-0.5], [0.0], [0.49], [7.1], [np.nan], [np.inf]])
+    cells = Stage([Derived("cell", (0,), width=0.5)], 1).apply(values, Schema(("x",)))[:, 1]
+    np.testing.assert_array_equal(cells, [-2, -1, 0, 0, 14, np.nan, np.nan])
+
+
 def test_date_parts_agree_with_pandas():
     rng = np.random.default_rng(0)
     edges = pd.to_datetime(["2000-02-29", "1900-03-01", "2100-02-28", "2024-12-31", "1969-12-31"]).as_unit("s")

@@ -8,51 +8,84 @@ from itertools import combinations, product
 
 import numpy as np
 
+from emberboost.data.missing import ZERO_BAND
 from emberboost.data.schema import CATEGORY, DATETIME
 from emberboost.features.catalogue import MOST_SMALL_LABELS, Features, View
 from emberboost.features.task import Floats, Rows, total
-from emberboost.model.derived import ARITHMETIC, Derived
+from emberboost.model.derived import ARITHMETIC, CELL, Derived
 
 MOST_KEY_INPUTS, MOST_KEYS, MOST_STATISTICS = 20, 6, 20
 LEAST_EVIDENCE = 3.5  # Standard deviations. Hundreds of keys are tried, and chance alone should rarely pass.
 _PRIOR_ROWS = 3.0
 _EXTENDED_PAIRS = 4
+MOST_CELL_INPUTS, LEAST_CELL_VALUES, LEAST_CELL_EVIDENCE = 5, 100, 4.5
+CELL_COUNTS = (6, 20, 60, 180)
 MOST_PAIRED_CATEGORIES = 5
 LEAST_OPERAND_VALUES = 5
 
 
-def telling_keys(features: Features, ranked: Sequence[int], rows: Rows, residuals: Floats) -> list[View]:
-    """Sets of up to three features such that rows which agree in them have alike `residuals[output, row]`."""
+def cells(features: Features, ranked: Sequence[int], rows: Rows) -> list[Derived]:
+    """The chief measurements in coarse and fine steps, so that rows which are near each other share keys."""
+    found = list[Derived]()
+    for feature in (x for x in ranked if x not in features.task.schema.categorical):
+        values = np.sort(features.values(feature)[rows])
+        values = values[np.isfinite(values)]
+        if len(found) < MOST_CELL_INPUTS * len(CELL_COUNTS) and len(np.unique(values)) >= LEAST_CELL_VALUES:
+            span = float(values[-1 - len(values) // 100]) - float(values[len(values) // 100])
+            found += [Derived(CELL, (feature,), width=span / n) for n in CELL_COUNTS if ZERO_BAND < span < math.inf]
+    return found
+
+
+def telling_keys(features: Features, ranked: Sequence[int], cells: View, rows: Rows, residuals: Floats) -> list[View]:
+    """Sets of up to three features such that rows which agree in them have alike `residuals[output, row]`.
+
+    If there are cells, each set has some.
+    """
     codes = {}
-    for feature in ranked:
+    for feature in (*cells, *ranked):
         values, own = np.unique(features.values(feature)[rows], return_inverse=True)
         if 1 < len(values) < len(rows) / 3:
             codes[feature] = own, len(values)
-        if len(codes) == MOST_KEY_INPUTS:
+        if len(codes) == MOST_KEY_INPUTS + len(cells) // 2:
             break
     powers = [(own, own * own, own * own * own * own) for own in (x - total(x) / len(x) for x in residuals)]
+    sources = {x: features.derived[x - features.n_columns].inputs[0] if x in cells else x for x in codes}
+    scores, sizes = dict[View, float](), dict[View, int]()
 
-    def evidence(inputs: View) -> float:
+    def measure(inputs: View) -> None:
         """The sum of products over pairs of rows with one key, in units of its spread if signs were random."""
+        if inputs in scores or len({sources[x] for x in inputs}) < len(inputs):
+            return
         ids, n_keys = codes[inputs[0]]
         for feature in inputs[1:]:
             ids, n_keys = ids * codes[feature][1] + codes[feature][0], n_keys * codes[feature][1]
         if n_keys > 2 * len(rows):
             ids = np.unique(ids, return_inverse=True)[1]
-        weights, products, variance = 1 / (np.bincount(ids) + _PRIOR_ROWS), 0.0, 0.0
+        counts = np.bincount(ids)
+        weights, products, variance = 1 / (counts + _PRIOR_ROWS), 0.0, 0.0
         for own in powers:
             sums, squares, fourths = (np.bincount(ids, power) for power in own)
             products += total(weights * (sums * sums - squares))
             variance += 2 * total(weights * weights * (squares * squares - fourths))
-        return products / math.sqrt(variance) if variance > 0 else 0.0
+        scores[inputs] = products / math.sqrt(variance) if variance > 0 else 0.0
+        sizes[inputs] = int(np.count_nonzero(counts))
 
-    scores = {pair: evidence(pair) for pair in list[View](combinations(sorted(codes), 2))}
-    for pair in sorted(scores, key=lambda inputs: -scores[inputs])[:_EXTENDED_PAIRS]:
-        triples = [tuple(sorted((*pair, third))) for third in codes if third not in pair]
-        scores |= {triple: evidence(triple) for triple in triples if triple not in scores}
-    scores |= {(x,): evidence((x,)) for x in codes if x not in features.task.schema.categorical}
-    best = _new(features, sorted(scores, key=lambda inputs: -scores[inputs]))[:MOST_KEYS]
-    return [inputs for inputs in best if scores[inputs] > LEAST_EVIDENCE]
+    def best_first() -> list[View]:
+        return sorted(scores, key=lambda inputs: -scores[inputs])
+
+    for first, second in combinations(sorted(codes), 2):
+        measure((first, second))
+    for pair, third in product(best_first()[:_EXTENDED_PAIRS], codes):
+        measure(tuple(sorted((*pair, third))))
+    for feature in codes:
+        if feature not in features.task.schema.categorical and feature not in cells:
+            measure((feature,))
+    least = LEAST_CELL_EVIDENCE if cells else LEAST_EVIDENCE
+    telling = [x for x in best_first() if scores[x] > least and not (cells and set(cells).isdisjoint(x))]
+    # A further input that hardly divides the keys adds nothing.
+    pairs = [(x, part) for x in telling if len(x) > 2 for part in combinations(x, 2) if part in telling]
+    repeated = {triple for triple, pair in pairs if sizes[triple] < 1.1 * sizes[pair]}
+    return _new(features, [inputs for inputs in telling if inputs not in repeated])[:MOST_KEYS]
 
 
 def category_keys(features: Features, ranked: Sequence[int]) -> list[View]:

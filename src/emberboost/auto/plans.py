@@ -52,7 +52,7 @@ class Plan:
     n_arithmetic: int  # Features in each round of arithmetic.
     arithmetic_rounds: int
     key_rounds: int = 1
-    tries_links: bool = True
+    is_thorough: bool = True  # Whether to try other losses, and statistics of neighbourhoods.
 
     def for_classes(self, n_classes: int) -> Plan:
         """Each class has its own trees, so many classes get fewer folds and fewer models."""
@@ -75,7 +75,7 @@ PLANS = {
         n_operands=6,
         n_arithmetic=8,
         arithmetic_rounds=1,
-        tries_links=False,
+        is_thorough=False,
     ),
     "good": Plan(
         settings=("shallow random", "random", "deep"),

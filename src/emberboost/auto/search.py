@@ -59,7 +59,7 @@ class Search:
             self.ended_by = "an interrupt"
 
     def later_steps(self) -> list[Callable[[], None]]:
-        steps = [self.try_objectives, self.try_keys, self.try_arithmetic, self.try_settings]
+        steps = [self.try_keys, self.try_cells, self.try_objectives, self.try_arithmetic, self.try_settings]
         return [*steps, self.scale_up] if self.task.n_rows > self.plan.study_rows else [*steps, self.stack, self.refit]
 
     def try_pilot(self, view: View) -> None:
@@ -73,21 +73,23 @@ class Search:
         self.view = tuple(feature for feature in view if feature not in dropped)
 
     def try_objectives(self) -> None:
-        for name in self.objectives[1:] if self.plan.tries_links else ():
+        for name in self.objectives[1:] if self.plan.is_thorough else ():
             [member] = self._try("another loss", [self._recipe(objective=name)])
             if self.comparison.lead(member, self.lead) > LEAST_LEAD:
                 self.lead, self.comparison.link = member, member.link
 
     def try_keys(self) -> None:
         """Statistics of the sets of columns that explain the errors, and again while that clearly pays."""
-        comparison, features = self.comparison, self.features
-        if not comparison.has_signal(self.lead):
-            return
-        for _ in range(self.plan.key_rounds):
-            found = crosses.telling_keys(features, self._ranked(), comparison.rows, comparison.residuals(self.lead))
-            if self._try_statistics("crosses", found) < CLEAR_LEAD:
-                break
-        self._try_statistics("pairs of categories", crosses.category_keys(features, self._ranked()))
+        if self.comparison.has_signal(self.lead):
+            for _ in range(self.plan.key_rounds):
+                if self._try_statistics("crosses", self._telling_keys(())) < CLEAR_LEAD:
+                    break
+            self._try_statistics("pairs of categories", crosses.category_keys(self.features, self._ranked()))
+
+    def try_cells(self) -> None:
+        if self.plan.is_thorough and self.comparison.has_signal(self.lead):
+            cells = self.features.add_computed(crosses.cells(self.features, self._ranked(), self.comparison.rows))
+            self._try_statistics("neighbourhoods", self._telling_keys(cells) if cells else [])
 
     def try_arithmetic(self) -> None:
         """On pairs of columns, and for as long as that clearly pays, on the best results and a further operand."""
@@ -150,6 +152,10 @@ class Search:
     def _tell(self, text: str) -> None:
         if (seconds := monotonic() - self._started) > _QUIET_SECONDS:
             log.progress(f"{seconds:.0f} s: {text}.")
+
+    def _telling_keys(self, cells: View) -> list[View]:
+        rows, residuals = self.comparison.rows, self.comparison.residuals(self.lead)
+        return crosses.telling_keys(self.features, self._ranked(), cells, rows, residuals)
 
     def _try_statistics(self, what: str, keys: Sequence[View]) -> float:
         return self._try_adding(what, tuple(x for inputs in keys for x in self.features.add_statistics(inputs)))

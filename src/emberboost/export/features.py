@@ -15,7 +15,7 @@ from emberboost.data.schema import CATEGORY, DATETIME, DURATION, NUMBER, TIME, S
 from emberboost.export.derived import arithmetic, date_part, has_word, look_up
 from emberboost.export.graph import DOUBLE, STRING, Graph, Value, strings
 from emberboost.model import Forest
-from emberboost.model.derived import ARITHMETIC, DATE_PARTS, LOOKUP, WORD, Derived
+from emberboost.model.derived import ARITHMETIC, CELL, DATE_PARTS, LOOKUP, WORD, Derived
 
 _DESCRIPTIONS = {
     NUMBER: "A number; NaN for a gap.",
@@ -88,6 +88,8 @@ class Features:
             return arithmetic(graph, feature.op, *inputs)
         if feature.op in DATE_PARTS:
             return date_part(graph, feature.op, *inputs)
+        if feature.op == CELL:
+            return graph("Floor", arithmetic(graph, "divide", inputs[0], graph("Identity", feature.width)))
         if feature.op == LOOKUP:
             return look_up(graph, feature, inputs)
         if feature.op == WORD:

@@ -5,6 +5,7 @@ Features are numbered in one run: the user's columns, then the derived ones. Eac
 
 from __future__ import annotations
 
+import math
 import re
 import string
 import sys
@@ -20,8 +21,8 @@ from emberboost.model.checks import refuse
 
 ARITHMETIC = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 DATE_PARTS = ("year", "month", "day", "weekday", "hour", "time_of_day", "day_of_year")
-LOOKUP, WORD = "lookup", "word"
-OPERATIONS = (*ARITHMETIC, *DATE_PARTS, LOOKUP, WORD)
+CELL, LOOKUP, WORD = "cell", "lookup", "word"
+OPERATIONS = (*ARITHMETIC, *DATE_PARTS, CELL, LOOKUP, WORD)
 
 LARGEST_KEY = sys.float_info.max / 2  # Keys are clipped to this size, so that all are finite.
 MISSING_KEY = -sys.float_info.max
@@ -40,6 +41,7 @@ class Derived:
     keys: NDArray[np.float64] = field(default_factory=lambda: np.zeros((0, 0)))  # [entry, input], in rising order
     values: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))  # [entry]
     default: float = 0.0  # For a key that has no entry.
+    width: float = 0.0  # Of a CELL, which is the input over this, rounded down.
 
     def name(self, names: Sequence[str]) -> str:
         """`names` are those of the earlier features."""
@@ -48,6 +50,8 @@ class Derived:
             return f"({f' {ARITHMETIC[self.op]} '.join(inputs)})"
         if self.op == WORD:
             return f"{inputs[0]} has '{self.word}'"
+        if self.op == CELL:
+            return f"({inputs[0]} // {self.width:g})"
         return f"{self.word or self.op}({', '.join(inputs)})"
 
     def blank(self) -> Derived:
@@ -58,7 +62,7 @@ class Derived:
         entry: dict[str, Any] = {"op": self.op, "inputs": self.inputs, "word": self.word}
         if self.op == LOOKUP:
             entry |= {"keys": self.keys.T.tolist(), "values": self.values.tolist(), "default": self.default}
-        return entry
+        return entry | {"width": self.width} if self.op == CELL else entry
 
 
 def words_of(label: object) -> list[str]:
@@ -120,6 +124,10 @@ def _read_one(entry: dict[str, Any], schema: Schema, earlier: list[Derived]) -> 
             raise ValueError
     if op == WORD and (inputs[0] not in schema.categorical or schema.kinds[inputs[0]] != CATEGORY):
         raise ValueError
+    if op == CELL:
+        if not 0 < (width := float(entry["width"])) < math.inf:
+            raise ValueError
+        return Derived(op, inputs, width=width)
     if op != LOOKUP:
         return Derived(op, inputs, word)
     keys, values = np.array(entry["keys"], np.float64).T, np.array(entry["values"], np.float64)

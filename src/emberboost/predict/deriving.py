@@ -17,7 +17,7 @@ from emberboost.formulas.language import Array, Struct, device_function, f64, fl
 from emberboost.model.derived import LARGEST_KEY, MISSING_KEY, OPERATIONS, WORD, Derived, fold_into_columns, words_of
 from emberboost.runtime.select import cpu_backend
 
-ADD, SUBTRACT, MULTIPLY, DIVIDE, YEAR, MONTH, DAY, WEEKDAY, HOUR, TIME_OF_DAY, DAY_OF_YEAR, LOOKUP, _ = range(
+ADD, SUBTRACT, MULTIPLY, DIVIDE, YEAR, MONTH, DAY, WEEKDAY, HOUR, TIME_OF_DAY, DAY_OF_YEAR, CELL, LOOKUP, _ = range(
     len(OPERATIONS)
 )
 DAY_SECONDS = 86_400.0
@@ -40,6 +40,7 @@ class Program(Struct):
     value_starts: Array[i64]
     values: Array[f64]
     defaults: Array[f64]
+    widths: Array[f64]
 
 
 @device_function
@@ -108,6 +109,8 @@ def derive_row(number: i64, program: Program, rows: Array[f64]) -> None:
             value = arithmetic(op, value, row[program.inputs[at + 1]])
         elif op <= DAY_OF_YEAR:
             value = date_part(op, value)
+        elif op == CELL:
+            value = floor(arithmetic(DIVIDE, value, program.widths[feature]))
         elif op == LOOKUP:
             value = look_up(program, feature, row)
         elif value == value:
@@ -130,6 +133,7 @@ class Stage:
             *_joined([feature.keys.reshape(-1) for feature in derived], np.float64),
             *_joined([feature.values for feature in derived], np.float64),
             np.array([feature.default for feature in derived], np.float64),
+            np.array([feature.width for feature in derived], np.float64),
         )
         self._program = Program(n_columns, len(derived), *arrays)
 
