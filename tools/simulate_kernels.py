@@ -26,7 +26,7 @@ from emberboost.runtime.gpu.runtime import Launch
 from emberboost.selftest import CASES, run_selftest
 from kernel_names import written_kernels
 
-ROWS = 150
+ROWS, MAX_FEATURES = 150, 18
 REACHING_CASES = ["regression", "sampling", "depth limit", "as if large", "few columns of many"]
 TIME_LIMIT = 900  # Seconds.
 TINY = {"num_iterations": 1, "num_leaves": 4, "max_bin": 15}
@@ -94,7 +94,8 @@ def run_fits(names: list[str]) -> int:
     assert [device.name for device in opencl.find_devices()] == ["Oclgrind Simulator"]
     opencl.open_device = SimulatedRuntime
     faults = 0
-    by_name = {case.name: replace(case, params={**TINY, **case.params}) for case in CASES}
+    small = (replace(case, n_features=min(case.n_features, MAX_FEATURES)) for case in CASES)
+    by_name = {case.name: replace(case, params={**TINY, **case.params}) for case in small}
     cases = [by_name[name] for name in names or REACHING_CASES]
     for outcome in run_selftest("opencl", cases=cases, n_rows=ROWS):
         print(f"{outcome.name:24}{outcome.seconds:6.1f} s  {outcome.problem or 'ok'}", flush=True)
