@@ -141,8 +141,12 @@ def _copy_items(source: _View, start: int, target: _View, place: int, count: int
         target[place + i] = source[start + i]
 
 
+def _write_pair(array: _View, index: int, halves: tuple[int, int]) -> None:
+    array[index], array[index + 1] = halves
+
+
 def _add_pair(array: _View, index: int, halves: tuple[int, int]) -> None:
-    array[index], array[index + 1] = array[index] + halves[0], array[index + 1] + halves[1]
+    _write_pair(array, index, (array[index] + halves[0], array[index + 1] + halves[1]))
 
 
 _jobs: list[Callable[[int, int], None]] = []
@@ -154,6 +158,7 @@ _INTRINSICS: dict[str, Callable[..., Any]] = {
     "run_job": lambda job, data, task, thread: _jobs[job](task, thread),
     "copy_items": _copy_items,
     "read_pair": lambda array, index: (array[index], array[index + 1]),
+    "write_pair": _write_pair,
     "add_pair": _add_pair,
     "flag_bits": lambda flags, index: _cast(np.uint64, sum(1 << bit for bit in range(64) if flags[index + bit])),
     "lowest_bit": lambda word: next((bit for bit in range(64) if int(word) >> bit & 1), 64),

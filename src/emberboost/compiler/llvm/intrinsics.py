@@ -124,12 +124,26 @@ def read_pair(code: LlvmEmitter, array: Value, index: Value) -> Value:
     )
 
 
+def _vector_of(code: LlvmEmitter, halves: Value) -> str:
+    pair = "poison"
+    for half, value in enumerate(items_of(code, halves, 2)):
+        pair = code.let(f"insertelement {_PAIR} {pair}, i64 {_word(code, value)}, i32 {half}")
+    return pair
+
+
+@intrinsic
+def write_pair(code: LlvmEmitter, array: Value, index: Value, halves: Value) -> Value:
+    """Store two adjacent int64 elements with one vector instruction."""
+    code.lines.append(
+        f"store {_PAIR} {_vector_of(code, halves)}, ptr {_word_address(code, array, index, '2')}, align 8"
+    )
+    return NONE
+
+
 @intrinsic
 def add_pair(code: LlvmEmitter, array: Value, index: Value, halves: Value) -> Value:
     """Add to two adjacent int64 elements with one vector instruction."""
-    address, pair = _word_address(code, array, index, "2"), "poison"
-    for half, value in enumerate(items_of(code, halves, 2)):
-        pair = code.let(f"insertelement {_PAIR} {pair}, i64 {_word(code, value)}, i32 {half}")
+    address, pair = _word_address(code, array, index, "2"), _vector_of(code, halves)
     held = code.let(f"load {_PAIR}, ptr {address}, align 8")
     code.lines.append(f"store {_PAIR} {code.let(f'add {_PAIR} {held}, {pair}')}, ptr {address}, align 8")
     return NONE

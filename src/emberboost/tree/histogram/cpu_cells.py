@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from emberboost.compiler.jit import inline, never_inline
-from emberboost.compiler.llvm.intrinsics import copy_items
+from emberboost.compiler.llvm.intrinsics import add_pair, copy_items, read_pair, write_pair
 from emberboost.tree.cells import COUNT_BITS, has_hessians_apart, slot_start
 from emberboost.tree.constraints.feature_choice import searched_features
 from emberboost.tree.constraints.forced_splits import is_forced
@@ -62,10 +62,11 @@ def flush_feature(tree: Tree, task: int, first_cell: int, cells: Any, adds: bool
 
 @never_inline
 def _run_sums(cells: Any, sums: Any) -> None:
-    gradient, hessian_and_count = 0, 0
-    for b in range(len(cells) >> 1):
-        gradient, hessian_and_count = gradient + cells[2 * b], hessian_and_count + cells[2 * b + 1]
-        sums[2 * b], sums[2 * b + 1] = gradient, hessian_and_count
+    """The compiler keeps the last sum in a vector register, and stores each once."""
+    write_pair(sums, 0, read_pair(cells, 0))
+    for b in range(1, len(cells) >> 1):
+        write_pair(sums, 2 * b, read_pair(cells, 2 * b))
+        add_pair(sums, 2 * b, read_pair(sums, 2 * b - 2))
 
 
 @never_inline
