@@ -3,6 +3,7 @@
 import lightgbm
 import numpy as np
 import pytest
+import scipy.sparse
 
 import emberboost
 from emberboost.tree import cpu as grower
@@ -117,6 +118,28 @@ def test_negative_hessians_hide_no_threshold(gpu_device, extra):
     expected = fit(x, y, 3, device_type=gpu_device, **params)
     assert expected.dump_model()["tree_info"][0]["num_leaves"] > 3
     assert trees_text(fit(x, y, 3, **params)) == trees_text(expected)
+
+
+@pytest.mark.parametrize("extra", [{}, {"monotone_constraints": [1, -1, 0, 0], "lambda_l1": 0.1}])
+def test_skimming_small_nodes_finds_the_splits_of_whole_histograms(extra):
+    """Sparse rows are never skimmed."""
+    x = np.random.default_rng(6).normal(size=(1500, 4))
+    y = np.sin(3 * x[:, 0]) + x[:, 1] * x[:, 2]
+    x[::7, 0], x[::3, 2] = np.nan, np.nan
+    params = {"num_leaves": 200, "min_data_in_leaf": 2, **extra}
+    assert trees_text(fit(x, y, 3, **params)) == trees_text(fit(scipy.sparse.csr_matrix(x), y, 3, **params))
+
+
+def test_rows_routed_by_blocks_get_the_scores_of_prediction():
+    rng = np.random.default_rng(7)
+    x = np.column_stack([rng.normal(size=(9000, 3)), rng.integers(20, size=9000)])
+    y = np.sin(3 * x[:, 0]) + x[:, 1] * x[:, 2] + x[:, 3] % 3
+    x[::5, 1] = np.nan
+    params = {"device_type": "cpu", "verbose": -1, "num_leaves": 150, "min_data_in_leaf": 3, "num_threads": 3}
+    train, seen = emberboost.Dataset(x[:4000], y[:4000], categorical_feature=[3]), []
+    valid = train.create_valid(x[4000:], y[4000:])
+    booster = emberboost.train(params, train, 3, [valid], feval=lambda p, _: seen.append(p.copy()) or ("none", 0, True))
+    np.testing.assert_array_equal(seen[-1], booster.predict(x[4000:]))
 
 
 def test_a_table_with_only_wide_features():

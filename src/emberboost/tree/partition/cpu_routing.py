@@ -84,9 +84,7 @@ def _descend(tables: Any, columns: Any, root: int, start: int, firsts: Any, labe
     while n_moving > 0:
         rows, n_moving = moving[:n_moving], 0
         for row in rows:
-            split = splits[labels[row]]
-            index = labels[row] = left_child_of(split) + side_of(
-                tables, columns, root + labels[row], split, start + row
-            )
+            index, split = labels[row], splits[labels[row]]
+            index = labels[row] = left_child_of(split) + side_of(tables, columns, root + index, split, start + row)
             moving[n_moving] = row
             n_moving += splits[index] != 0
