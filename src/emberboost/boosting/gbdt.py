@@ -131,7 +131,8 @@ class GBDT:
 
         If the trees turn out incomplete, they have added nothing: start them again, and return None.
         """
-        is_routine = self._replay_addition and not self.mode.biases and self.mode.basis is self.sets[0].scores
+        is_routine = self._replay_addition and self.grown.weights and not self.mode.biases
+        is_routine = is_routine and self.mode.basis is self.sets[0].scores
         if not (is_routine and learner.can_run_ahead and learner.grower.is_trusted and not learner.renews_leaves):
             return None
         fetch_states = learner.grower.finish_later()

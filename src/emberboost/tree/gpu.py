@@ -76,7 +76,7 @@ class GpuGrower(Grower):
         is_general |= not is_over(task.rows.n_rows * n_lists, FEW_ROWS_PER_UNIT * limits.n_units)
         special = "route_by_bytes" if bins.n_categorical else "route_by_thresholds"
         self._routing, self._rows_per_thread = ("route_rows", FEW_ROUTED_ROWS) if is_general else (special, ROUTED_ROWS)
-        is_wide = is_sparse or builder.layout.n_tiles * builder.layout.width >= MIN_LANES_TO_DEFER
+        is_wide = builder.has_sparse_worker or builder.layout.n_tiles * builder.layout.width >= MIN_LANES_TO_DEFER
         is_busy = is_wide or batch_size // sizes.n_outputs >= MIN_TREES_TO_DEFER
         self._deferral = DEFERRAL if is_busy and not task.most("is_depthwise") else 0.0
         self._n_first_steps = min(task.most("max_depth"), sizes.max_leaves.bit_length()) - 1  # Most trees take more.

@@ -15,6 +15,7 @@ import numpy as np
 from emberboost.formulas.language import Array, Record, Struct, device_function, f64, i32, i64, kernel
 from emberboost.runtime.gpu.backend import GROUP_THREADS, GpuBackend
 from emberboost.tree.buffers import GrowthTask
+from emberboost.tree.constraints.feature_choice import sample_of
 from emberboost.tree.evaluate.tasks import finish_node, has_work, prepare_node, scratch_per_bin, search_numeric
 from emberboost.tree.evaluate.vector_leaves import Scratch, choose_shared, sum_outputs
 from emberboost.tree.scale import is_over
@@ -83,7 +84,7 @@ def gains_at(tree: Tree, task: i64, f: i64, b: i64, floats: Floats) -> Array[f64
 
 @device_function
 def search_with_limits(tree: Tree, task: i64, f: i64, scratch: Scratch) -> None:
-    if tree.features[f].categorical_index < 0:
+    if tree.features[f].categorical_index < 0 and sample_of(tree)[f] != 0:  # Others may have no cells.
         search_numeric(tree, task, f, scratch)
 
 
