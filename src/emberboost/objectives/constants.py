@@ -14,6 +14,7 @@ from emberboost.numerics.exact_sums import ExactSums
 from emberboost.runtime import Backend, Buffer, Collective
 
 MAX_STEPS = 200
+MAX_BISECTIONS = 80
 LEAST_CURVATURE = 1e-6
 TOLERANCE = 1e-5  # Of the longest step so far.
 SLOW = 0.3  # A Newton step that is not below this share of the one before shows an overstated curvature.
@@ -47,11 +48,14 @@ class _Search:
     newton: float = 0.0  # The last step's length before those limits.
     longest: float = 0.0
     has_passed: bool = False
+    below: float = math.nan  # The latest values on either side of the zero.
+    above: float = math.nan
 
     def advance(self, gradient: float, hessian: float) -> bool:
         """Take a step, and return whether it was a small one."""
         if not abs(gradient) > 0:
             return True
+        self._narrow(gradient)
         newton = abs(gradient) / hessian if 0 < hessian < math.inf else math.inf
         if gradient * self.step > 0:
             length, self.has_passed = min(newton, abs(self.step) / 2), True
@@ -61,7 +65,21 @@ class _Search:
             length = min(newton, 2 * abs(self.step) or max(1.0, abs(self.value) / 1024))
         self.step, self.newton, self.longest = math.copysign(length, -gradient), newton, max(self.longest, length)
         self.value += self.step
-        return length <= TOLERANCE * min(self.longest, 1.0) or length <= 1e-9 * max(abs(self.value), 1e-3)
+        rounding = min(1e-9 * max(abs(self.value), 1e-3), 1e-3)  # Capped, as Huber's steps are short at any distance.
+        return length <= max(TOLERANCE * min(self.longest, 1.0), rounding)
+
+    def bisect(self, gradient: float) -> bool:
+        """For losses with straight tails, whose curvature says nothing of how far the zero is. Return whether done."""
+        if not abs(gradient) > 0:
+            return True
+        self._narrow(gradient)
+        if math.isnan(middle := (self.below + self.above) / 2):
+            return True
+        length, self.value = abs(middle - self.value), middle
+        return length <= 1e-9 * max(abs(middle), 1e-3)
+
+    def _narrow(self, gradient: float) -> None:
+        self.below, self.above = (self.value, self.above) if gradient < 0 else (self.below, self.value)
 
 
 def derivative_totals(
@@ -94,9 +112,13 @@ def newton_step(totals_at: Totals, start: list[float]) -> list[float]:
 def search_constants(totals_at: Totals, guess: list[float], movable: list[bool]) -> list[float]:
     """Outputs that are not movable keep their guess."""
     searches = [_Search(value) for value in guess]
-    for _ in range(MAX_STEPS):
+    for step in range(MAX_STEPS + MAX_BISECTIONS):
         totals = totals_at([search.value for search in searches])
-        settled = [search.advance(*totals[2 * k : 2 * k + 2]) for k, search in enumerate(searches) if movable[k]]
+        settled = [
+            search.advance(*totals[2 * k : 2 * k + 2]) if step < MAX_STEPS else search.bisect(totals[2 * k])
+            for k, search in enumerate(searches)
+            if movable[k]
+        ]
         if all(settled):
             break
     return [search.value for search in searches]
