@@ -5,7 +5,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import sparse
 
 import emberboost as lgb
 
@@ -142,3 +144,23 @@ def test_a_resumed_fit_has_the_text_of_an_unbroken_one(tmp_path):
     lgb.train(params, data, 30, callbacks=[lgb.checkpoint(tmp_path / "fit", 100)])
     resumed = lgb.train(params, data, 60, callbacks=[lgb.checkpoint(tmp_path / "fit", 100)])
     assert resumed.model_to_string() == lgb.train(params, data, 60).model_to_string()
+
+
+@pytest.mark.parametrize("holder", ["text", "frame", "sparse"])
+def test_an_objective_that_sees_other_costs_is_another_fit(rows, tmp_path, holder):
+    X, y = rows
+
+    def train(costs, n_rounds):
+        held, read = {
+            "text": (np.where(costs > 1, "dear", "cheap"), lambda held: 1 + (held == "dear")),
+            "frame": (pd.DataFrame({"cost": costs, "shop": "a"}), lambda held: held["cost"].to_numpy()),
+            "sparse": (sparse.diags(costs), lambda held: held.diagonal()),
+        }[holder]
+        params = PARAMS | {"objective": lambda scores, data: (read(held) * (scores - y), np.ones(len(y)))}
+        return lgb.train(params, lgb.Dataset(X, y), n_rounds, callbacks=[lgb.checkpoint(tmp_path / "fit", 1)])
+
+    costs = 1.0 + (X[:, 0] > 0)
+    train(costs, 1)
+    assert train(costs, 2).num_trees() == 2
+    with pytest.raises(lgb.InputError, match="objective function differed"):
+        train(3 - costs, 3)

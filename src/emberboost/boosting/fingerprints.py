@@ -17,6 +17,7 @@ from emberboost.formulas.language import outer_names
 
 MAX_DEPTH = 8
 MOST_ITEMS_APART = 100  # A longer collection is one fact.
+MOST_ROWS = 2_000  # Of an array of text or objects, whose cells are read one by one at every checkpoint.
 CODE = f"code of Python {sys.version_info[0]}.{sys.version_info[1]}"  # Other versions compile it otherwise.
 
 
@@ -87,7 +88,12 @@ def _checksum(value: Any, depth: int = 0) -> int:
         array = to_host(value) if is_foreign_array(value) else np.asarray(value)
         if array.dtype.kind in "biuf":
             return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-        value = str(array.shape)
+        rows = np.atleast_1d(array)
+        cells = rows[:: len(rows) // MOST_ROWS + 1].reshape(-1).tolist() if depth < MAX_DEPTH else []
+        value = str((array.shape, [_checksum(cell, depth + 1) for cell in cells]))
+    elif hasattr(type(value), "tocoo") and depth < MAX_DEPTH:  # SciPy's sparse matrices.
+        matrix = value.tocoo()
+        return _checksum((matrix.shape, matrix.row, matrix.col, matrix.data), depth + 1)
     elif not isinstance(value, Number | str | bytes | np.generic | range):
         value = str(getattr(value, "__name__", type(value).__name__))
     return zlib.crc32(ascii(value).encode())
