@@ -165,3 +165,34 @@ def test_scikit_learns_checks_pass():
         if each["status"] == "failed"
     }
     assert {check: error for check, error in failed.items() if not re.search("equivalence|set_in_init", check)} == {}
+
+
+@pytest.mark.parametrize("family", ["normal", "student_t", "lognormal", "gamma"])
+@pytest.mark.parametrize("label", [3, 0.1])
+def test_an_interval_holds_a_label_that_is_certain(family, label):
+    model = lgb.DistributionRegressor(family, n_estimators=5, **QUICK).fit(np.c_[:40], [label] * 40)
+    ((low, high),) = model.predict_interval([[0]])
+    assert label * 0.999 < low <= label <= high < label * 1.001
+
+
+@pytest.mark.parametrize("outlier", [1e4, 1e9])
+def test_an_outlier_that_one_fold_lacks_does_not_break_the_intervals(outlier):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1500, 3))
+    y = x[:, 0] + rng.normal(size=1500)
+    y[17] = outlier
+    model = lgb.DistributionRegressor(n_estimators=20, **QUICK).fit(x[:500], y[:500])
+    low, high = model.predict_interval(x[500:]).T
+    assert np.mean((low <= y[500:]) & (y[500:] <= high)) > 0.85
+
+
+def test_init_score_is_another_name_for_offset():
+    x, y, _ = sample("gamma", 200, 0)
+    one, other = (
+        lgb.DistributionRegressor("gamma", n_estimators=3, **QUICK).fit(x, y, **{name: x[:, 2]})
+        for name in ("offset", "init_score")
+    )
+    assert_allclose(other.predict(x, init_score=x[:, 2] + 1), np.e * one.predict(x, x[:, 2]))
+    assert_array_equal(other.predict_interval(x, init_score=x[:, 2]), one.predict_interval(x, offset=x[:, 2]))
+    with pytest.raises(lgb.InputError, match="another name"):
+        other.predict_dist(x, x[:, 2], init_score=x[:, 2])

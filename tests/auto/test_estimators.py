@@ -61,6 +61,19 @@ def test_intervals_hold(model, new_sales):
     assert 0.76 < np.mean((low <= new_sales[1]) & (new_sales[1] <= high)) < 0.93
 
 
+def test_widths_follow_a_category_and_last_through_loading_in_place(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"size": rng.uniform(size=2000), "market": rng.choice(["calm", "wild"], 2000)})
+    is_wild = (frame.market == "wild").to_numpy()
+    y = 10 * frame["size"] + rng.normal(size=2000) * np.where(is_wild, 3, 0.3)
+    lgb.AutoRegressor(**FAST).fit(frame[:1000], y[:1000]).save_model(tmp_path / "model.txt")
+    loaded = lgb.AutoRegressor()
+    loaded.load_model(tmp_path / "model.txt")
+    low, high = loaded.predict_interval(frame).T
+    assert (high - low)[is_wild].mean() > 3 * (high - low)[~is_wild].mean()
+    assert 0.87 < np.mean(((low <= y) & (y <= high))[1000:]) < 0.93
+
+
 def test_one_file_holds_it_and_no_private_values(model, sales, new_sales, tmp_path):
     frame, path = new_sales[0].head(50), tmp_path / "model.txt"
     model.save_model(path)

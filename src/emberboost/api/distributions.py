@@ -24,6 +24,7 @@ from emberboost.params import did_you_mean, lookup, overlay, resolve_params
 VERSION = 1
 MAKER = "DistributionRegressor"
 LARGEST_SHIFT = 0.5  # Of the log of a spread. More would be the work of one outlier.
+LABEL_ROUNDING = 2.0**-23  # Labels are float32.
 DEFAULTS = {"learning_rate": 0.08, "num_leaves": 24, "min_data_in_leaf": 60, "feature_fraction": 0.8}
 
 
@@ -188,5 +189,7 @@ def predict_interval(booster: Booster, data: Any, level: float = 0.9, offset: An
     if family is FAMILIES["negative_binomial"]:  # The same counts lie inside.
         low = np.ceil(low - 1e-9)
         high = np.maximum(np.floor(high + 1e-9), low)
+    else:  # Or an interval of no width would miss a label that is certain.
+        low, high = low - np.abs(low) * LABEL_ROUNDING, high + np.abs(high) * LABEL_ROUNDING
     limits = np.column_stack([low, high])
     return np.maximum(limits, 0) if facts.get("is_positive") and offset is None else limits

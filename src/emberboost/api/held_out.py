@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -66,7 +67,7 @@ def fit_held_out(params: Mapping[str, Any], data: Any, dataset: Dataset, is_need
     pairs = [(np.delete(everything, rows), rows) for rows in folds]
     curves = cv(params, dataset, folds=pairs, return_cvbooster=True)  # One stop for all, so that they are alike.
     boosters = [each.free_dataset() for each in curves.pop("cvbooster").boosters]
-    scores = [raw_scores(each, data, device_of(params))[:, rows] for each, rows in zip(boosters, folds, strict=True)]
+    scores = _at_one_level([raw_scores(each, data, device_of(params)) for each in boosters], folds)
     trees = [tree for each in boosters for tree in each._forest.trees_of(each._forest.rounds(0, each.best_iteration))]
     booster = boosters[0]
     booster._forest.trees = [tree.scaled(1 / len(boosters)) for tree in trees]
@@ -75,7 +76,17 @@ def fit_held_out(params: Mapping[str, Any], data: Any, dataset: Dataset, is_need
     booster.best_score = defaultdict(
         OrderedDict, valid=OrderedDict((key.removeprefix("valid "), last) for key, last in means.items())
     )
-    return HeldOutFit(booster, np.concatenate(folds), np.concatenate(scores, axis=1))
+    return HeldOutFit(booster, np.concatenate(folds), scores)
+
+
+def _at_one_level(scores: list[np.ndarray], folds: list[np.ndarray]) -> np.ndarray:
+    """Each fit's scores of its fold, f64[output, held-out row], moved to the mean level of all fits.
+
+    They stand in for the mean of the fits. The one fit that lacks an outlier can be far from that.
+    """
+    levels = np.array([[math.fsum(output) / len(output) for output in each] for each in scores])
+    moves = np.array([math.fsum(output) / len(output) for output in levels.T]) - levels
+    return np.hstack([each[:, rows] + move[:, None] for each, rows, move in zip(scores, folds, moves, strict=True)])
 
 
 def _folds(weight: np.ndarray | None, is_needed: np.ndarray, seed: int) -> list[np.ndarray]:

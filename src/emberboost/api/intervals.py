@@ -7,7 +7,7 @@ into each gap between the sorted ones, whatever the model is.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -58,11 +58,17 @@ def residual_bounds(state: Mapping[str, Any], level: float) -> np.ndarray:
 
 
 def calibrate(
-    matrix: np.ndarray, label: np.ndarray, prediction: np.ndarray, weight: np.ndarray | None, params: Mapping[str, Any]
+    matrix: np.ndarray,
+    label: np.ndarray,
+    prediction: np.ndarray,
+    weight: np.ndarray | None,
+    params: Mapping[str, Any],
+    categorical: Sequence[int] = (),
 ) -> dict[str, Any]:
     """Prepare intervals for any regressor, from its out-of-fold predictions: NaN where it has none. Return JSON.
 
     A small model learns the size of the errors from the matrix's numbers and the prediction. `params` are for its fit.
+    The `categorical` columns hold codes.
     """
     rows = np.flatnonzero(~np.isnan(prediction) & (True if weight is None else weight > 0))
     if len(rows) > MOST_SPREAD_ROWS:
@@ -73,9 +79,8 @@ def calibrate(
     errors, weight = label[rows] - prediction[rows], None if weight is None else weight[rows]
     sizes = np.abs(errors) + (LEAST_ERROR * math.fsum(np.abs(errors)) / len(rows) or 1.0)
     features, settings = np.column_stack([matrix[rows], prediction[rows]]), with_defaults(params, SPREAD)
-    fit = fit_held_out(
-        settings, features, Dataset(features, sizes, weight=weight, params=settings).construct(), sizes > 0
-    )
+    dataset = Dataset(features, sizes, weight=weight, categorical_feature=list(categorical), params=settings)
+    fit = fit_held_out(settings, features, dataset.construct(), sizes > 0)
     spreads = linked(fit.booster, fit.scores)[0]
     state["residuals"] = summarise(errors[fit.rows] / spreads, None if weight is None else weight[fit.rows])
     fit.booster._forest.parameters = {}  # They hold the number of threads.

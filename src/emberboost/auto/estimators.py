@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from emberboost.api.booster import Booster
 from emberboost.api.estimators import inputs, sets, settings
+from emberboost.api.estimators.base import OnClassOrInstance
 from emberboost.api.estimators.bases import HAS_SKLEARN, BaseEstimator, ClassifierMixin, NotFittedError, RegressorMixin
 from emberboost.api.pickling import Stored
 from emberboost.auto.fitting import Options, fit_auto
@@ -94,21 +95,21 @@ class AutoModel(Stored, BaseEstimator):
         self._booster.save_model(filename)
         return self
 
-    @classmethod
-    def load_model(cls, filename: FilePath) -> Self:
+    @OnClassOrInstance
+    def load_model(self: Any, filename: FilePath) -> Any:
+        """Become the fitted model in this file, and return the estimator. It may be called on the class too."""
         booster = Booster(model_file=filename)
         summarise(booster._forest)
-        if (booster.class_labels is not None) != issubclass(cls, ClassifierMixin):
+        if (booster.class_labels is not None) != isinstance(self, ClassifierMixin):
             other = "AutoRegressor" if booster.class_labels is None else "AutoClassifier"
             raise InputError(f"The file holds an {other}'s model. Load it with {other}.load_model.")
         record = booster.attributes[RECORD]
-        model = cls(record.get("effort", "good"), metric=record["metric"])
-        model.booster_ = booster
-        if any(signs := booster._forest.monotone_constraints):
-            model.monotone_constraints = signs
+        self.booster_, self.effort, self.metric = booster, record.get("effort", "good"), record["metric"]
+        self.monotone_constraints = signs if any(signs := booster._forest.monotone_constraints) else None
+        vars(self).pop("oof_prediction_", None)  # Of an earlier fit.
         if booster.class_labels is not None:
-            model.classes_ = np.array(booster.class_labels)
-        return model
+            self.classes_ = np.array(booster.class_labels)
+        return self
 
     @property
     def oof_score_(self) -> float:

@@ -17,16 +17,19 @@ from emberboost.data import read_table
 from emberboost.features.task import Floats, Task
 from emberboost.model import Forest
 
-MOST_COLUMNS = 8  # Besides the prediction, the size of an error is learned from this many, the chief ones.
+MOST_COLUMNS = 32  # Besides the prediction, the size of an error is learned from this many, the chief ones.
+MOST_CATEGORIES = 100  # A column of more would let that small model learn single rows.
 
 
 def calibrate(forest: Forest, task: Task, held_out: Floats, device: Mapping[str, Any]) -> dict[str, Any]:
     gains = forest.feature_importance("gain")
     ranked = np.argsort(-gains, kind="stable").tolist()
-    columns = [x for x in ranked if gains[x] > 0 and x not in task.schema.categorical][:MOST_COLUMNS]
+    large = {x for x in task.schema.categorical if len(np.unique(task.matrix[:, x])) > MOST_CATEGORIES}
+    columns = [x for x in ranked if gains[x] > 0 and x not in large][:MOST_COLUMNS]
+    categorical = [place for place, x in enumerate(columns) if x in task.schema.categorical]
     params = {"seed": task.seed % 2**31, "verbosity": -1, **device}
     with log.verbosity_kept():
-        state = intervals.calibrate(task.matrix[:, columns], task.label, held_out, task.weight, params)
+        state = intervals.calibrate(task.matrix[:, columns], task.label, held_out, task.weight, params, categorical)
     return state | {"columns": columns}
 
 

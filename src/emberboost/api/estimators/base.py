@@ -38,7 +38,7 @@ def as_keywords(arguments: dict[str, Any], *left_out: str) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if name not in hidden} | arguments.get("kwargs", {})
 
 
-class _OnClassOrInstance(Generic[Estimator]):
+class OnClassOrInstance(Generic[Estimator]):
     """A method that, called on the class, runs on a new instance."""
 
     def __init__(self, method: Callable[[Estimator, FilePath], Estimator]) -> None:
@@ -216,7 +216,7 @@ class LGBMModel(Stored, BaseEstimator):
         booster.save_model(filename, num_iteration, start_iteration, importance_type)
         return self
 
-    @_OnClassOrInstance
+    @OnClassOrInstance
     def load_model(self: Any, filename: FilePath) -> Any:
         """Become the fitted model in this file, and return the estimator. It may be called on the class too."""
         booster = Booster(model_file=filename)

@@ -25,26 +25,31 @@ class DistributionRegressor(RegressorMixin, SelfStopping):
         self.family = family
         super().__init__(**kwargs)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:  # type: ignore[override]
-        """`offset` is a known part of the location, or for the positive families of its log, such as log(exposure)."""
-        label = inputs.read_target(y, type(self).__name__)
+    def fit(  # type: ignore[override]
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, *, init_score: Any = None
+    ) -> Self:
+        """`offset` is a known part of the location, or for the positive families of its log, such as log(exposure).
+
+        `init_score` is another name for it, here and in the `predict` methods.
+        """
+        label, offset = inputs.read_target(y, type(self).__name__), _either(offset, init_score)
         weight = sets.combine_weights(sample_weight, None, label)
         return self._fit_with(
             X,
             lambda rows, params: distributions.fit_distribution(rows, label, self.family, params, weight, offset),
         )
 
-    def predict(self, X: Any, offset: Any = None) -> Any:  # type: ignore[override]
+    def predict(self, X: Any, offset: Any = None, *, init_score: Any = None) -> Any:  # type: ignore[override]
         """Each row's mean."""
-        return self._predict_with(distributions.mean, X, offset)
+        return self._predict_with(distributions.mean, X, _either(offset, init_score))
 
-    def predict_dist(self, X: Any, offset: Any = None) -> Any:
+    def predict_dist(self, X: Any, offset: Any = None, *, init_score: Any = None) -> Any:
         """A frozen SciPy distribution, whose parameters have an element for each row."""
-        return self._predict_with(distributions.frozen_distribution, X, offset)
+        return self._predict_with(distributions.frozen_distribution, X, _either(offset, init_score))
 
-    def predict_interval(self, X: Any, level: float = 0.9, offset: Any = None) -> Any:
+    def predict_interval(self, X: Any, level: float = 0.9, offset: Any = None, *, init_score: Any = None) -> Any:
         """Rows of (low, high), calibrated on rows that the trees did not see. They hold even if the family is wrong."""
-        return self._predict_with(distributions.predict_interval, X, level, offset)
+        return self._predict_with(distributions.predict_interval, X, level, _either(offset, init_score))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The R² of the means, as for any regressor."""
@@ -62,3 +67,9 @@ class DistributionRegressor(RegressorMixin, SelfStopping):
         if family is None:
             raise InputError("The file's model does not predict a distribution. Load it as a Booster.")
         self.family = family
+
+
+def _either(offset: Any, init_score: Any) -> Any:
+    if offset is not None and init_score is not None:
+        raise InputError("init_score is another name for offset. Pass one of them.")
+    return init_score if offset is None else offset
