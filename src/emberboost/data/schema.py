@@ -29,7 +29,7 @@ class Conventions(NamedTuple):
 
     decimal_mark: str | None = None
     day_first: bool | None = None
-    unit: str | None = None  # A currency sign, a word such as "kg", or both.
+    unit: str | None = None  # A currency or percent sign, a word such as "kg", or both.
 
     def over(self, other: Conventions) -> Conventions:
         """These, and the other's where these are not known."""

@@ -26,7 +26,7 @@ _DIGITS = {
     for mark, group in ((".", ","), (",", "."))
 }
 _WITH_UNIT = re.compile(r"(.*[0-9)]) ([^\W\d][^\s]{0,11}|°[CF])")
-_CURRENCY_SIGN = re.compile(f"[{_CURRENCY}]")
+_UNIT_SIGN = re.compile(f"[%{_CURRENCY}]")
 _BLANK = re.compile("[\xa0\u202f]")
 _LONGEST = 400  # characters; the largest float takes 309
 
@@ -52,9 +52,9 @@ def read_numeral(text: str, decimal_mark: str) -> float | None:
     return float(f"{signs}{whole}.{fraction}0e{exponent}")
 
 
-def currency_of(numeral: str) -> str:
-    """Its currency sign, if it has one."""
-    sign = _CURRENCY_SIGN.search(numeral if numeral.isascii() else unicodedata.normalize("NFKC", numeral))
+def sign_of(numeral: str) -> str:
+    """Its currency or percent sign, if it has one."""
+    sign = _UNIT_SIGN.search(numeral if numeral.isascii() else unicodedata.normalize("NFKC", numeral))
     return sign[0] if sign else ""
 
 

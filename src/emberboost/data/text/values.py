@@ -24,7 +24,7 @@ from emberboost.data.schema import (
     kind_of,
 )
 from emberboost.data.text.datetimes import has_day_order, read_iso_dates, read_moment
-from emberboost.data.text.numbers import MISSING, currency_of, read_numeral, split_unit
+from emberboost.data.text.numbers import MISSING, read_numeral, sign_of, split_unit
 from emberboost.data.text.surroundings import MARK_CLUE, Surroundings
 
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -103,7 +103,7 @@ class ValueReader:
                 return None
             raise self._stray(kind, first_of(is_word.tolist()))
         if kind == NUMBER:
-            signs = [currency_of(numeral) for numeral in numerals]
+            signs = [sign_of(numeral) for numeral in numerals]
             found = signs if units is None else [f"{a} {b}".strip() for a, b in zip(signs, units, strict=True)]
             unit = self.stored.unit or next(filter(None, found), None)
             if any(is_other := [bool(count) and own not in ("", unit) for own, count in zip(found, rows, strict=True)]):
