@@ -157,3 +157,22 @@ def test_every_command_adds_a_named_offset(run):
     assert float(run("explain m.txt d.csv --row 2").out.split()[-1]) == pytest.approx(expected[1], rel=1e-5)
     run("report m.txt d.csv")
     assert os.path.exists("report.html")
+
+
+@pytest.mark.parametrize("command", ["predict", "explain"])
+def test_results_are_never_written_under_another_formats_name(run, table_model, command):
+    Path("new.csv").write_text("company,a,b\nShell,1,2\n")
+    for name in ("out.xlsx", "out.JSON", "out.csv.gz"):
+        assert "End the name in .csv" in run(f"{command} m.txt new.csv --output {name}", fails=True).err
+        assert not Path(name).exists()
+    for name, start in (("out.pq", b"PAR1"), ("out.v2", b"company,")):
+        run(f"{command} m.txt new.csv --keep company --output {name}")
+        assert Path(name).read_bytes().startswith(start)
+
+
+@pytest.mark.parametrize("command", ["cv", "train --holdout 0.5"])
+@pytest.mark.parametrize("option", ["--distribution gamma", "--distribution negative_binomial", "objective=poisson"])
+def test_a_label_outside_the_objectives_range_is_named_by_its_line(run, command, option):
+    labels = ["3", "", *"5" * 37, "-2", *"7" * 20]
+    Path("train.csv").write_text("x,y\n" + "".join(f"{i},{y}\n" for i, y in enumerate(labels)))
+    assert "line 41 has -2" in run(f"{command} train.csv --target y {option}", fails=True).err

@@ -15,7 +15,7 @@ from emberboost.cli import results
 from emberboost.cli.inputs import load_model_and_rows, offsets_in, prediction_settings
 from emberboost.cli.outputs import check_outputs
 from emberboost.cli.terminal import bar, print_table
-from emberboost.cli.writing import write_table
+from emberboost.cli.writing import table_suffix, write_table
 from emberboost.data import Table
 from emberboost.evaluation.explanations import SHAP_ROWS, sample, shap_unit, shap_values
 from emberboost.evaluation.segments import describe
@@ -25,6 +25,7 @@ _SHOWN = 20
 
 def run(arguments: Namespace) -> None:
     check_outputs(arguments, [arguments.output], [arguments.model, arguments.data])
+    table_suffix(arguments.output)
     if arguments.keep and not arguments.output:
         raise InputError("--keep adds columns to the file that --output names. Add --output FILE.")
     booster, source, table = load_model_and_rows(arguments)

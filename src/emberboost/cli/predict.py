@@ -23,7 +23,7 @@ from emberboost.cli.results import (
     predict_columns,
     shap_columns,
 )
-from emberboost.cli.writing import Columns, write_table
+from emberboost.cli.writing import Columns, table_suffix, write_table
 from emberboost.evaluation.intervals import predict_interval
 from emberboost.evaluation.labelled import OTHER_RESULTS
 from emberboost.evaluation.outcomes import Task
@@ -32,6 +32,7 @@ from emberboost.params import without
 
 def run(arguments: Namespace) -> None:
     check_outputs(arguments, [arguments.output], [arguments.model, arguments.data])
+    table_suffix(arguments.output)
     booster, source, table = load_model_and_rows(arguments)
     _check_options(arguments, booster)
     settings, kept = arguments.settings, kept_columns(source, arguments.keep)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,6 +30,8 @@ from emberboost.data.table import SparseTable
 from emberboost.data.targets import read_number_column
 from emberboost.evaluation.labelled import check_survival
 from emberboost.evaluation.outcomes import SURVIVAL, TASKS
+from emberboost.objectives.entry import OBJECTIVES
+from emberboost.objectives.labels import first_invalid, label_error
 from emberboost.params import lookup, overlay, resolve_params, without
 from emberboost.params.choices import MULTICLASS_OBJECTIVES
 
@@ -79,7 +81,23 @@ def read_problem(arguments: Namespace) -> Problem:
         params = without(params, "categorical_feature")  # It is part of the frame now.
     if source is not None and (is_missing := target.is_missing()).any():
         source = source.take(np.flatnonzero(~is_missing))
-    return Problem(_with_labels(rows, task, target, arguments.data), task, name, left_out, params, source)
+    rows = _with_labels(rows, task, target, arguments.data)
+    if task.classes is None and not arguments.event:
+        _check_label_range(rows, task.objective, arguments.data)
+    return Problem(rows, task, name, left_out, params, source)
+
+
+def _check_label_range(rows: DataFile, objective: str, path: str) -> None:
+    """A fit checks this too, but it would count the rows of a holdout or a fold, not the file's lines."""
+    if (entry := OBJECTIVES.get(objective)) is not None and entry.labels.n_columns == 1:
+        with np.errstate(over="ignore"):
+            values = np.atleast_2d(rows.label).astype(np.float32)
+        for row, _, wrong in first_invalid(values, entry.labels):
+            raise label_error(entry.labels, f"{path}: objective='{objective}'", _place_of(rows)(row), wrong)
+
+
+def _place_of(rows: DataFile) -> Callable[[int], str]:
+    return rows.data.place if isinstance(rows.data, Frame) else "row {}".format
 
 
 def _with_objective(arguments: Namespace) -> dict[str, Any]:
@@ -217,8 +235,7 @@ def _with_label_columns(frame: Frame, positions: Collection[int]) -> Frame:
 
 def _with_labels(rows: DataFile, task: Task, target: Column, path: str) -> DataFile:
     """Adds the labels, and leaves out the rows that have none."""
-    label, missing = task.encode(target), target.is_missing()
-    place = rows.data.place if isinstance(rows.data, Frame) else "row {}".format
+    label, missing, place = task.encode(target), target.is_missing(), _place_of(rows)
     unseen = np.isnan(label) & ~missing
     if unseen.any():
         row = int(np.argmax(unseen))

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emberboost.base.files import atomic_write
+from emberboost.base.files import atomic_write, checked_suffix
 from emberboost.data.labels import NUMBER_PATTERN
 
 Columns = Sequence[tuple[str, Any]]  # (name, NumPy or Arrow array)
@@ -18,14 +18,19 @@ Columns = Sequence[tuple[str, Any]]  # (name, NumPy or Arrow array)
 _FORMULA_START = r"^\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|^[\t\r]"
 
 
+def table_suffix(path: str | None) -> str:
+    """One that names a format which is not written here is refused."""
+    return checked_suffix(path or "", "the results", (".csv", ".tsv", ".parquet", ".pq"))
+
+
 def write_table(chunks: Iterable[Columns], path: str | None) -> None:
     """The format goes by the file's extension. None or "-" is CSV on standard output."""
-    suffix = (path or "").lower().rpartition(".")[2]
+    suffix = table_suffix(path)
     with _opened(path) as file:
-        if suffix == "parquet":
+        if suffix in (".parquet", ".pq"):
             _write_parquet(chunks, file)
             return
-        delimiter = "\t" if suffix == "tsv" else ","
+        delimiter = "\t" if suffix == ".tsv" else ","
         for i, columns in enumerate(chunks):
             if i == 0:
                 names = _cells(pa.array([name for name, _ in columns]))

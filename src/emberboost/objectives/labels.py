@@ -102,21 +102,28 @@ def sum_labels(
     return known[key]
 
 
-def _refuse_invalid_row(targets: BoundTargets, collective: Collective, labels: Labels, user: str) -> None:
-    values = np.atleast_2d(targets.host.label)
+def first_invalid(values: np.ndarray, labels: Labels) -> list[tuple[int, int, list[float]]]:
+    """Of f32[column, row]: the row, column and values of the first fault, or nothing."""
     if labels.test:
-        rows = np.flatnonzero(~labels.test(*values))[:1]
-        found = [(collective.row_ids(row), 0, values[:, row].tolist()) for row in rows]
-    else:
-        exact = values.T.astype(np.float64)
-        valid = (exact >= labels.least) & (exact <= labels.most)
-        valid &= ((exact == np.floor(exact)) | (not labels.whole)) & ((exact != 0) | (not labels.not_zero))
-        found = [(collective.row_ids(row), column, [exact[row, column]]) for row, column in np.argwhere(~valid)[:1]]
+        return [(row, 0, values[:, row].tolist()) for row in np.flatnonzero(~labels.test(*values))[:1]]
+    exact = values.T.astype(np.float64)
+    valid = (exact >= labels.least) & (exact <= labels.most)
+    valid &= ((exact == np.floor(exact)) | (not labels.whole)) & ((exact != 0) | (not labels.not_zero))
+    return [(row, column, [exact[row, column]]) for row, column in np.argwhere(~valid)[:1]]
+
+
+def label_error(labels: Labels, user: str, place: str, wrong: list[float]) -> LabelError:
+    shown = " and ".join("NaN" if np.isnan(x) else str(np.float32(x)).removesuffix(".0") for x in wrong)
+    advice = "Drop the rows whose label is missing." if np.isnan(wrong).any() else labels.advice
+    return LabelError(f"{user} needs {labels.wanted}, but {place} has {shown}. {advice}")
+
+
+def _refuse_invalid_row(targets: BoundTargets, collective: Collective, labels: Labels, user: str) -> None:
+    own = first_invalid(np.atleast_2d(targets.host.label), labels)
+    found = [(collective.row_ids(np.array([row]))[0], column, wrong) for row, column, wrong in own]
     for row, column, wrong in sorted(fault for faults in collective.gather(found) for fault in faults):
         place = f"row {row}" + (f" of label column {column}" if targets.n_labels > labels.n_columns else "")
-        shown = " and ".join("NaN" if np.isnan(x) else str(np.float32(x)).removesuffix(".0") for x in wrong)
-        advice = "Drop the rows whose label is missing." if np.isnan(wrong).any() else labels.advice
-        raise LabelError(f"{user} needs {labels.wanted}, but {place} has {shown}. {advice}")
+        raise label_error(labels, user, place, wrong)
 
 
 def require_exposures(targets: BoundTargets, collective: Collective, user: str) -> None:
