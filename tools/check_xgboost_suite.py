@@ -40,7 +40,7 @@ PRIVATE_NAMES = {
     "": "RabitTracker collective",
     "core": "ArrayLike Integer SingleBatchInternalIter _parse_eval_str",
     "sklearn": "ArrayLike _metric_decorator",
-    "data": "_lazy_load_cudf_is_cat _proxy_transform _transform_pandas_df",
+    "data": "_lazy_load_cudf_is_cat _proxy_transform _transform_pandas_df _warn_unused_missing",
     "_c_api": "_parse_version",
     "_data_utils": "ArrayInf from_array_interface pd_cat_inf",
 }
