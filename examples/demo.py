@@ -39,7 +39,7 @@ def main() -> None:
     earlier, later = flights[flights["month"] <= 10], flights[flights["month"] > 10]
     features, late = earlier[SCHEDULE + CATEGORIES + WEATHER], earlier["late"]
     # The default, "auto", might keep a job this small on the CPU to save the GPU's start-up time.
-    device = "gpu" if any(device.is_usable_gpu for device in list_devices()) else "cpu"
+    device = "gpu" if any(device.is_gpu and not device.problem for device in list_devices()) else "cpu"
     params = {"objective": "binary", "num_leaves": 15, "device_type": device, "verbosity": -1}
     print(f"Training on {len(earlier):,} flights from January to October, on the {device.upper()}.", flush=True)
 
