@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -176,3 +177,32 @@ def test_a_label_outside_the_objectives_range_is_named_by_its_line(run, command,
     labels = ["3", "", *"5" * 37, "-2", *"7" * 20]
     Path("train.csv").write_text("x,y\n" + "".join(f"{i},{y}\n" for i, y in enumerate(labels)))
     assert "line 41 has -2" in run(f"{command} train.csv --target y {option}", fails=True).err
+
+
+def test_a_target_in_another_unit_is_refused(run):
+    for name, unit in (("train", " kg"), ("grams", " g"), ("bare", "")):
+        Path(f"{name}.csv").write_text("x,y\n" + "".join(f"{i},{i}.5{unit}\n" for i in range(50)))
+    run("train train.csv --target y --valid bare.csv num_trees=1")
+    run("evaluate model.txt train.csv")
+    for line in ("evaluate model.txt grams.csv", "train train.csv --target y --valid grams.csv"):
+        assert "was in 'kg' in training, but here it is in 'g'" in run(line, fails=True).err
+
+
+def test_long_ids_are_segments_of_their_own(tmp_path):
+    ids = [2**60 + i % 3 for i in range(N)]
+    frame = pd.DataFrame({"shop": pd.array([None, *ids[1:]], "Int64"), "x": X[:, 0], "y": Y})
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    for data in (frame, tmp_path / "rows.csv"):
+        segments = lgb.evaluate(fit(frame[["x"]], Y), data, "y", by="shop").segments
+        assert set(segments) == {*map(str, ids), "missing"}
+
+
+def test_a_list_of_classes_on_both_sides_of_63_bits_stays_exact():
+    classes = [5, 2**63 + 1, 2**63 + 2]
+    model = lgb.LGBMClassifier(n_estimators=3, n_jobs=1).fit(np.c_[[0, 1, 2] * 40], classes * 40)
+    assert model.predict([[0], [1], [2]]).tolist() == classes
+
+
+def test_both_levels_of_a_nameless_index_are_no_features_through_polars(tmp_path):
+    pd.DataFrame({"x": X[:, 0]}, [np.arange(N) // 9, np.arange(N)]).to_csv(tmp_path / "rows.csv")
+    assert fit(pl.read_csv(tmp_path / "rows.csv"), np.arange(N)).feature_importance()[:2].tolist() == [0, 0]

@@ -19,7 +19,7 @@ from emberboost.base.text import count
 from emberboost.cli.inputs import find_listed, open_data, setting
 from emberboost.cli.task_choice import Task, are_classes, choose_task
 from emberboost.data import Schema
-from emberboost.data.columns import Column, as_labels, text_column
+from emberboost.data.columns import Column, as_labels, may_be_rounded, text_column
 from emberboost.data.files.libsvm import LibsvmFile
 from emberboost.data.files.roles import DataFile, find_column, query_sizes, with_side_files
 from emberboost.data.frame import CODES, Frame
@@ -28,7 +28,7 @@ from emberboost.data.labels import exact_number
 from emberboost.data.schema import CATEGORY, NUMBER
 from emberboost.data.table import SparseTable
 from emberboost.data.targets import read_number_column
-from emberboost.evaluation.labelled import check_survival
+from emberboost.evaluation.labelled import check_survival, check_target_unit
 from emberboost.evaluation.outcomes import SURVIVAL, TASKS
 from emberboost.objectives.entry import OBJECTIVES
 from emberboost.objectives.labels import first_invalid, label_error
@@ -57,6 +57,7 @@ class Problem:
     left_out: list[int]  # positions of the file's columns that are not features
     params: dict[str, Any]
     source: Frame | None  # every column of those rows
+    target_unit: str | None
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -84,7 +85,7 @@ def read_problem(arguments: Namespace) -> Problem:
     rows = _with_labels(rows, task, target, arguments.data)
     if task.classes is None and not arguments.event:
         _check_label_range(rows, task.objective, arguments.data)
-    return Problem(rows, task, name, left_out, params, source)
+    return Problem(rows, task, name, left_out, params, source, target.conventions.unit)
 
 
 def _check_label_range(rows: DataFile, objective: str, path: str) -> None:
@@ -113,6 +114,7 @@ def _with_objective(arguments: Namespace) -> dict[str, Any]:
 
 def read_validation_rows(path: str, arguments: Namespace, problem: Problem, schema: Schema) -> DataFile:
     rows, target, _, _ = _read_rows(path, arguments, problem.task, schema)
+    check_target_unit(target, problem.target_unit, f"{path}: ")
     return _with_labels(rows, problem.task, target, path)
 
 
@@ -193,9 +195,9 @@ def _read_rows(
 
 def _read_target(frame: Frame, position: int, task: Task | None, arguments: Namespace) -> Column:
     if task is not None and task.classes is None:
-        return Column(NUMBER, _as_numbers(frame, position))
+        return _as_numbers(frame, position)
     column = frame.column(position, None)
-    if column.kind == NUMBER and _may_be_rounded(column):
+    if column.kind == NUMBER and may_be_rounded(column):
         exact = as_labels(frame.column(position, CATEGORY))
         numbers = [exact_number(label) if isinstance(label, str) else label for label in exact.labels]
         if not any(isinstance(x, float) for x in numbers) and (task or are_classes(len(numbers), arguments.settings)):
@@ -209,23 +211,18 @@ def _read_target(frame: Frame, position: int, task: Task | None, arguments: Name
     return column
 
 
-def _may_be_rounded(column: Column) -> bool:
-    """Whether it has numbers so large that floats skip integers there."""
-    return bool((np.abs(column.values.astype(np.float64)) >= 2.0**53).any())
-
-
-def _as_numbers(frame: Frame, position: int) -> Any:
+def _as_numbers(frame: Frame, position: int) -> Column:
     column = frame.column(position, NUMBER)
     if column.kind != NUMBER:
         raise InputError(f"{frame.path}: The target {frame.name(position)!r} must hold numbers, as in training.")
-    return column.values
+    return column
 
 
 def _with_label_columns(frame: Frame, positions: Collection[int]) -> Frame:
     def column(rows: Frame, position: int) -> Column:
         read = rows.column(position, CODES)
         if read.kind == NUMBER:
-            read = as_labels(rows.column(position, CATEGORY) if _may_be_rounded(read) else read)
+            read = as_labels(rows.column(position, CATEGORY) if may_be_rounded(read) else read)
         if read.kind != CATEGORY:
             raise InputError(f"Column {frame.name(position)!r} is a {read.kind}, which cannot be categorical.")
         return replace(read, declared=True, ordered=False)

@@ -62,6 +62,7 @@ def run(arguments: Namespace) -> None:
     others = [read_validation_rows(valid, arguments, problem, schema) for valid in arguments.valid if schema]
     record = {"target": problem.target, "group": arguments.group, "event": arguments.event, "training": origin}
     record |= {"left_out": problem.left_out, "fingerprint": fingerprint(problem.rows.label)}
+    record |= {"target_unit": problem.target_unit} if problem.target_unit else {}
 
     if recipe is None:
         booster, out_of_fold = _fit_plainly(problem, fold, others, arguments, path, record), None

@@ -129,6 +129,11 @@ def text_column(indices: NDArray[Any], values: Iterable[Any]) -> Column:
     )
 
 
+def may_be_rounded(column: Column) -> bool:
+    """Whether it has numbers so large that floats skip integers there."""
+    return bool((np.abs(column.values.astype(np.float64)) >= 2.0**53).any())
+
+
 def as_labels(column: Column) -> Column:
     """Each distinct number, date or time becomes a label."""
     if column.kind == CATEGORY:

@@ -22,7 +22,7 @@ from emberboost.data.table import Table
 # Asked of a text column that the user calls categorical: numbers if they can serve as codes, else labels.
 CODES = "codes"
 
-_UNNAMED = re.compile(r"(Unnamed: [0-9]+(\.[0-9]+)*)?")  # As pandas and polars read such a name.
+_UNNAMED = re.compile(r"(Unnamed: [0-9]+(\.[0-9]+)*|_duplicated_[0-9]+)?")  # As pandas and polars read such a name.
 ABSENT = -1  # The position of a column that a frame lacks.
 
 Rows = slice | NDArray[Any]  # A range, or row numbers in ascending order.

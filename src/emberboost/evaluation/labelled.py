@@ -17,7 +17,7 @@ from emberboost.base.device_arrays import import_array, is_foreign_array, to_hos
 from emberboost.base.errors import InputError
 from emberboost.base.text import count
 from emberboost.data import Table, names_files
-from emberboost.data.columns import Column, read_column
+from emberboost.data.columns import Column, as_labels, may_be_rounded, read_column
 from emberboost.data.files import open_file
 from emberboost.data.files.libsvm import LibsvmFile
 from emberboost.data.files.roles import DataFile, find_column, with_side_files
@@ -32,6 +32,7 @@ from emberboost.evaluation.record import features_in, fingerprint, recorded
 from emberboost.params import by_main_name
 
 OTHER_RESULTS = {"predict_raw_score", "predict_leaf_index", "predict_contrib"}
+MOST_LONG_IDS = 100  # More distinct numbers past 2^53 are taken for amounts, and divided into ranges.
 FLATTERING = "These rows include those that the model was trained on, so its scores flatter it. Use other rows."
 
 
@@ -112,7 +113,7 @@ def read_labelled(booster: Booster, source: Any, roles: Roles, path: str | None 
     """`source` is an open frame, table or LibSVM file, and `path` where its side files would be."""
     for name in sorted(OTHER_RESULTS.intersection(by_main_name(options))):
         raise InputError(f"Only predictions can be judged. Leave {name} out.")
-    task, reader = Task.of(booster), _Reader(source)
+    task, reader = Task.of(booster), _Reader(source, recorded(booster).get("target_unit"))
     if isinstance(source, LibsvmFile):
         is_own = roles.target is None or isinstance(roles.target, str)
         roles = replace(roles, target=source.label if is_own else roles.target)
@@ -137,7 +138,7 @@ def read_labelled(booster: Booster, source: Any, roles: Roles, path: str | None 
     if roles.event is not None:
         label = np.column_stack([label, reader.numbers(roles.event, "event")])
         check_survival(label, reader.place, reader.origin)
-    by = None if roles.by is None else reader.column(roles.by, "by", None, is_feature=True)
+    by = None if roles.by is None else reader.segments(roles.by)
 
     rows = np.flatnonzero(~np.isnan(label).any(axis=1))
     if len(rows) == 0:
@@ -167,6 +168,11 @@ def read_features(booster: Booster, source: Any, init_score: Any, options: Mappi
 def without_offsets(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that hold for any rows. A distribution's `offset` is, like `init_score`, one value for each."""
     return {name: value for name, value in options.items() if name not in ("init_score", "offset")}
+
+
+def check_target_unit(target: Column, trained: Any, origin: str) -> None:
+    if trained and (own := target.conventions.unit) not in (None, trained):
+        raise InputError(f"{origin}The target was in {trained!r} in training, but here it is in {own!r}. Convert it.")
 
 
 def check_survival(label: NDArray[Any], place: Callable[[int], str], origin: str) -> None:
@@ -235,7 +241,8 @@ def _read_classes(reader: _Reader, target: Any, classes: list[Any]) -> NDArray[n
 class _Reader:
     """Finds the columns that have a role, and remembers which they are."""
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, target_unit: Any) -> None:
+        self._target_unit = target_unit
         self.table = source.table if isinstance(source, LibsvmFile) else source
         self._source, self.n_rows = source, self.table.n_rows
         self._frame = source if isinstance(source, Frame) else None
@@ -273,10 +280,19 @@ class _Reader:
         column = self.column(given, role, NUMBER)
         if column.kind != NUMBER:
             raise InputError(f"{self.origin}The {role} must hold numbers, but it is a {column.kind}.")
+        if role == "target":
+            check_target_unit(column, self._target_unit, self.origin)
         values = column.values.astype(np.float64)
         if (is_wrong := np.isinf(values) if allows_gaps else ~np.isfinite(values)).any():
             raise InputError(f"{self.origin}The {role} needs a finite number in {self.place(int(is_wrong.argmax()))}.")
         return values
+
+    def segments(self, given: Any) -> Column:
+        column = self.column(given, "by", None, is_feature=True)
+        if column.kind == NUMBER and may_be_rounded(column):
+            exact = as_labels(self.column(given, "by", CATEGORY, is_feature=True))
+            return exact if len(exact.labels) <= MOST_LONG_IDS else column
+        return column
 
     def ids(self, given: Any, role: str) -> NDArray[Any]:
         column = self.column(given, role, CATEGORY)

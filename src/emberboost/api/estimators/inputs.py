@@ -84,6 +84,8 @@ def read_target(y: Any, estimator: str) -> NDArray[Any]:
     if hasattr(y, "column_names"):  # An Arrow table.
         y = np.column_stack([np.asarray(column) for column in y.columns])
     values = np.asarray(to_host(import_array(y)) if is_foreign_array(y) and not hasattr(y, "to_numpy") else y)
+    if isinstance(y, list | tuple) and values.dtype.kind == "f" and all(type(x) is int and x >= 0 for x in y):
+        values = np.array(y, np.uint64)  # NumPy makes floats of a list with integers on both sides of 2^63.
     if values.ndim == 2 and values.shape[1] == 1:
         from sklearn.utils.validation import column_or_1d
 
