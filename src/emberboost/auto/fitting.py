@@ -116,7 +116,7 @@ def fit_auto(
     held_out = np.full((task.n_rows + 1, len(scores)), np.nan)  # The last row stands for those that were left out.
     held_out[comparison.rows] = linked(scores, forest.objective).T
     if not task.n_classes:
-        forest.attributes[RECORD]["intervals"] = calibrate(forest, task, held_out[:-1, 0], options.device)
+        forest.attributes[RECORD]["intervals"] = calibrate(booster, task, held_out[:-1, 0], options.device)
     return Fitted(booster, held_out[places] if len(scores) > 1 else held_out[places, 0])
 
 
