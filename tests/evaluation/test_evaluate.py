@@ -6,6 +6,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import xgboost
 from numpy.testing import assert_allclose
 from sklearn import metrics as sk
@@ -292,3 +293,20 @@ def test_an_automatic_model_reads_the_words_of_unseen_labels():
     result = lgb.evaluate(model, new, NEW["amount"])
     assert_allclose(result["rmse"].value, sk.root_mean_squared_error(NEW["amount"], model.predict(new)))
     assert result["r2"].value > 0.3
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, scipy.sparse.csr_matrix])
+def test_an_xgboost_estimator_is_scored_with_its_missing_value(form):
+    x = np.where(OLD["city"] == "Oslo", -999, OLD["x"])[:, None]
+    peer = xgboost.XGBRegressor(n_estimators=3, n_jobs=1, missing=-999).fit(form(x), OLD["amount"])
+    expected = sk.root_mean_squared_error(OLD["amount"], peer.predict(form(x)))
+    assert lgb.evaluate(peer, form(x), OLD["amount"])["rmse"].value == pytest.approx(expected, rel=1e-5)
+
+
+def test_an_xgboost_model_is_scored_with_the_rounds_and_the_power_that_it_uses():
+    x, y = OLD[["x"]], OLD["amount"]
+    peer = xgboost.XGBRegressor(n_estimators=4, n_jobs=1, objective="reg:tweedie", tweedie_variance_power=1.2).fit(x, y)
+    (booster := peer.get_booster()).best_iteration = 1
+    for model, predicted in ((peer, peer.predict(x)), (booster, booster.predict(xgboost.DMatrix(x)))):
+        (got,) = (own for name, own in lgb.evaluate(model, x, y).to_dict()["metrics"].items() if "deviance" in name)
+        assert got["value"] == pytest.approx(sk.mean_tweedie_deviance(y, predicted, power=1.2), rel=1e-5)

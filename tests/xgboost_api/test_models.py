@@ -88,3 +88,16 @@ def test_stored_pickles_and_matrices_open():
     assert (classifier.max_depth, booster.attr("note"), data.feature_types) == (2, "kept", ["float", "c"])
     assert classifier.predict(frame).tolist() == data.get_label().tolist() == [0, 1, 1, 0] * 2
     assert_array_equal(booster.predict(data), classifier.predict_proba(frame)[:, 1])
+
+
+def test_an_onnx_graph_predicts_as_what_saved_it(tmp_path):
+    onnxruntime, rng, path = pytest.importorskip("onnxruntime"), np.random.default_rng(0), tmp_path / "m.onnx"
+    frame = pd.DataFrame({"x": rng.normal(size=200), "city": pd.Categorical(rng.choice(["Oslo", "Bern"], 200))})
+    model = xgb.XGBRegressor(n_estimators=4, num_parallel_tree=2).fit(frame, frame["x"] + (frame["city"] == "Oslo"))
+    (booster := model.get_booster()).best_iteration = 1
+    columns = {"x": frame["x"].to_numpy(), "city": frame["city"].to_numpy(object)}
+    for saver, expected in ((model, model.predict(frame)), (booster, booster.inplace_predict(frame))):
+        saver.save_model(path)
+        assert_allclose(onnxruntime.InferenceSession(path).run(None, columns)[0], expected, **FLOAT32)
+    with pytest.raises(ValueError, match="missing=0"):
+        model.set_params(missing=0).save_model(path)

@@ -44,6 +44,7 @@ def test_each_objective_gives_xgboosts_predictions_and_metric(objective):
         {"gamma": 1e9, "base_score": 3},
         {"alpha": 9, "lambda": 30, "eta": 0.9},
         {"max_delta_step": 0.3},
+        {"learning_rate": 0.5, "eta": 0.1, "reg_lambda": 30, "lambda": 2},
         {"min_child_weight": 200, "max_cat_to_onehot": 20},
         {"max_leaves": 6},
         {"max_leaves": 6, "max_depth": 0, "grow_policy": "lossguide"},

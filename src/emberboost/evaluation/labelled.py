@@ -24,8 +24,9 @@ from emberboost.data.files.roles import DataFile, find_column, with_side_files
 from emberboost.data.frame import Frame
 from emberboost.data.labels import MISSING_IN_TEXT, LabelCodes, plain_label
 from emberboost.data.matching import find_columns, matches_by_name
-from emberboost.data.schema import CATEGORY, NUMBER
+from emberboost.data.schema import CATEGORY, NUMBER, Schema
 from emberboost.data.sources import open_source
+from emberboost.data.table import ArrayTable, SparseTable
 from emberboost.data.targets import read_group, read_weight
 from emberboost.evaluation.outcomes import RANKING, SURVIVAL, Outcomes, Task, observe
 from emberboost.evaluation.record import features_in, fingerprint, recorded
@@ -34,6 +35,7 @@ from emberboost.params import by_main_name
 OTHER_RESULTS = {"predict_raw_score", "predict_leaf_index", "predict_contrib"}
 MOST_LONG_IDS = 100  # More distinct numbers past 2^53 are taken for amounts, and divided into ranges.
 FLATTERING = "These rows include those that the model was trained on, so its scores flatter it. Use other rows."
+_MISSING_VALUE = "xgboost_missing"  # The attribute for an estimator's `missing`, which its Booster does not know.
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,11 @@ def as_booster(model: Any) -> Booster:
         return Booster(model_file=model)
     booster = model.get_booster() if hasattr(model, "get_booster") else getattr(model, "booster_", model)
     if hasattr(booster, "save_raw"):  # With XGBoost's interface.
-        booster = Booster(model_str=bytes(booster.save_raw("json")).decode())
+        is_estimator, booster = booster is not model, Booster(model_str=bytes(booster.save_raw("json")).decode())
+        if not is_estimator:  # Only XGBoost's estimators stop at the best round.
+            booster.best_iteration = 0
+        elif (missing := model.missing) is not None and missing == missing:
+            booster.attributes[_MISSING_VALUE] = float(missing)
     elif not isinstance(booster, Booster) and hasattr(booster, "model_to_string"):  # LightGBM's own.
         booster = Booster(model_str=booster.model_to_string())
         booster.class_labels = np.asarray(getattr(model, "classes_", [])).tolist() or None
@@ -162,7 +168,18 @@ def read_features(booster: Booster, source: Any, init_score: Any, options: Mappi
     """The rows as the model reads them, and the offsets of their scores."""
     features = features_in(source, booster) if isinstance(source, Frame | LibsvmFile) else source
     params = prediction_params({}, without_offsets(options))
-    return prediction_input(features, booster._forest, params, False, BY_NAME, init_score)
+    table, offsets = prediction_input(features, booster._forest, params, False, BY_NAME, init_score)
+    missing = booster.attributes.get(_MISSING_VALUE)
+    return _with_gaps(table, missing, booster.schema) if isinstance(missing, float) else table, offsets
+
+
+def _with_gaps(table: Table, missing: float, schema: Schema) -> Table:
+    """With NaN where a number is `missing`, as XGBoost compares them."""
+    if isinstance(table, SparseTable):
+        values = np.where(table.values.astype(np.float32) == np.float32(missing), np.nan, table.values)
+        return SparseTable(table.starts, table.features, values, table.n_features, np.nan)
+    block, is_number = to_host(table.block(0, table.n_rows)), np.array([labels is None for labels in schema.labels])
+    return ArrayTable(np.where(is_number & (block.astype(np.float32) == np.float32(missing)), np.nan, block))
 
 
 def without_offsets(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -151,6 +151,8 @@ def to_forest(model: XGBoostModel) -> Forest:
     levels = re.findall(r"\d+(?:\.\d+)?(?:[eE]-\d+)?", setting_text(model.settings.get("quantile_alpha", "")))
     if len(levels) == model.n_outputs:
         forest.parameters["alpha"] = ",".join(f"{float(level):.7g}" for level in levels)
+    if "tweedie_variance_power" in model.settings:
+        forest.parameters["tweedie_variance_power"] = f"{float(model.settings['tweedie_variance_power']):.7g}"
     if "best_iteration" in attributes:  # A model that was cut since may have fewer rounds than it says.
         best = read_count(attributes["best_iteration"], "best_iteration", 0, MAX_NODES)
         forest.best_iteration = sum(own.n_parallel for own in model.rounds[: best + 1])

@@ -12,13 +12,14 @@ import numpy as np
 
 from emberboost.api.pickling import Stored
 from emberboost.api.predicting import default_device, prediction_params
+from emberboost.api.saving import save_forest
 from emberboost.base import log
 from emberboost.base.device_arrays import to_host
 from emberboost.base.errors import InputError
 from emberboost.base.files import FilePath, atomic_write, checked_suffix, write_text_file
 from emberboost.data.table import Table
 from emberboost.model import xgboost_dumps as dumps
-from emberboost.model.files import read_as_stored, read_model_file
+from emberboost.model.files import read_as_stored, read_model, read_model_file
 from emberboost.model.ubjson import read_ubjson
 from emberboost.model.xgboost_file import write_xgboost
 from emberboost.model.xgboost_model import XGBoostModel, from_forest
@@ -248,8 +249,11 @@ class Booster(Stored):
         return bytearray(write_xgboost(self._model, as_json=raw_format == "json"))
 
     def save_model(self, fname: FilePath) -> None:
-        """Write XGBoost's JSON if the name ends in .json, and else its UBJSON. A failure leaves an old file whole."""
-        suffix = checked_suffix(fname, "the model", (".json", ".ubj"))
+        """Write XGBoost's JSON for .json, ONNX for .onnx, and else UBJSON. A failure leaves an old file whole."""
+        suffix = checked_suffix(fname, "the model", (".json", ".ubj", ".onnx"))
+        if suffix == ".onnx":
+            forest = read_model(self.save_raw())
+            return save_forest(forest, fname, forest.rounds(0, -1))
         if suffix not in (".json", ".ubj"):
             log.caution("Saving model in the UBJSON format, as the name ends in neither .json nor .ubj.")
         content = self.save_raw("json" if suffix == ".json" else "ubj")

@@ -126,9 +126,12 @@ def as_pairs(params: Any, value: Any = None) -> list[tuple[str, Any]]:
 
 
 def with_changes(given: Settings, pairs: Sequence[tuple[str, Any]]) -> tuple[Settings, list[str]]:
-    """The settings with these changes, and the names among them that are no parameter's. Metrics add up."""
+    """The settings with these changes, and the names among them that are no parameter's. Metrics add up.
+
+    Of two names for one parameter the later in the alphabet counts, as in XGBoost: `learning_rate` over `eta`.
+    """
     changed, unknown = dict(given), []
-    for key, value in pairs:
+    for key, value in sorted(pairs, key=lambda pair: str(pair[0])):
         name = ALIASES.get(key, key)
         if value is None:
             continue

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import os
 import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -159,6 +160,13 @@ class XGBModel(Stored, BaseEstimator):
     def save_model(self, fname: FilePath) -> None:
         """As `Booster.save_model`. The file tells the kind of estimator, but not its parameters."""
         booster = self.get_booster().copy()
+        if os.fspath(fname).lower().endswith(".onnx"):  # A graph predicts one way only, so it must be this one.
+            if self.missing is not None and self.missing == self.missing:
+                raise InputError(
+                    f"Cannot export missing={self.missing} to ONNX, whose gaps are NaN. Save get_booster() instead, "
+                    "and feed it NaN for that value."
+                )
+            booster = booster[: self._iteration_range(None)[1] or None]
         booster.set_attr(**{ESTIMATOR_ATTRIBUTE: json.dumps({"_estimator_type": self._kind})})
         booster.save_model(fname)
 
