@@ -19,7 +19,7 @@ import numpy as np
 import pytest
 
 import emberboost as lgb
-from emberboost.base.archive import Archive
+from emberboost.api.dataset_file import _ARCHIVE
 from emberboost.boosting.checkpoints import Checkpoint
 from emberboost.params import from_saved, resolve_params, to_saved
 from emberboost.params.table import SPECS
@@ -69,9 +69,8 @@ def damage_array(array, rng):
     return copy
 
 
-def damage_archive(kind, sound, path, rng):
+def damage_archive(archive, sound, path, rng):
     """The checksum is mostly made to fit, so that the damage reaches the readers behind it."""
-    archive = Checkpoint.archive if kind == "checkpoint" else Archive(kind, 1)
     facts, arrays = archive.read(sound)
     name, choice = rng.choice(list(arrays)), rng.random()
     if choice < 0.25:
@@ -82,7 +81,7 @@ def damage_archive(kind, sound, path, rng):
         with np.errstate(all="ignore"):
             arrays[name] = damage_array(arrays[name], rng)
     layout = [[name, array.dtype.str, list(array.shape)] for name, array in arrays.items()]
-    header = {"version": 1, "facts": facts, "arrays": layout}
+    header = {"version": archive.version, "facts": facts, "arrays": layout}
     text = json.dumps(damage_json(header, rng) if 0.8 <= choice < 0.9 else header).encode()
     content = archive.magic + len(text).to_bytes(8, "little") + text + b"".join(a.tobytes() for a in arrays.values())
     content = damage_bytes(content, rng) if choice >= 0.9 else content
@@ -103,7 +102,7 @@ def use(booster):
 def dataset(rng, folder):
     if not (folder / "sound.bin").exists():
         data().set_group([20, 40]).set_init_score(Y / 9).save_binary(folder / "sound.bin")
-    damage_archive("binary data", folder / "sound.bin", folder / "case", rng)
+    damage_archive(_ARCHIVE, folder / "sound.bin", folder / "case", rng)
     loaded = lgb.Dataset(folder / "case")
     use(lgb.train(PARAMS, loaded, 2, [loaded.create_valid(X, Y)]))
 
@@ -119,7 +118,7 @@ def checkpoint(rng, folder):
     boosting = rng.choice(["gbdt", "dart"])
     if not (folder / boosting).exists():
         fit(2, folder / boosting)
-    damage_archive("checkpoint", folder / boosting, folder / "case", rng)
+    damage_archive(Checkpoint.archive, folder / boosting, folder / "case", rng)
     use(fit(3, folder / "case"))
 
 
