@@ -40,6 +40,11 @@ def test_the_offset_lasts_through_storing_continuing_and_refitting(tmp_path):
     assert model.predict(bare, pred_leaf=True).shape == (len(Y), 20)
 
 
+def test_continuing_without_the_offset_is_refused():
+    with pytest.raises(lgb.InputError, match="init_score='offset'"):
+        lgb.train(BASE | {"objective": "poisson"}, lgb.Dataset(FRAME[["a", "b"]], FRAME["y"]), init_model=fit_counts(2))
+
+
 @pytest.mark.parametrize("data", [FRAME[["a", "b"]], X[:1, :2], [0.5, 0.5], FRAME.assign(offset=np.nan)], ids=type)
 def test_an_absent_offset_is_refused(data):
     with pytest.raises(lgb.InputError, match="'offset'"):

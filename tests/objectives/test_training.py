@@ -124,3 +124,12 @@ def test_a_formula_trains_as_the_built_in_does(device):
     built_in, expected = fit(lgb, {"objective": "regression", "boost_from_average": False}, x, y)
     assert_array_equal(own.predict(x), built_in.predict(x))
     assert history == expected
+
+
+@pytest.mark.parametrize("spread", [30, 1e5])
+def test_fair_converges_on_labels_of_any_spread(device, spread):
+    x = np.random.default_rng(0).normal(size=(1000, 2))
+    y = spread * (9 + x[:, 0])
+    params = {"objective": "fair", "device_type": device, "verbosity": -1}
+    predicted = lgb.train(params, lgb.Dataset(x, y), 30).predict(x)
+    assert np.median(np.abs(predicted - y)) < 0.1 * spread

@@ -49,6 +49,11 @@ class Session:
         self.init_forest = init_forest
         if init_forest is not None:
             init_forest.require_plain("add rounds to")
+            if (offset := init_forest.schema.offset) is not None and targets.init_score is None:
+                raise InputError(
+                    f"init_model adds the column {offset!r} to its scores, but the training data has no init_score. "
+                    f"Pass init_score={offset!r}, or zeros to go on without it."
+                )
             self._align_with(init_forest, train_set)
         self._encoding = self._encode(train_set, targets)
         self.datasets = [train_set]

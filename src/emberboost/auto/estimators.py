@@ -106,7 +106,8 @@ class AutoModel(Stored, BaseEstimator):
         record = booster.attributes[RECORD]
         self.booster_, self.effort, self.metric = booster, record.get("effort", "good"), record["metric"]
         self.monotone_constraints = signs if any(signs := booster._forest.monotone_constraints) else None
-        self.__dict__.pop("oof_prediction_", None)  # Of an earlier fit.
+        if hasattr(self, "oof_prediction_"):  # Of an earlier fit.
+            del self.oof_prediction_
         if booster.class_labels is not None:
             self.classes_ = np.array(booster.class_labels)
         return self

@@ -38,11 +38,12 @@ def huber_gradients(score: f64, label: f64, corner: f64) -> tuple[f64, f64]:
     return smaller(larger(score - label, -corner), corner), 1.0
 
 
-@objective("fair", settings=lambda params: [params.fair_c], takes_sqrt=True)
-def fair_gradients(score: f64, label: f64, scale: f64) -> tuple[f64, f64]:
+@objective("fair", settings=lambda params: [params.fair_c, min(params.learning_rate, 1)], takes_sqrt=True)
+def fair_gradients(score: f64, label: f64, scale: f64, rate: f64) -> tuple[f64, f64]:
     error = score - label
     damping = scale / (abs(error) + scale)
-    return error * damping, damping * damping
+    # Far from the label the curvature is so low that a shrunk Newton step would pass it, and the fit would diverge.
+    return error * damping, damping * (larger(damping, rate) if abs(error) > 20 * scale else damping)
 
 
 @objective("poisson", settings=lambda params: [exp(params.poisson_max_delta_step)], **LOG_LINK)
