@@ -65,10 +65,10 @@ PLANS = {
     "fast": Plan(
         settings=("shallow random",),
         stacked=(),
-        rate=0.2,
-        final_rate=0.08,
+        rate=0.25,
+        final_rate=0.12,
         n_picks=2,
-        most_steps=30,
+        most_steps=25,
         held_out_rows=LEAST_HELD_OUT_ROWS,
         study_rows=30_000,
         n_words=32,
