@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import emberboost
 import emberboost.xgboost as xgb
 from emberboost.model.xgboost_objectives import OBJECTIVES
 from xgboost_kit import fitted, problem
@@ -101,3 +102,24 @@ def test_an_onnx_graph_predicts_as_what_saved_it(tmp_path):
         assert_allclose(onnxruntime.InferenceSession(path).run(None, columns)[0], expected, **FLOAT32)
     with pytest.raises(ValueError, match="missing=0"):
         model.set_params(missing=0).save_model(path)
+
+
+def test_labels_are_stored_only_once_a_tree_splits_by_a_category(tmp_path):
+    rng, path = np.random.default_rng(0), tmp_path / "m.ubj"
+    frame = pd.DataFrame({"x": rng.normal(size=200), "who": pd.Categorical(rng.choice(["Smith", "Jones"], 200))})
+    model = xgb.XGBRegressor(n_estimators=2, max_depth=1).fit(frame, frame["x"])
+    model.save_model(path)
+    assert b"Smith" not in path.read_bytes() + pickle.dumps(model)
+    theirs = xgboost.Booster(model_file=path).inplace_predict(frame)
+    for predicted in (theirs, emberboost.Booster(model_file=path).predict(frame.astype({"who": str}))):
+        assert_allclose(predicted, model.predict(frame), **FLOAT32)
+    model.fit(frame, 100 * (frame["who"] == "Smith"), xgb_model=path).save_model(path)
+    reordered = frame.assign(who=frame["who"].cat.reorder_categories(["Smith", "Jones"]))
+    assert_allclose(xgb.Booster(model_file=path).inplace_predict(reordered), model.predict(frame), **FLOAT32)
+
+
+@pytest.mark.parametrize(("objective", "kind"), [("reg:squarederror", "Classifier"), ("multi:softprob", "Regressor")])
+def test_an_estimator_refuses_a_booster_of_another_kind(objective, kind):
+    booster = fitted(xgb, *problem(objective))[0]
+    with pytest.raises(ValueError, match=objective):
+        getattr(xgb, f"XGB{kind}")().load_model(booster.save_raw())

@@ -16,7 +16,7 @@ from emberboost.base.errors import InputError
 from emberboost.data.missing import MISSING_ZERO
 from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
 from emberboost.model.checks import MAX_NODES, excerpt, read_count, read_json, refuse
-from emberboost.model.forest import Forest
+from emberboost.model.forest import Forest, used_features
 from emberboost.model.tree import CATEGORICAL, MISSING_SHIFT, SPLIT, Tree, join_records
 from emberboost.model.xgboost_objectives import OBJECTIVES, objective_line, setting_text
 from emberboost.model.xgboost_trees import Section, TreeReader, write_nodes
@@ -75,6 +75,14 @@ class XGBoostModel:
         """What the estimator that saved this model said of itself."""
         described = read_json(self.attributes.get(ESTIMATOR_ATTRIBUTE, "{}"), "its description of an estimator")
         return described if isinstance(described, dict) else {}
+
+    @property
+    def splits_categories(self) -> bool:
+        return bool((join_records([tree.splits for tree in self.trees], SPLIT)["decision_type"] & CATEGORICAL).any())
+
+    def for_storage(self) -> XGBoostModel:
+        """Labels may be private. XGBoost reads a frame with those of every feature or of none, so all go or stay."""
+        return replace(self, labels={}) if self.labels and not self.splits_categories else self
 
     def add_round(self, trees: list[Tree], kind: Round, has_rescaled: bool) -> None:
         """`trees` are all those of a forest that is one round ahead."""
@@ -169,13 +177,15 @@ def _schema_of(model: XGBoostModel, bare: Schema) -> Schema:
         if schema.n_features != model.n_features:
             refuse(f"its schema has {schema.n_features:,} columns, but its trees have {model.n_features:,}")
         return schema
-    names = model.feature_names
-    if names and (unlabelled := [names[feature] for feature in bare.categorical if feature not in model.labels]):
+    names, bare_codes = model.feature_names, [feature for feature in bare.categorical if feature not in model.labels]
+    unused = set(bare_codes).difference(used_features(model.trees).tolist()) if names and bare_codes else set()
+    if names and (unlabelled := [names[feature] for feature in bare_codes if feature not in unused]):
         log.warning(
             f"The model has no usable labels for the categories of {excerpt(unlabelled)}: XGBoost stores them from 3.1 "
             "on, and before 3.4 only those in ASCII intact. Pass these features as the codes that they had in training."
         )
-    labels = tuple(tuple(model.labels[i].tolist()) if i in model.labels else None for i in range(model.n_features))
+    known = {feature: tuple(own.tolist()) for feature, own in model.labels.items()} | dict.fromkeys(unused, ())
+    labels = tuple(map(known.get, range(model.n_features)))
     return replace(
         bare,
         feature_names=tuple(names or bare.feature_names),

@@ -246,7 +246,7 @@ class Booster(Stored):
         for name in ("feature_names", "feature_types"):
             if len(getattr(self, name) or range(self.num_features())) != self.num_features():
                 raise InputError(f"{name} must have an entry for each of the {self.num_features()} features.")
-        return bytearray(write_xgboost(self._model, as_json=raw_format == "json"))
+        return bytearray(write_xgboost(self._model.for_storage(), as_json=raw_format == "json"))
 
     def save_model(self, fname: FilePath) -> None:
         """Write XGBoost's JSON for .json, ONNX for .onnx, and else UBJSON. A failure leaves an old file whole."""
@@ -390,7 +390,7 @@ class Booster(Stored):
         """The first data describes the model's features, and later data must agree."""
         model = self._model
         model.n_features = model.n_features or features.table.n_features
-        if not model.rounds and not model.labels:
+        if features.labels and not model.labels and not model.splits_categories:
             model.labels = dict(features.labels)
         if features.table.n_features == model.n_features:
             model.feature_names = model.feature_names or features.names

@@ -175,6 +175,11 @@ class XGBModel(Stored, BaseEstimator):
         model = booster._model
         if (kind := model.estimator.get("_estimator_type")) not in (None, self._kind):
             raise TypeError(f"Loading an estimator with different type. Expecting: {self._kind}, got: {kind}")
+        if kind is None and not self._predicts(model.objective):
+            raise InputError(
+                f"A {self._kind} cannot predict with a model of {model.objective}. Load it into a Booster, or into "
+                "the estimator of its kind."
+            )
         self._recall(booster)
         booster.set_attr(**{ESTIMATOR_ATTRIBUTE: None})
         self.objective, self.booster, self.base_score = model.objective, "gbtree", model.base_score.tolist()
@@ -227,6 +232,12 @@ class XGBModel(Stored, BaseEstimator):
 
     def _features(self, X: Any) -> Any:
         return X
+
+    def _predicts(self, objective: str) -> bool:
+        """Whether a Booster with this objective gives what this kind of estimator promises."""
+        if self._kind == "classifier":
+            return objective.startswith(("binary:", "multi:", "reg:logistic"))
+        return self._kind is None or not objective.startswith("multi:")
 
     def _decided(self, predicted: Any) -> Any:
         return predicted
