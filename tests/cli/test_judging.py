@@ -209,3 +209,9 @@ def test_many_training_rows_are_scored_on_a_sample(run, sales, monkeypatch):
 def test_the_second_score_goes_by_time_alone(run, visits):
     out = run("train visits.csv --target y --keep-together customer num_trees=2").out
     assert "in whole groups of 'customer':" in out and "the latest by 'day':" in out
+
+
+@pytest.mark.parametrize("command", ["evaluate", "report"])
+def test_lightgbms_name_for_the_weights_is_not_ignored(run, sales, command):
+    run(SOLD)
+    assert "Use --weight" in run(f"{command} model.txt sales.csv weight_column=name:price", fails=True).err

@@ -310,3 +310,11 @@ def test_an_xgboost_model_is_scored_with_the_rounds_and_the_power_that_it_uses()
     for model, predicted in ((peer, peer.predict(x)), (booster, booster.predict(xgboost.DMatrix(x)))):
         (got,) = (own for name, own in lgb.evaluate(model, x, y).to_dict()["metrics"].items() if "deviance" in name)
         assert got["value"] == pytest.approx(sk.mean_tweedie_deviance(y, predicted, power=1.2), rel=1e-5)
+
+
+def test_a_class_of_weight_0_counts_as_in_scikit_learn():
+    model, rows = classifier("band"), NEW[:300]
+    said = model.predict(rows[FEATURES])
+    weight = 1.0 * ((rows["band"] != "mid") & (said != "mid"))
+    expected = sk.f1_score(rows["band"], said, average="macro", sample_weight=weight, zero_division=0)
+    assert lgb.evaluate(model, rows, "band", weight=weight)["macro_f1"].value == pytest.approx(expected)

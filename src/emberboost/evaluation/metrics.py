@@ -134,10 +134,12 @@ def _multiclass(outcomes: Outcomes, bootstrap: Bootstrap, _: float) -> Iterator[
 
     def decisions(chosen: Vector) -> dict[str, Draws]:
         hits, said = bootstrap.histogram(label, n_classes, chosen == label), bootstrap.histogram(chosen, n_classes)
+        # As in scikit-learn, a class that only rows of weight 0 have or are given counts, with an F1 of 0.
+        is_weightless = (np.bincount(np.append(label, chosen), minlength=n_classes) > 0) & (sizes[0] + said[0] == 0)
         return {
             "accuracy": hits.sum(axis=1) / bootstrap.total,
             "balanced_accuracy": _mean_of_known(hits / sizes),
-            "macro_f1": _mean_of_known(2 * hits / (sizes + said)),
+            "macro_f1": _mean_of_known(2 * hits / (sizes + said + is_weightless)),
         }
 
     baseline = decisions(np.full(len(label), shares.argmax()))
