@@ -1,6 +1,7 @@
 """XGBoost's interface on a cluster gives the model of one process."""
 
 import copy
+import gc
 
 import numpy as np
 import pytest
@@ -37,7 +38,9 @@ def test_the_trees_and_predictions_are_those_of_one_process(client, workers, obj
     assert trained["booster"].save_raw() == alone.save_raw()
     assert trained["history"] == {"few": curves}
     assert_array_equal(xgb.dask.predict(client, trained, lazy).compute(), alone.predict(data))
-    predicted = xgb.dask.inplace_predict(client, trained, dealt(client, frame, CUTS, workers)).compute()
+    predicted = xgb.dask.inplace_predict(client, trained, dealt(client, frame, CUTS, workers))
+    gc.collect()  # Only the lazy result holds the frame's futures now.
+    predicted = predicted.compute()
     assert_array_equal(predicted, alone.predict(data))
     assert predicted.index.equals(frame.index)
 

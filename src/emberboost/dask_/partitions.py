@@ -50,6 +50,19 @@ def delayed_parts(collection: Any) -> list[Any]:
     return list(blocks.ravel() if isinstance(blocks, np.ndarray) else blocks)
 
 
+class Held:
+    """Keeps collections alive for as long as a lazy result does, and does not travel with it.
+
+    The delayed parts of a frame of futures do not hold those, so Dask would drop their data with the frame.
+    """
+
+    def __init__(self, *collections: Any) -> None:
+        self._collections = collections
+
+    def __reduce__(self) -> tuple[type[Held], tuple[()]]:
+        return Held, ()
+
+
 @dataclass
 class Partitions:
     parts: list[Any]  # Futures, or one array that the client holds.

@@ -11,7 +11,7 @@ import numpy as np
 
 from emberboost.base.device_arrays import to_host
 from emberboost.base.errors import InputError
-from emberboost.dask_.partitions import as_array, delayed_parts, is_collection
+from emberboost.dask_.partitions import Held, as_array, delayed_parts, is_collection
 from emberboost.xgboost.booster import Booster
 from emberboost.xgboost.dask.training import DaskDMatrix
 from emberboost.xgboost.matrix import BorrowingMatrix
@@ -63,7 +63,8 @@ def map_partitions(function: Callable[..., Any], data: Any, margin: Any, as_fram
     if len(margins) != len(parts):
         raise InputError("base_margin must be a Dask collection with the same partitions as the data.")
     as_frame = as_frame and not is_array and blank.ndim <= 2
-    task = dask.delayed(partial(_predict, function, as_frame), traverse=False, pure=False)  # It travels once.
+    work = partial(_predict, function, as_frame, Held(data, margin))
+    task = dask.delayed(work, traverse=False, pure=False)  # It travels once.
     results = [dask.delayed(call)(task, *pair) for pair in zip(parts, margins, strict=True)]
     if as_frame:
         import dask.dataframe as dd
@@ -79,7 +80,7 @@ def _without_labels(frame: Any) -> Any:
     return frame.astype({name: np.float32 for name, dtype in frame.dtypes.items() if dtype == "category"})
 
 
-def _predict(function: Callable[..., Any], as_frame: bool, part: Any, margin: Any) -> Any:
+def _predict(function: Callable[..., Any], as_frame: bool, _: Held, part: Any, margin: Any) -> Any:
     values = to_host(function(part) if margin is None else function(part, base_margin=as_array(margin)))
     return _framed(values, part.index) if as_frame else values
 
