@@ -148,7 +148,7 @@ def test_work_still_queued_by_the_user_is_waited_for(dpnp, queue):
 def test_blocks_and_chunks_start_inside_the_array(dpnp, queue, monkeypatch):
     data = dpnp.asarray(X, sycl_queue=queue)
     monkeypatch.setattr(select.backend_holding(data), "max_block_bytes", 10_000)
-    monkeypatch.setattr("emberboost.predict.streaming.DEVICE_CHUNK_BYTES", 10_000)
+    monkeypatch.setattr("emberboost.predict.gpu.CHUNK_BYTES", 10_000)
 
     booster = lgb.train({**PARAMS, "device_type": "sycl"}, lgb.Dataset(data, Y))
 
