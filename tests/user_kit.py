@@ -27,6 +27,15 @@ def smooth(seed, n=600, k=4):
     return X, 2 * X[:, 0] - X[:, 1] + np.sin(2 * X[:, 2]) + 0.1 * rng.normal(size=n)
 
 
+def frame_of_text():
+    """The first release read the dates as labels, the versions as numbers and the index as a feature."""
+    import pandas as pd
+
+    row = np.arange(60)
+    day, version = np.array(["2024-01-31", "2024-02-01"])[row % 2], np.array(["3.1", "3.10", "3.9"])[row % 3]
+    return pd.DataFrame({"Unnamed: 0": row // 20, "day": day, "version": version}), 4.0 * (row % 2) + 2 * (row < 20)
+
+
 def assert_mentions(error, *words):
     text = str(error).lower()
     assert any(word.lower() in text for word in words), f"none of {words} in: {error}"

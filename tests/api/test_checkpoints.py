@@ -164,3 +164,22 @@ def test_an_objective_that_sees_other_costs_is_another_fit(rows, tmp_path, holde
     assert train(costs, 2).num_trees() == 2
     with pytest.raises(lgb.InputError, match="objective function differed"):
         train(3 - costs, 3)
+
+
+def test_an_empty_file_takes_the_first_checkpoint(rows, tmp_path):
+    (path := tmp_path / "temporary").touch()
+    lgb.train(PARAMS, lgb.Dataset(*rows), 2, callbacks=[lgb.checkpoint(path)])
+    seen = []
+    lgb.train(PARAMS, lgb.Dataset(*rows), 3, callbacks=[lgb.checkpoint(path), lambda env: seen.append(env.iteration)])
+    assert seen == [2]
+
+
+@pytest.mark.parametrize("name", ["fit.onnx", "fit.PKL", "fit.parquet"])
+def test_a_name_of_another_format_is_refused_unless_it_holds_the_checkpoint_already(rows, tmp_path, name):
+    path, data = tmp_path / name, lgb.Dataset(*rows)
+    for write in (data.save_binary, lambda path: lgb.train(PARAMS, data, 2, callbacks=[lgb.checkpoint(path)])):
+        with pytest.raises(lgb.InputError, match="stands for"):
+            write(path)
+    assert not path.exists()
+    lgb.train(PARAMS, data, 2, callbacks=[lgb.checkpoint(tmp_path / "fit")])
+    assert lgb.train(PARAMS, data, 3, callbacks=[lgb.checkpoint((tmp_path / "fit").rename(path))]).num_trees() == 3

@@ -177,3 +177,18 @@ def test_on_a_gpu_all_folds_share_one_grower(rows, device, monkeypatch):
     result["cvbooster"].update()
     assert result.pop("cvbooster").dump_model()[3]["tree_info"] == on_cpu.pop("cvbooster").dump_model()[3]["tree_info"]
     assert result == {name: curve[:4] for name, curve in on_cpu.items()}
+
+
+def test_models_with_and_without_target_statistics_share_the_raw_data(rows):
+    X, y = rows
+    X, plain = np.c_[X, np.arange(len(y)) % 90], {"verbosity": -1, "categorical_feature": [4]}
+    settings = [plain, plain | {"target_statistics": True}]
+    for params, model in zip(settings, lgb.train_many(settings, lgb.Dataset(X, y), 3), strict=True):
+        assert model.model_to_string() == lgb.train(params, lgb.Dataset(X, y), 3).model_to_string()
+
+
+def test_a_lone_callback_and_a_second_set_named_valid_are_refused(rows):
+    with pytest.raises(TypeError, match="not one callback"):
+        lgb.train_many([{}], lgb.Dataset(*rows), folds=2, callbacks=lgb.early_stopping(3))
+    with pytest.raises(lgb.InputError, match="another name"):
+        lgb.train_many([{}], lgb.Dataset(*rows), 2, lgb.Dataset(*rows), "valid", folds=2)

@@ -1,5 +1,8 @@
 """A Dataset owns its fields: neither the caller's arrays nor a callback can change them."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -99,3 +102,36 @@ def test_labels_of_any_layout_are_copied_and_checked(shape, dtype, order, ahead_
     np.testing.assert_array_equal(data.get_label(), expected.squeeze())
     with pytest.raises(ValueError, match="too large" if dtype == "f8" else "label"):
         gbdt.Dataset(x if dtype == "f8" else x[1:], label).construct()
+
+
+def test_fits_on_two_threads_may_share_an_early_stopping_callback():
+    (X, y), stopping, in_step = smooth(3), gbdt.early_stopping(3, verbose=False), threading.Barrier(2)
+
+    def best_round(sign, *callbacks):
+        data = gbdt.Dataset(X, y)
+        return gbdt.train(BASE, data, 9, [data.create_valid(X, sign * y)], callbacks=callbacks).best_iteration
+
+    def meet(env):
+        if env.iteration < 3:
+            in_step.wait(60)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(best_round, [1, -1], [stopping] * 2, [meet] * 2)) == [9, 1]
+
+
+def test_a_validation_set_that_was_binned_apart_is_matched_by_its_column_names():
+    code = np.arange(400) % 4
+    frame = pd.DataFrame({"low": code % 2, "high": code // 2})  # Their bins are equal.
+    apart = gbdt.Dataset(frame[["high", "low"]], code, free_raw_data=False).construct()
+    model = gbdt.train(BASE, gbdt.Dataset(frame, code), 20, [apart])
+    assert_allclose(model.best_score["valid_0"]["l2"], np.mean((model.predict(frame) - code) ** 2))
+
+
+def test_a_rollback_takes_back_all_parallel_trees_of_an_update():
+    X, y = smooth(4)
+    params = {"num_parallel_tree": 3, "feature_fraction": 0.5}
+    booster = gbdt.Booster(BASE | params, gbdt.Dataset(X, y))
+    booster.update(), booster.update()
+    assert booster.rollback_one_iter().num_trees() == 3
+    booster.update()
+    assert_allclose(booster.predict(X), fit(X, y, 2, **params).predict(X), atol=1e-6)

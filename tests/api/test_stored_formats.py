@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import emberboost as lgb
+from user_kit import frame_of_text
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "api"
 X = pd.DataFrame({"size": np.arange(60.0) // 10 * 10, "wood": ["ash", "elm", "oak"] * 20})
@@ -67,3 +68,17 @@ def test_a_later_format_is_refused_by_name(monkeypatch):
         later = pickle.dumps(booster)
     with pytest.raises(lgb.InputError, match="later release"):
         pickle.loads(later)
+
+
+def test_a_checkpoint_whose_columns_were_read_otherwise_resumes_again_and_again(tmp_path):
+    path, seen = shutil.copy(SAMPLES / "checkpoint-text-v2.bin", tmp_path), []
+    callbacks = [lgb.checkpoint(path), lambda env: seen.append(env.iteration)]
+    frame, label = frame_of_text()
+    for n_rounds in (3, 4):
+        data = lgb.Dataset(frame, label)
+        valid = lgb.Dataset(frame[:30], label[:30])
+        model = lgb.train(PARAMS | {"learning_rate": 0.5}, data, n_rounds, [valid], callbacks=callbacks)
+    assert seen == [2, 3]
+    assert_allclose(model.predict(frame), label - (label - label.mean()) / 16, atol=1e-5)
+    with pytest.raises(lgb.InputError, match="differed"):
+        lgb.train(PARAMS | {"learning_rate": 0.5}, lgb.Dataset(frame[::-1], label), 5, [valid], callbacks=callbacks)

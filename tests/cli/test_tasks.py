@@ -69,3 +69,13 @@ def test_words_beat_the_file_under_any_alias(run):
     assert read_settings(["learning_rate=0.2", "config_file=c.conf"]) == {"learning_rate": "0.2", "num_leaves": "3"}
     with pytest.raises(InputError, match="Line 2 has 'num_leaves 3'"):
         parse_config("\nnum_leaves 3")
+
+
+def test_predictions_are_written_as_their_suffix_says_or_refused(run, rows):
+    Path("rows.train.init").unlink()
+    run("data=rows.train objective=quantile alpha=0.1,0.9 num_trees=2 output_model=m.txt")
+    predict = "task=predict data=rows.train input_model=m.txt output_result="
+    run(predict + "out.csv"), run(predict + "out.txt")
+    assert_array_equal(np.loadtxt("out.csv", delimiter=","), np.loadtxt("out.txt", delimiter="\t"))
+    assert "stands for" in run(predict + "out.parquet", fails=True).err
+    assert not Path("out.parquet").exists()

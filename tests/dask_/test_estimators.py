@@ -1,3 +1,4 @@
+import gc
 import inspect
 import pickle
 from pathlib import Path
@@ -135,3 +136,20 @@ def test_one_call_serves_every_estimator_as_in_lightgbm(client):
     assert lgb.DaskLGBMRegressor(**SETTINGS).fit(x, y, group=None, eval_class_weight=None).booster_.num_trees() == 4
     with pytest.raises(TypeError, match="'groups'"):
         lgb.DaskLGBMRegressor().fit(x, y, groups=None)
+
+
+def test_offsets_last_to_the_predictions_for_a_frame_of_futures(client, workers):
+    x, fields = problem("l2")
+    frame, y = pd.DataFrame({"a": x[:, 0], "base": 9 * x[:, 2]}), fields["label"] + 9 * x[:, 2]
+    alone = lgb.LGBMRegressor(**SETTINGS).fit(frame, y, init_score="base")
+    spread = lgb.DaskLGBMRegressor(**SETTINGS).fit(dealt(client, frame, CUTS, workers), y, init_score="base")
+    assert_same_fit(spread, alone)
+    lazy = dd.from_pandas(frame, 3)
+    results = [
+        spread.predict(dealt(client, frame, CUTS, workers)),
+        spread.predict(lazy[["a"]], init_score=lazy["base"]),
+        spread.predict(da.from_array(x[:, :1], 500), init_score=frame["base"].to_numpy()),
+    ]
+    gc.collect()  # Only the lazy result holds the frame's futures now.
+    for result in results:
+        assert_array_equal(result.compute(), alone.predict(frame))

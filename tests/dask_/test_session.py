@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
@@ -18,6 +19,7 @@ from cluster_kit import CUTS, LOOPBACK, N_ROWS, PARAMS, alone_and_on_cluster, on
 from emberboost.dask_ import session
 from emberboost.dask_.attempt import Attempt
 from emberboost.dask_.connections import WorkerLostError
+from user_kit import frame_of_text
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "distributed"
 
@@ -194,3 +196,12 @@ def test_the_scheduler_sees_work_on_every_worker_until_the_fit_ends(client, work
     assert during == [(None, [])] * 2
     idle_since, retirable = wait_for(lambda seen: seen[0] and len(seen[1]) == 3)
     assert idle_since and sorted(retirable) == workers
+
+
+def test_a_stored_checkpoint_with_dates_as_labels_resumes(client, tmp_path):
+    (frame, label), seen = frame_of_text(), []
+    callbacks = [lgb.checkpoint(shutil.copy(SAMPLES / "checkpoint-text-v1.bin", tmp_path)), lambda env: seen.append(1)]
+    data = lgb.Dataset(dd.from_pandas(frame, 2), label)
+    model = lgb.dask.train(PARAMS | {"learning_rate": 0.5}, data, 3, callbacks=callbacks)
+    assert seen == [1]
+    np.testing.assert_allclose(model.predict(frame), label - (label - label.mean()) / 8, atol=1e-5)

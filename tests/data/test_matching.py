@@ -113,3 +113,16 @@ def test_a_continued_model_still_reads_text_as_the_first_one_did(columns, tmp_pa
     assert model.predict({"w": "1,500 kg", "day": "02/06/2024"}) == model.predict({"w": 1.5, "day": days[153]})
     with pytest.raises(InputError, match="'kg'"):
         model.predict({"w": "2 lb", "day": days[0]})
+
+
+@pytest.mark.parametrize("first", [10**11, 2**60])
+def test_ids_too_large_for_codes_are_labels_in_arrays_and_lists_too(first):
+    code = np.arange(400) % 4
+    frame = pd.DataFrame({"id": first + code, "other": code % 2})
+    model = lgb.train({"verbose": -1}, lgb.Dataset(frame, code, categorical_feature=["id"]), 5)
+    array, expected = frame.to_numpy()[:4], model.predict(frame[:4]).tolist()
+    for rows in (array, array.tolist(), [[x, 0.0 + other] for x, other in array.tolist()], array - [first, 0]):
+        assert model.predict(rows).tolist() == expected
+    assert model.predict(array[3]) == model.predict(array[3].tolist()) == expected[3]
+    if first < 2**53:
+        assert model.predict(array[3:].astype(float)) == expected[3]

@@ -80,3 +80,16 @@ def test_init_score_adds_to_the_raw_scores_before_the_link(params, label):
     assert_allclose((scipy.sparse.hstack(sparse) if raw.ndim > 1 else sparse).toarray(), parts, atol=1e-12)
     with pytest.raises(lgb.InputError, match="init_score"):
         model.predict(X, init_score=np.zeros((len(X), 5)))
+
+
+@pytest.mark.parametrize("kind", ["subset", "binary"])
+def test_a_validation_set_takes_the_offset_of_a_subset_or_a_stored_dataset(kind, tmp_path):
+    X, y = smooth(1)
+    frame = pd.DataFrame({"a": X[:, 0], "base": 9 * X[:, 3], "y": y + 9 * X[:, 3]})
+    data = lgb.Dataset(frame, label="y", init_score="base").save_binary(tmp_path / "d.bin")
+    data = data.subset(np.arange(400)) if kind == "subset" else lgb.Dataset(tmp_path / "d.bin")
+    model = lgb.train(BASE, data, 10, [lgb.Dataset(frame[400:], label="y")])
+    expected = np.mean((model.predict(frame[400:]) - frame["y"][400:]) ** 2)
+    assert_allclose(model.best_score["valid_0"]["l2"], expected, rtol=1e-5)
+    with pytest.raises(lgb.InputError, match="a validation set has no init_score"):
+        lgb.train(BASE, data, 1, [lgb.Dataset(frame.drop(columns="base"), label="y")])

@@ -41,8 +41,11 @@ class Bins:
 
     def matches(self, other: Bins) -> bool:
         """Whether a bin means the same values in both."""
-        ours, theirs = ((bins.schema.labels, bins.schema.gaps_are_missing) for bins in (self, other))
-        return ours == theirs and self.binned.mappers == other.binned.mappers
+        ours, theirs = self.schema, other.schema
+        if ours.column_names and theirs.column_names and ours.column_names != theirs.column_names:
+            return False
+        is_read_alike = (ours.labels, ours.gaps_are_missing) == (theirs.labels, theirs.gaps_are_missing)
+        return is_read_alike and self.binned.mappers == other.binned.mappers
 
     def to_stored(self) -> tuple[dict[str, Any], Arrays]:
         settings = {name: as_lists(value) for name, value in self.settings.items()}

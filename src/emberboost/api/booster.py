@@ -258,7 +258,6 @@ class Booster(Stored):
             and data.shape == self._row_shape
             and not (pred_leaf or pred_contrib or pred_interactions)
             and init_score is None
-            and predictor.forest.schema.offset is None
             and data.dtype.kind == "f"
             and (not kwargs or suits_one_row(kwargs))
         ):
@@ -495,7 +494,7 @@ class Booster(Stored):
         self._train_data_name = "training"
         self._session = None
         self._predictor: Predictor | None = None
-        self._row_shape = (0, 0)
+        self._row_shape: tuple[int, int] | None = None
         self._device = {}
 
     def _start(
@@ -538,7 +537,8 @@ class Booster(Stored):
         if self._predictor is None:
             from emberboost.predict import Predictor
 
-            self._row_shape, self._predictor = (1, forest.n_features), Predictor(forest)
+            is_bare = forest.schema.offset is None and not forest.schema.id_features  # A row needs no reading.
+            self._row_shape, self._predictor = (1, forest.n_features) if is_bare else None, Predictor(forest)
         return self._predictor
 
     def _count(self, start_iteration: int, num_iteration: int | None) -> int:

@@ -12,6 +12,7 @@ from emberboost.api.dataset import Dataset
 from emberboost.base.errors import InputError
 from emberboost.data import Schema, read_table
 from emberboost.data.matching import match_columns, place_labels
+from emberboost.data.schema import CATEGORY, Labels
 from emberboost.model import Forest
 from emberboost.params import Params
 
@@ -33,29 +34,34 @@ def initial_scores(forest: Forest, dataset: Dataset, params: Params) -> NDArray[
     return scores if rows is None else np.ascontiguousarray(scores[:, rows])
 
 
-def continued_schema(old: Schema, new: Schema) -> Schema:
-    """`new` if the old trees can read its codes; else the old columns and codes, with new labels after the old.
+def continued_schema(forest: Forest, new: Schema) -> Schema:
+    """`new` if the old trees can read its values; else the old columns, kinds and codes, with new labels after the old.
 
     Either way it keeps the decimal marks, day orders and units that the new data does not show.
     """
+    old = forest.input_schema
     if old.n_features != new.n_features:
         raise InputError(f"init_model has {old.n_features} features, but the training data has {new.n_features}.")
     order = match_columns(new.column_names, new.n_features, old)
     old = place_labels(old, tuple(feature for feature, at in enumerate(order) if new.labels[at] is not None))
-    labels = tuple(
-        new.labels[at] if not known else tuple(dict.fromkeys((*known, *(new.labels[at] or ()))))
-        for known, at in zip(old.labels, order, strict=True)
-    )
+    kinds, labels, categorical = [], list[Labels | None](), []
+    for feature, at in enumerate(order):
+        known = old.labels[feature]
+        kinds.append(kind := new.kinds[at] if feature in old.unused and not known else old.kinds[feature])
+        labels.append(tuple(dict.fromkeys((*(known or ()), *(new.labels[at] or ())))) if kind == CATEGORY else None)
+        if feature in old.categorical or (at in new.categorical and kind == new.kinds[at]):
+            categorical.append(feature)
     conventions = tuple(new.conventions[at].over(known) for known, at in zip(old.conventions, order, strict=True))
-    if order == tuple(range(new.n_features)) and labels == new.labels and old.gaps_are_missing == new.gaps_are_missing:
+    reading = order, tuple(kinds), tuple(labels), old.gaps_are_missing
+    if reading == (tuple(range(new.n_features)), new.kinds, new.labels, new.gaps_are_missing):
         return replace(new, conventions=conventions)
     return replace(
         old,
-        labels=labels,
-        kinds=tuple(old.kinds[f] if old.labels[f] else new.kinds[at] for f, at in enumerate(order)),
-        categorical=tuple(f for f, at in enumerate(order) if at in new.categorical or f in old.categorical),
+        labels=tuple(labels),
+        kinds=tuple(kinds),
+        categorical=tuple(categorical),
         unplaced_labels=(),
         conventions=conventions,
         offset=new.offset,
-        unused=frozenset(f for f, at in enumerate(order) if at in new.unused),
+        unused=frozenset(feature for feature, at in enumerate(order) if at in new.unused),
     )

@@ -28,7 +28,7 @@ from emberboost.api.raw_source import (
 )
 from emberboost.base import log
 from emberboost.base.errors import InputError, LightGBMError
-from emberboost.base.files import FilePath
+from emberboost.base.files import FilePath, checked_suffix
 from emberboost.base.forking import Lock
 from emberboost.data import Schema, Targets, read_training_table
 from emberboost.data.inference import check_feature_names, find_features, is_auto
@@ -58,6 +58,7 @@ class Dataset(Stored):
 
     _collective: Any = None  # Set where these rows are one worker's share.
     _named: Mapping[str, str] = {}  # The column of each field that was given by name.
+    _earlier_kinds: Mapping[str, str] = {}  # Of the columns, if a fit resumes an earlier release's checkpoint.
     _was_sorted = False  # Whether this is a subset whose rows were not given in ascending order.
     _stream: OpenedStream | None = None
     _stream_has_fields = False  # Whether `label_column` and the like apply to a stream, as it came without labels.
@@ -150,6 +151,7 @@ class Dataset(Stored):
 
     def save_binary(self, filename: FilePath) -> Self:
         """Save the bins and fields, for `Dataset(filename)` to load."""
+        checked_suffix(filename, "the Dataset", [".bin"])
         if isinstance(self.data, str | os.PathLike) and os.path.exists(filename) and not is_dataset_file(filename):
             if os.path.exists(self.data) and os.path.samefile(self.data, filename):
                 raise InputError(f"Writing to {filename} would destroy the Dataset's own data. Choose another name.")
@@ -397,14 +399,14 @@ class Dataset(Stored):
             return model.apply_to(data, resolve_for_binning(params)), found
         data, found = self._open(params, None)
         categorical = _categorical_in(params) if is_auto(self.categorical_feature) else self.categorical_feature
-        table, schema = read_training_table(data, self.feature_name, categorical)
+        table, schema = read_training_table(data, self.feature_name, categorical, self._earlier_kinds)
         return Bins.build(table, schema, resolve_for_binning(params, schema.feature_names)), found
 
     def _open(self, params: Mapping[str, Any], schema: Schema | None) -> tuple[Any, dict[str, Any]]:
         """The raw features, and the fields that came with them."""
         given = {field: name for field in fields.FIELDS if isinstance(name := getattr(self, field), str)}
         named = {**self._named, **given}
-        inherited = {} if self.reference is None else self.reference._named
+        inherited = {} if self.reference is None else self.reference._field_columns()
         params = overlay(self.params or {}, params)
         if not isinstance(self.data, str | os.PathLike):  # A file by itself may be laid out otherwise.
             params = overlay(self._reference_params(), params)
@@ -426,6 +428,12 @@ class Dataset(Stored):
         if given:
             vars(self).update(dict.fromkeys(given), _named=named)
         return opened
+
+    def _field_columns(self) -> dict[str, str]:
+        """The columns from which a validation set takes its fields. Only the offset's outlasts `save_binary`."""
+        columns = self.reference._field_columns() if self.reference is not None and self._is_subset else {}
+        offset = self._bins and self._bins.schema.offset
+        return columns | dict(self._named) | ({"init_score": offset} if offset else {})
 
     def _reference_params(self) -> dict[str, Any]:
         return {} if self.reference is None else only(self.reference.params or {}, DATASET_PARAMS)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice, product
 from typing import TYPE_CHECKING, Any
@@ -14,13 +13,11 @@ from emberboost.api.dataset import Dataset
 from emberboost.api.dataset_params import DATASET_PARAMS, only
 from emberboost.api.folds import given_folds, make_folds
 from emberboost.api.functions import Metrics
-from emberboost.api.progress import Progress
 from emberboost.api.rounds import close_callbacks, gather_callbacks, settle_rounds, warn_about_command_params
 from emberboost.api.session import Session
 from emberboost.api.training import BoosterFit, add_sets, name_sets
 from emberboost.base.errors import InputError
 from emberboost.boosting.checkpoints import Checkpoint
-from emberboost.boosting.stopping import EarlyStopping
 from emberboost.params import by_main_name, resolve_params, without
 
 if TYPE_CHECKING:
@@ -52,7 +49,11 @@ def train_many(
 
     if isinstance(list_of_params, Mapping):
         raise TypeError("list_of_params must be a list of dicts, one for each model, not a dict.")
+    if hasattr(callbacks, "before_iteration"):
+        raise TypeError("callbacks must be a list, or a function from a model's number to a list, not one callback.")
     named_sets = name_sets(dataset, valid_sets, valid_names)
+    if folds is not None and "valid" in dict(named_sets):
+        raise InputError("A fold's held-out rows are measured as 'valid'. Give each of valid_sets another name.")
     settings = [settle_rounds(params, num_boost_round) for params in list_of_params]
     if not settings:
         return []
@@ -127,4 +128,4 @@ def _for_each_model(shared: list[Callback]) -> Callable[[int], list[Callback]]:
             "Each model needs a record_evaluation or checkpoint of its own. Pass a function from the model's number "
             "to its callbacks, such as callbacks=lambda i: [record_evaluation(histories[i])]."
         )
-    return lambda number: [copy.copy(c) if isinstance(c, EarlyStopping | Progress) else c for c in shared]
+    return lambda number: shared

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from emberboost.api.progress import Progress
 from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.boosting.checkpoints import Checkpoint
-from emberboost.boosting.stopping import early_stopping
+from emberboost.boosting.stopping import EarlyStopping, early_stopping
 from emberboost.model import Forest, load_model
 from emberboost.params import SPECS, by_main_name, lookup, setting, spellings, without
 from emberboost.params.values import read_value
@@ -73,7 +74,9 @@ def gather_callbacks(
     callbacks: Iterable[Callback] | None, params: Mapping[str, Any], shows_progress: bool = True
 ) -> list[Callback]:
     """The user's callbacks and those that `params` ask for."""
-    gathered = list({id(callback): callback for callback in callbacks or ()}.values())
+    distinct = {id(callback): callback for callback in callbacks or ()}.values()
+    # Fits that run at the same time may be given one list, but each has its own best round and its own bar.
+    gathered = [copy(own) if isinstance(own, EarlyStopping | Progress) else own for own in distinct]
 
     value = partial(setting, params)
     patience = params.get("early_stopping_round", 0)
@@ -90,6 +93,11 @@ def gather_callbacks(
     ):
         gathered.append(Progress(_SECONDS_BEFORE_PROGRESS))
     return gathered
+
+
+def earlier_kinds(callbacks: Iterable[Callback]) -> dict[str, str]:
+    """How to read the columns, if the fit resumes one that an earlier release began."""
+    return next((callback.column_kinds() for callback in callbacks if isinstance(callback, Checkpoint)), {})
 
 
 def close_callbacks(callbacks: Iterable[Callback]) -> None:

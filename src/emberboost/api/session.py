@@ -31,6 +31,14 @@ def _host_function(objective: Any) -> Function | None:
     return objective if callable(objective) and not is_loss_formula(objective) else None
 
 
+def _require_offset(forest: Forest, targets: Targets, data: str) -> None:
+    if (offset := forest.schema.offset) is not None and targets.init_score is None:
+        raise InputError(
+            f"The model adds the column {offset!r} to its scores, but {data} has no init_score. "
+            f"Pass init_score={offset!r}, or zeros to go on without it."
+        )
+
+
 class Session:
     def __init__(
         self, given: Mapping[str, Any], train_set: Dataset, init_forest: Forest | None, together: Together | None = None
@@ -49,13 +57,11 @@ class Session:
         self.init_forest = init_forest
         if init_forest is not None:
             init_forest.require_plain("add rounds to")
-            if (offset := init_forest.schema.offset) is not None and targets.init_score is None:
-                raise InputError(
-                    f"init_model adds the column {offset!r} to its scores, but the training data has no init_score. "
-                    f"Pass init_score={offset!r}, or zeros to go on without it."
-                )
+            _require_offset(init_forest, targets, "the training data")
             self._align_with(init_forest, train_set)
         self._encoding = self._encode(train_set, targets)
+        # Subsets and later fits need the raw values, for an earlier model's scores or for statistics.
+        self._frees_raw_data = not (init_forest or self._encoding or (together and together.has_statistics))
         self.datasets = [train_set]
         self._versions = [train_set.version]  # Of each Dataset's fields, when the trainer got them.
         self._device_fields: dict[int, DeviceFields] = {}
@@ -85,6 +91,7 @@ class Session:
             if dataset._built("the bins")[0].schema.offset is None:
                 self.trainer.forest.schema = replace(self.trainer.forest.schema, offset=None)
         else:
+            _require_offset(self.trainer.forest, targets, "a validation set")
             self.trainer.add_validation(binned, targets, self._scores(dataset), dataset._collective, index)
         self._device_fields.pop(index, None)
         self.datasets[index : index + 1], self._versions[index : index + 1] = [dataset], [dataset.version]
@@ -211,10 +218,11 @@ class Session:
 
     def _align_with(self, forest: Forest, train_set: Dataset) -> None:
         """Bin the rows again, for this fit only, if their columns or category codes differ from the old model's."""
-        schema = continued_schema(forest.schema, self.bins.schema)
+        schema = continued_schema(forest, self.bins.schema)
         if replace(schema, conventions=self.bins.schema.conventions) == self.bins.schema:
             self.bins = replace(self.bins, schema=schema)
         else:
+            self.params = resolve_params(self.given, schema.feature_names, warn=False)  # They may name columns.
             data, rows = raw_rows(train_set, schema, "set predictor (init_model)")
             table = read_table(data, schema)
             table = table if rows is None else ArrayTable(table.take(rows), table.on_device)
@@ -224,5 +232,5 @@ class Session:
         return None if self.init_forest is None else initial_scores(self.init_forest, dataset, self.params)
 
     def _release(self, dataset: Dataset) -> None:
-        if self.init_forest is None and not self._encoding:  # Otherwise subsets and later fits need the raw values.
+        if self._frees_raw_data:
             dataset._free_raw_data()

@@ -13,6 +13,7 @@ from emberboost.api.functions import Metrics, as_list
 from emberboost.api.inspection import warn_about_id_columns
 from emberboost.api.rounds import (
     close_callbacks,
+    earlier_kinds,
     gather_callbacks,
     read_init_model,
     settle_rounds,
@@ -52,6 +53,9 @@ def train(
     warn_about_command_params(params, init_model is not None)
     callbacks = gather_callbacks(callbacks, params)
 
+    if kinds := earlier_kinds(callbacks):
+        for dataset in train_set.get_ref_chain():
+            dataset._earlier_kinds = kinds
     booster = Booster._continuing(params, train_set, read_init_model(init_model))
     measures_training = add_sets(booster, named_sets)
     return BoosterFit(booster, params, measures_training, feval, callbacks).run().finish(keep_training_booster)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,9 +13,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from emberboost.base import log
-from emberboost.base.archive import Archive, under_prefix, with_prefix
+from emberboost.base.archive import Archive, Arrays, under_prefix, with_prefix
 from emberboost.base.errors import InputError
-from emberboost.base.files import FilePath
+from emberboost.base.files import FilePath, checked_suffix
 from emberboost.boosting import migrations
 from emberboost.boosting.digests import LabelledBins, digest_data, digest_trees
 from emberboost.boosting.evaluation import EvalResult
@@ -74,6 +75,13 @@ class Checkpoint:
         """Let go of the fit and its memory."""
         self._fit = None
 
+    def column_kinds(self) -> dict[str, str]:
+        """Return those that the data must be read with, for the saved trees to fit it."""
+        if not self._is_saved():
+            return {}
+        with self._reading() as (facts, arrays):
+            return migrations.column_kinds(facts, arrays)
+
     def digest_data(self, subject: Subject) -> str:
         return digest_data(subject.sets(), lambda binned: binned.to_arrays().values())
 
@@ -82,19 +90,16 @@ class Checkpoint:
     ) -> tuple[list[list[EvalResult]], list[int]]:
         """Move the fit past the saved rounds. Return their results, and the model's size after each."""
         self._fit = fit = _Watched(subject, callbacks, self.digest_data(subject))
-        if not os.path.exists(self.path):
+        if not self._is_saved():
+            checked_suffix(self.path, "the checkpoint", [".checkpoint"])
             return [], []
-        facts, arrays = self.archive.read(self.path)
-        try:
+        with self._reading() as (facts, arrays):
+            fit.kinds = migrations.column_kinds(facts, arrays)
             forest, history = read_model(arrays["model"].tobytes()), _read_history(facts["history"])
             migrations.update_checkpoint(facts, arrays, fit.identity, subject.trainer.forest, forest, subject.sets)
             differing, sizes, changed = fit.differences(facts), list(facts["sizes"]), dict(facts["changed"])
             if len(sizes) != len(history) or any(type(size) is not int or size < 0 for size in sizes):
                 raise TypeError
-        except (KeyError, TypeError, AttributeError, ValueError) as error:
-            if isinstance(error, InputError):
-                raise
-            raise InputError(f"The checkpoint {os.fspath(self.path)} is damaged.") from None
         if differing:
             self._refuse(f"its {', '.join(differing)} differed")
         if len(history) > n_rounds:
@@ -112,6 +117,19 @@ class Checkpoint:
         log.info(f"Resuming from {os.fspath(self.path)} after round {len(history)}.")
         fit.history, fit.sizes = list(history), list(sizes)
         return history, sizes
+
+    def _is_saved(self) -> bool:
+        """An empty file, such as a temporary one, is there to be filled."""
+        return os.path.exists(self.path) and not (os.path.isfile(self.path) and os.path.getsize(self.path) == 0)
+
+    @contextmanager
+    def _reading(self) -> Iterator[tuple[dict[str, Any], Arrays]]:
+        try:
+            yield self.archive.read(self.path)
+        except InputError:
+            raise
+        except (KeyError, TypeError, AttributeError, ValueError):
+            raise InputError(f"The checkpoint {os.fspath(self.path)} is damaged.") from None
 
     def _refuse(self, reason: str) -> NoReturn:
         raise InputError(
@@ -144,6 +162,7 @@ class _Watched:
         self.schedule = ""  # A digest of when each parameter changed, and to what.
         self.history: list[list[EvalResult]] = []
         self.sizes: list[int] = []
+        self.kinds: dict[str, str] = {}
 
     def follow_params(self, step: int) -> None:
         if (params := self.subject.params()) is not self._params:
@@ -166,6 +185,7 @@ class _Watched:
             "fields_changed": [targets for _, targets in self.subject.sets()] != self._targets,
             "history": [[(str(r[0]), str(r[1]), float(r[2]), bool(r[3])) for r in own] for own in self.history],
             "sizes": self.sizes,
+            "kinds": self.kinds,
         }
 
     def differences(self, facts: dict[str, Any]) -> list[str]:

@@ -318,9 +318,10 @@ class GBDT:
     # Changes to the trees
 
     def rollback(self) -> None:
-        """Take back the last round that this trainer added. As in LightGBM, what DART rescaled stays so."""
-        if (last := len(self.grown.weights) - 1) >= 0:
-            self._revise([tree.scaled(-1.0) for tree in self.grown.trees(last)], Revision(last, [], []))
+        """Take back what this trainer's last `update` added. As in LightGBM, what DART rescaled stays so."""
+        first = max(len(self.grown.weights) - self.params.num_parallel_tree, 0)
+        if trees := self.forest.trees[self.grown.place(first) :]:
+            self._revise([tree.scaled(-1.0) for tree in trees], Revision(first, [], []))
 
     def set_leaf_output(self, tree: int, leaf: int, value: float) -> None:
         """Change a leaf of this trainer's own trees, and the scores of the rows in it."""

@@ -16,7 +16,7 @@ from emberboost.base.archive import Arrays
 from emberboost.base.memory import host_bytes
 from emberboost.boosting.digests import LabelledBins, digest_data
 from emberboost.data.table import SparseTable
-from emberboost.model import Forest
+from emberboost.model import Forest, read_model
 
 if TYPE_CHECKING:
     from emberboost.binning.binned_set import BinnedSet
@@ -40,6 +40,14 @@ def update_checkpoint(
     if "functions" not in facts:
         facts.update(functions={}, changed={})
         arrays["trainer/level"] = np.zeros(saved.n_outputs)  # DART rescaled the start scores with the first trees.
+
+
+def column_kinds(facts: dict[str, Any], arrays: Arrays) -> dict[str, str]:
+    """Return the kinds by name if an earlier release began the fit: it took dates in a frame's text for labels."""
+    if "functions" in facts:
+        return dict(facts.get("kinds", {}))
+    schema = read_model(arrays["model"].tobytes()).schema
+    return dict(zip(schema.feature_names, schema.kinds, strict=True))
 
 
 def _sizes_from(history: list[Any], first: int, last: int) -> list[int]:

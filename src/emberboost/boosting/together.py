@@ -31,6 +31,7 @@ class Together:
         self._n_models, self._measures_training = len(settings), measures_training
         self._work = sum(work_of(params, binned) for params in settings)
         self._home = binned.backend
+        self.has_statistics = any(params.target_statistics for params in settings)
         backend = select_backend(settings[0], self._work, self._home)
         n_bins = int(binned.bins.features["n_bins"].sum())
         model_bytes = max(
@@ -83,9 +84,7 @@ class Together:
         for trainer in wanting:
             groups[batch_key(trainer) or trainer].append(trainer)
         for group in groups.values():
-            group.sort(
-                key=lambda trainer: _leaves(trainer.params, trainer.sets[0].binned)
-            )  # Like trees take like steps.
+            group.sort(key=lambda own: _leaves(own.params, own.sets[0].binned))  # Like trees take like steps.
             n_batches = -(-len(group) // min(self.n_at_once, BATCH_MODELS))
             for part in (
                 group[k * len(group) // n_batches : (k + 1) * len(group) // n_batches] for k in range(n_batches)

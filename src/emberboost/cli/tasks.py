@@ -12,7 +12,7 @@ from emberboost import Booster, Dataset
 from emberboost.api.predicting import prediction_input
 from emberboost.base import log
 from emberboost.base.errors import InputError
-from emberboost.base.files import atomic_write
+from emberboost.base.files import atomic_write, checked_suffix
 from emberboost.cli.fitting import fit_and_save, progress_callbacks
 from emberboost.cli.inputs import setting
 from emberboost.cli.outputs import check_outputs, check_training_outputs
@@ -77,13 +77,16 @@ def _train(settings: dict[str, Any], params: Params) -> None:
 
 
 def _predict(settings: dict[str, Any], params: Params) -> None:
-    """Writes as LightGBM does: no header, and tabs between a row's values."""
+    """Writes as LightGBM does: no header, and tabs between a row's values, or commas in a CSV file."""
+    suffix = checked_suffix(params.output_result, "the predictions", (".txt", ".tsv", ".csv"))
     booster = Booster(model_file=params.input_model)
     table, offsets = prediction_input(params.data, booster._forest, params, False, False, None)
     with atomic_write(params.output_result, "the predictions") as file:
         for _, rows, own_offsets in chunks_of(table, outputs_per_row(booster, settings), offsets):
             values = predict_columns(booster, rows, settings, own_offsets)
-            write_lines([pa.array(column).cast(pa.string()) for column in values.T], "\t", file)
+            write_lines(
+                [pa.array(column).cast(pa.string()) for column in values.T], "," if suffix == ".csv" else "\t", file
+            )
     log.info(f"Saved the predictions to {params.output_result}.")
 
 

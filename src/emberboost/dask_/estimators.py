@@ -26,7 +26,7 @@ from emberboost.base.errors import InputError
 from emberboost.dask_.cluster import Cluster, find_client
 from emberboost.dask_.devices import CLUSTER_PARAMS
 from emberboost.dask_.partitions import Fields, Partitions, as_array, is_collection, load
-from emberboost.dask_.predicting import host_predictor, map_partitions
+from emberboost.dask_.predicting import PartPredictor, map_partitions
 from emberboost.dask_.training import ClusterFit
 from emberboost.params import lookup, overlay, setting, without
 
@@ -149,7 +149,8 @@ class _OnDask(LGBMModel):
         cluster = Cluster(self.client, setting(self._all_params(), "time_out"))
         (rows,) = load(cluster, [Dataset(X, y, weight=sample_weight)])  # Together, so that a shuffle orders them alike.
         fields = {name: np.concatenate(field.map(as_array, cluster)) for name, field in rows.fields.items()}
-        predicted = np.concatenate(rows.data.map(host_predictor(local), cluster))
+        predict = PartPredictor(local, "predict", {"num_threads": 1})
+        predicted = np.concatenate(rows.data.map(lambda part: as_array(predict(part)), cluster))
         return float(metric(fields["label"], predicted, sample_weight=fields.get("weight")))
 
 

@@ -37,30 +37,17 @@ def is_collection(data: Any) -> bool:
     return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "to_delayed")
 
 
-def whole_rows(collection: Any) -> Any:
-    """Join an array's blocks across its columns."""
-    if any(count > 1 for count in getattr(collection, "numblocks", ())[1:]):
-        return collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
-    return collection
-
-
-def delayed_parts(collection: Any) -> list[Any]:
-    # Optimised apart, features and labels would be computed twice, and a shuffle would order them apart.
-    blocks = whole_rows(collection).to_delayed(optimize_graph=False)
-    return list(blocks.ravel() if isinstance(blocks, np.ndarray) else blocks)
-
-
-class Held:
-    """Keeps collections alive for as long as a lazy result does, and does not travel with it.
-
-    The delayed parts of a frame of futures do not hold those, so Dask would drop their data with the frame.
-    """
-
-    def __init__(self, *collections: Any) -> None:
-        self._collections = collections
-
-    def __reduce__(self) -> tuple[type[Held], tuple[()]]:
-        return Held, ()
+def delayed_parts(collection: Any, is_optimised: bool = False) -> list[Any]:
+    """Optimised apart, features and labels would be computed twice, and a shuffle would order them apart."""
+    if hasattr(collection, "chunks"):
+        whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
+        return list(whole_rows.to_delayed(optimize_graph=is_optimised).ravel())
+    parts = list(collection.to_delayed(optimize_graph=is_optimised))
+    # Under verify_meta=False, `from_delayed` gives its aliases their targets' keys, which breaks an array's graph.
+    for key, task in parts[0].dask.items():
+        if type(task).__name__ == "Alias":
+            task.key = key
+    return parts
 
 
 @dataclass

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Mapping
+from operator import call
 from typing import Any
 
 import numpy as np
 
 from emberboost.api.booster import Booster
-from emberboost.dask_.partitions import as_array, is_collection, whole_rows
+from emberboost.base.errors import InputError
+from emberboost.dask_.partitions import as_array, delayed_parts, is_collection
 from emberboost.dask_.serialization import dumps
+from emberboost.data.sources import is_cell
 from emberboost.params import overlay
 
 
@@ -28,64 +31,75 @@ def map_partitions(model: Any, method: str, data: Any, options: Mapping[str, Any
             f"The data must be a 2-D Dask Array or a Dask DataFrame, not {type(data).__name__}. "
             "For data in this process, use the model from to_local(), or the Booster."
         )
-    import dask
-    import dask.array as da
-
     # Dask runs as many partitions at once as a worker has threads.
     options = overlay({"num_threads": 1}, options)
+    by_row = {} if is_cell(options.get("init_score")) else {"init_score": options.pop("init_score")}
     # One row of zeros shows the result's type and shape, and any mistake in the options.
     row: Any = np.zeros((1, (model if isinstance(model, Booster) else model.booster_).num_feature()))
     if hasattr(data._meta, "tocsr"):
         row = type(data._meta)(row)
     example = getattr(model, method)(row, **overlay(options, {"device_type": "cpu"}) | {"init_score": 0})
     blank = [matrix[:0] for matrix in example] if isinstance(example, list) else example[:0]
-
-    task = dask.delayed(_Task(model, method, options, blank), traverse=False, pure=False)
-    if not hasattr(data, "numblocks"):
-        # Before Dask 2025.5, a frame's `map_partitions` hands the function a delayed argument as it is.
-        parts = [dask.delayed(_predict)(part, task) for part in data.to_delayed()]
-        return da.concatenate([da.from_delayed(part, (np.nan, *example.shape[1:]), meta=blank) for part in parts])
-
-    def by_blocks(function: Any, array: Any, argument: Any, like: Any) -> Any:
-        axes = dict(zip("klm", like.shape[1:], strict=False))
-        return da.blockwise(function, ("i", *axes), array, "ij", argument, None, new_axes=axes, meta=like)
-
-    if not isinstance(blank, list):
-        return by_blocks(_predict_block, whole_rows(data), task, blank)
-    lists = by_blocks(_predict_block, whole_rows(data), task, blank[0])
-    return [by_blocks(_pick, lists, output, like) for output, like in enumerate(blank)]
+    results = delayed_results(PartPredictor(model, method, options, blank), data, by_row, is_optimised=not by_row)
+    if isinstance(blank, list):
+        return [joined([own[output] for own in results], data, like) for output, like in enumerate(blank)]
+    return joined(results, data, blank)
 
 
-def host_predictor(estimator: Any) -> Callable[[Any], np.ndarray]:
-    """A function for workers, from a partition that has rows to its predictions as a NumPy array."""
-    task = _Task(estimator, "predict", {"num_threads": 1}, None)
-    return lambda part: as_array(_predict(part, task))
+def delayed_results(
+    function: Callable[..., Any], data: Any, by_row: Mapping[str, Any], is_optimised: bool = False
+) -> list[Any]:
+    """Return a delayed `function(partition, **by_row)` for each partition, with its own rows of those arrays."""
+    import dask
+    import dask.array as da
+
+    parts, cut = delayed_parts(data, is_optimised), {}
+    for name, values in by_row.items():
+        if hasattr(data, "chunks") and not np.isnan(data.shape[0] + np.sum(np.shape(values))):
+            values = da.asarray(values).rechunk({0: data.chunks[0]})
+        cut[name] = delayed_parts(values) if is_collection(values) else []
+        if len(cut[name]) != len(parts):
+            raise InputError(f"{name} must be a Dask collection with the same partitions as the data.")
+    task = dask.delayed(_Task(function, (data, by_row)), traverse=False, pure=False)
+    return [dask.delayed(call)(task, part, **{name: cut[name][i] for name in cut}) for i, part in enumerate(parts)]
+
+
+def joined(results: list[Any], data: Any, blank: Any) -> Any:
+    """Return the partitions' results as one Dask Array. `blank` is that of no rows."""
+    import dask.array as da
+
+    lengths = data.chunks[0] if hasattr(data, "chunks") else [np.nan] * len(results)
+    shapes = [(length, *blank.shape[1:]) for length in lengths]
+    return da.concatenate([da.from_delayed(*pair, meta=blank) for pair in zip(results, shapes, strict=True)])
 
 
 class _Task:
-    """One node of the graph, so that the model travels to each worker once."""
+    """One node of the graph, so that the model travels to each worker once.
 
-    def __init__(self, model: Any, method: str, options: Mapping[str, Any], blank: Any) -> None:
-        self._pickle, self.options, self.blank = dumps(model), options, blank  # Later fits do not reach it.
-        self._method = method
+    On the client it keeps the collections alive. The delayed parts of a frame of futures do not hold those, so Dask
+    would drop their data with the frame.
+    """
+
+    def __init__(self, function: Callable[..., Any], collections: Any = None) -> None:
+        self._function, self._collections = function, collections
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Task, (self._function,)
+
+    def __call__(self, part: Any, **by_row: Any) -> Any:
+        return self._function(part, **{name: as_array(values) for name, values in by_row.items()})
+
+
+class PartPredictor:
+    """A model's method as it is now: later fits do not reach it. A partition without rows gets `blank`."""
+
+    def __init__(self, model: Any, method: str, options: Mapping[str, Any], blank: Any = None) -> None:
+        self._pickle, self._method, self._options, self._blank = dumps(model), method, options, blank
+        self._function: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_function"}
+        return vars(self) | {"_function": None}
 
-    @property
-    def function(self) -> Any:
-        if "_function" not in vars(self):
-            self._function = getattr(pickle.loads(self._pickle), self._method)
-        return self._function
-
-
-def _predict(part: Any, task: _Task) -> Any:
-    return task.function(part, **task.options) if part.shape[0] else task.blank
-
-
-def _predict_block(blocks: list[Any], task: _Task) -> Any:
-    return _predict(blocks[0], task)
-
-
-def _pick(blocks: list[Any], output: int) -> Any:
-    return blocks[0][output]
+    def __call__(self, part: Any, **by_row: Any) -> Any:
+        self._function = self._function or getattr(pickle.loads(self._pickle), self._method)
+        return self._function(part, **self._options, **by_row) if part.shape[0] else self._blank

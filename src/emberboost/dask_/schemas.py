@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 from typing import Any
@@ -53,23 +54,25 @@ def open_partition(part: Any) -> Table | Frame:
 
 
 def agree_on_schema(
-    sources: list[Table | Frame], collective: Collective, feature_name: Any, categorical_feature: Any
+    sources: list[Table | Frame],
+    collective: Collective,
+    feature_name: Any,
+    categorical_feature: Any,
+    earlier_kinds: Mapping[str, str] = {},
 ) -> Schema:
-    schema = _inferred(sources, collective, feature_name, categorical_feature)
+    schema = infer(_stand_in_frame(sources, collective), feature_name, categorical_feature, earlier_kinds)[1]
     own = [id_columns(source, set(schema.categorical)) for source in sources if isinstance(source, Frame)]
     if ids := set[int]().union(*(found for worker in collective.gather(own) for found in worker)):
         sources = [with_ids_as_labels(source, ids) if isinstance(source, Frame) else source for source in sources]
-        return _inferred(sources, collective, feature_name, categorical_feature)
+        return infer(_stand_in_frame(sources, collective), feature_name, categorical_feature, earlier_kinds)[1]
     return schema
 
 
-def _inferred(
-    sources: list[Table | Frame], collective: Collective, feature_name: Any, categorical_feature: Any
-) -> Schema:
+def _stand_in_frame(sources: list[Table | Frame], collective: Collective) -> Frame:
     own = [reduce(_merged, map(_summarise, sources))] if sources else []
     whole = reduce(_merged, [summary for summaries in collective.gather(own) for summary in summaries])
     columns, numbers = whole.columns or [], np.zeros((1, whole.n_columns))
-    stand_in = Frame(
+    return Frame(
         whole.names,
         1,
         whole.n_columns,
@@ -77,7 +80,6 @@ def _inferred(
         lambda positions: None if columns else ArrayTable(numbers),
         lambda row: "a row",
     )
-    return infer(stand_in, feature_name, categorical_feature)[1]
 
 
 def _summarise(source: Table | Frame) -> _Summary:

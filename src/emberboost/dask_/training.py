@@ -12,7 +12,13 @@ from emberboost.api.dataset_params import DATASET_PARAMS, only
 from emberboost.api.functions import Metrics, as_list
 from emberboost.api.predicting import default_device
 from emberboost.api.progress import Progress
-from emberboost.api.rounds import gather_callbacks, read_init_model, settle_rounds, warn_about_command_params
+from emberboost.api.rounds import (
+    earlier_kinds,
+    gather_callbacks,
+    read_init_model,
+    settle_rounds,
+    warn_about_command_params,
+)
 from emberboost.api.session import Session
 from emberboost.api.training import BoosterFit, name_sets
 from emberboost.base import log
@@ -24,6 +30,7 @@ from emberboost.dask_.devices import CLUSTER_PARAMS, GpuChoice
 from emberboost.dask_.partitions import Rows, load
 from emberboost.dask_.session import ClusterSession
 from emberboost.dask_.worker_fit import Job
+from emberboost.data.inference import is_auto
 from emberboost.params import lookup, overlay, setting, without
 from emberboost.params.resolve import apply_verbosity
 
@@ -92,13 +99,15 @@ class ClusterFit:
         apply_verbosity(given)
         training_names = [name for name, dataset in named_sets if dataset is train_set]
         categorical = train_set.categorical_feature
-        if categorical is None or (isinstance(categorical, str) and categorical == "auto"):
+        if is_auto(categorical):
             categorical = lookup(given, "categorical_feature", "auto")
         job = Job(
             params=given,
             gpus=self._gpus,
             feature_name=train_set.feature_name,
             categorical_feature=categorical,
+            earlier_kinds=earlier_kinds(callbacks),
+            offset=train_set.init_score if isinstance(train_set.init_score, str) else None,
             preparations=[rows.prepare for rows in self.sets],
             measured=list(range(not training_names, len(self.sets))),
             feval=as_list(feval),

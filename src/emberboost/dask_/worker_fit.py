@@ -39,6 +39,8 @@ class Job:
     gpus: GpuChoice
     feature_name: Any
     categorical_feature: Any
+    earlier_kinds: dict[str, str]
+    offset: str | None  # The column that was named as the init_score.
     preparations: list[Callable[[Fields], Fields] | None]  # For each set.
     measured: list[int]  # The sets to evaluate after each round.
     feval: list[Function]
@@ -81,9 +83,10 @@ class WorkerFit:
 
         shares = [Share(own, self._collective, f) for own, f in zip(self._pieces, job.preparations, strict=True)]
         train = shares[0]
-        schema = agree_on_schema(train.sources, train.collective, job.feature_name, job.categorical_feature)
+        columns = job.feature_name, job.categorical_feature, job.earlier_kinds
+        schema = replace(agree_on_schema(train.sources, train.collective, *columns), offset=job.offset)
         if job.init_forest is not None:
-            schema = continued_schema(job.init_forest.schema, schema)
+            schema = continued_schema(job.init_forest, schema)
         tables = [share.table(schema) for share in shares]
 
         params = resolve_for_binning(job.params, schema.feature_names)
@@ -92,10 +95,8 @@ class WorkerFit:
         params = resolve_for_binning(given, schema.feature_names)
 
         bins = Bins.build(tables[0], schema, params, train.collective)
-        self._job, self._session = (
-            job,
-            Session(given, SharedDataset(train, tables[0], bins, only(given, DATASET_PARAMS)), job.init_forest),
-        )
+        train_set = SharedDataset(train, tables[0], bins, only(given, DATASET_PARAMS))
+        self._job, self._session = job, Session(given, train_set, job.init_forest)
         for share, table in zip(shares[1:], tables[1:], strict=True):
             binned = BinnedSet.build(table, schema, params, reference=bins.binned)
             self._session.add_validation(SharedDataset(share, table, replace(bins, binned=binned), {}))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from emberboost.data.conversion import with_ids_as_codes
 from emberboost.data.inference import infer
 from emberboost.data.matching import conform
 from emberboost.data.rows import read_one_row
@@ -19,10 +21,10 @@ __all__ = ["Schema", "Sequence", "Table", "Targets", "names_files", "read_table"
 
 
 def read_training_table(
-    data: Any, feature_name: Any = "auto", categorical_feature: Any = "auto"
+    data: Any, feature_name: Any = "auto", categorical_feature: Any = "auto", earlier_kinds: Mapping[str, str] = {}
 ) -> tuple[Table, Schema]:
     """Read training data, and learn its names, kinds and category labels."""
-    return infer(open_source(data), feature_name, categorical_feature)
+    return infer(open_source(data), feature_name, categorical_feature, earlier_kinds)
 
 
 def names_files(data: Any, schema: Schema) -> bool:
@@ -40,6 +42,8 @@ def read_table(data: Any, schema: Schema, check_shape: bool = True) -> Table:
 
     Without `check_shape`, surplus columns of unnamed data are dropped and absent ones are zeros.
     """
+    if schema.id_features and type(data) in (np.ndarray, list, tuple):
+        data = with_ids_as_codes(data, schema)
     if isinstance(data, np.ndarray):
         width = len(schema.feature_names)
         if data.shape == (width,) and not data.dtype.names:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from emberboost.base.errors import InputError
 from emberboost.data.columns import Column, as_labels, missing_numbers
 from emberboost.data.labels import Label, number_in
-from emberboost.data.schema import CATEGORY, NUMBER, Schema
+from emberboost.data.schema import CATEGORY, LARGEST_CODE, NUMBER, Schema
 from emberboost.data.table import FLOAT32, FLOAT64
 from emberboost.data.text.surroundings import Surroundings
 from emberboost.data.text.values import ValueReader
@@ -23,6 +23,22 @@ def code_type(n_labels: int) -> np.dtype[Any]:
 
 def label_as_number(label: Label) -> float | None:
     return number_in(label) if isinstance(label, str) else float(label)
+
+
+def with_ids_as_codes(data: Any, schema: Schema) -> Any:
+    """An array or a list of numbers holds codes, but a number that is too large for one can only be a label."""
+    try:
+        array = np.asarray(data)
+    except ValueError:  # Ragged rows, which the reader will name.
+        return data
+    if array.dtype.kind not in "iuf" or array.shape[-1:] != (schema.n_features,):
+        return data
+    exact, codes = array if array is data else np.array(data, object), array.astype(np.float64)
+    for feature in schema.id_features:
+        if known := schema.codes[feature]:
+            is_id = codes[..., feature] >= LARGEST_CODE
+            codes[..., feature][is_id] = list(map(known.find, exact[..., feature][is_id].tolist()))
+    return codes
 
 
 def wrong_kind(schema: Schema, feature: int, found: str) -> InputError:

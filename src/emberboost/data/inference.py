@@ -6,7 +6,7 @@ import difflib
 import numbers
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,16 +14,15 @@ import numpy as np
 
 from emberboost.base.errors import InputError
 from emberboost.data.columns import UNREAD_NUMBERS, Column, as_labels, missing_numbers
-from emberboost.data.conversion import code_type
+from emberboost.data.conversion import code_type, label_as_number
 from emberboost.data.frame import CODES, Frame
 from emberboost.data.labels import number_in
-from emberboost.data.schema import CATEGORY, NUMBER, Schema, default_names
+from emberboost.data.schema import CATEGORY, LARGEST_CODE, NUMBER, Schema, default_names
 from emberboost.data.streamed import StreamedTable, with_all_labels
 from emberboost.data.table import MAX_FEATURES, MAX_ROWS, Codes, Table
 from emberboost.data.text.surroundings import Surroundings
 from emberboost.data.text.values import ValueReader, are_strays, is_moment
 
-_LARGEST_CODE = 2**31 - 1
 _SHORTEST_CODE = 5
 _FEW_LABELS = 50
 _PROBED_LABELS = 20
@@ -34,8 +33,11 @@ class UnknownFeatureError(InputError, TypeError):
     """LightGBM raises TypeError for a name that is no feature's."""
 
 
-def infer(source: Table | Frame, feature_name: Any, categorical_feature: Any) -> tuple[Table, Schema]:
-    if isinstance(source, Frame) and (indexes := source.indexes()):
+def infer(
+    source: Table | Frame, feature_name: Any, categorical_feature: Any, earlier_kinds: Mapping[str, str] = {}
+) -> tuple[Table, Schema]:
+    """Text and indexes that `earlier_kinds` names are features of those kinds, as an earlier release read them."""
+    if isinstance(source, Frame) and (indexes := {i for i in source.indexes() if source.name(i) not in earlier_kinds}):
         source = source.without(indexes)
     n_features = source.n_columns if isinstance(source, Frame) else source.n_features
     _check_size(source.n_rows, n_features)
@@ -50,7 +52,7 @@ def infer(source: Table | Frame, feature_name: Any, categorical_feature: Any) ->
     if columns is not None and (are_positions(columns) or len(set(columns)) < n_features):
         columns = None
     # Such a column keeps its place, since parameters and importances go by the positions in the user's frame.
-    unnamed = frozenset(i for i in source.unnamed() if names[i] == source.name(i))
+    unnamed = frozenset(i for i in source.unnamed() if names[i] == source.name(i) and names[i] not in earlier_kinds)
     source = source.with_columns(unnamed, lambda rows, _: missing_numbers(rows.n_rows), uses_values=False)
     schema = Schema(names, chosen or (), column_names=columns, offset=source.offset, unused=unnamed)
     wanted = set(schema.categorical)
@@ -69,7 +71,10 @@ def infer(source: Table | Frame, feature_name: Any, categorical_feature: Any) ->
     surroundings = Surroundings.of_labels(column.labels for column in found)
     for feature, column in enumerate(found):
         if column.kind == CATEGORY and not column.declared and feature not in wanted:
-            column = _values_in_text(column, source, feature, surroundings)
+            if names[feature] not in earlier_kinds:
+                column = _values_in_text(column, source, feature, surroundings)
+            elif earlier_kinds[names[feature]] == NUMBER:
+                column = Column(NUMBER, column.lookup(np.array(list(map(label_as_number, column.labels)), float)))
         if feature in wanted and column.kind not in (NUMBER, CATEGORY):
             raise InputError(f"Column {names[feature]!r} is a {column.kind}. Make it text to use it as a category.")
         # As in LightGBM, a category type splits as a number if it is ordered or left out of an explicit list.
@@ -165,7 +170,7 @@ def _holds_ids(frame: Frame, position: int) -> bool:
     """Whether a categorical column's numbers are too large for codes, so that they must be labels."""
     if frame.outline().column(position, CODES).kind != NUMBER:
         return False
-    return bool((np.abs(frame.column(position, CODES).values.astype(np.float64)) >= _LARGEST_CODE).any())
+    return bool((np.abs(frame.column(position, CODES).values.astype(np.float64)) >= LARGEST_CODE).any())
 
 
 def _values_in_text(column: Column, frame: Frame, position: int, surroundings: Surroundings) -> Column:

@@ -20,6 +20,7 @@ DURATION = "duration"  # seconds
 KINDS = (NUMBER, CATEGORY, DATETIME, TIME, DURATION)
 
 FORMAT_VERSION = 2
+LARGEST_CODE = 2**31 - 1
 
 Labels = tuple[Label, ...]
 
@@ -100,6 +101,12 @@ class Schema:
     @cached_property
     def codes(self) -> tuple[LabelCodes | None, ...]:
         return self._opened([None if labels is None else LabelCodes(labels) for labels in self.labels])
+
+    @cached_property
+    def id_features(self) -> tuple[int, ...]:
+        """Those with integer labels that are too large for codes."""
+        numbered = ((i, own) for i, own in enumerate(self.labels) if own and type(own[0]) is int)
+        return tuple(i for i, own in numbered if any(type(x) is int and x >= LARGEST_CODE for x in own))
 
     def for_one_reading(self) -> Schema:
         """A copy with its own codes for unseen labels, so that a model that serves for long collects none."""

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from emberboost.base.archive import Archive
 from emberboost.base.errors import InputError
-from emberboost.base.files import FilePath
+from emberboost.base.files import FilePath, checked_suffix
 from emberboost.data.sources import open_source
 from emberboost.data.table import ArrayTable, SparseTable
 from emberboost.data.targets import read_numbers
@@ -139,6 +139,7 @@ def read_uri(uri: FilePath, missing: float | None, enable_categorical: bool) -> 
 
 
 def save_rows(path: FilePath, features: Features, fields: dict[str, NDArray[Any]]) -> None:
+    checked_suffix(path, "the DMatrix", [".buffer"])
     table = features.compressed()
     labels = [[feature, own.dtype.str, own.tolist()] for feature, own in features.labels.items()]
     facts = {"n_features": table.n_features, "names": features.names, "types": features.types, "labels": labels}

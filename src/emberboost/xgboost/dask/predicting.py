@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from operator import call
 from typing import Any
 
 import numpy as np
 
 from emberboost.base.device_arrays import to_host
-from emberboost.base.errors import InputError
-from emberboost.dask_.partitions import Held, as_array, delayed_parts, is_collection
+from emberboost.dask_.partitions import is_collection
+from emberboost.dask_.predicting import delayed_results, joined
 from emberboost.xgboost.booster import Booster
 from emberboost.xgboost.dask.training import DaskDMatrix
 from emberboost.xgboost.matrix import BorrowingMatrix
@@ -50,29 +49,17 @@ def map_partitions(function: Callable[..., Any], data: Any, margin: Any, as_fram
     """`function(partition[, base_margin=])` gives an array with an entry for each row."""
     if not is_collection(data) or data.ndim != 2:
         raise TypeError(f"The data must be a 2-D Dask Array or a Dask DataFrame, not {type(data).__name__}.")
-    import dask
-    import dask.array as da
-
     is_array = hasattr(data, "chunks")
     # No rows show the result's type and shape, and any mistake in the options.
     blank = to_host(function(np.zeros((0, data.shape[1]), np.float32) if is_array else _without_labels(data._meta)))
-    parts = delayed_parts(data)
-    if is_array and margin is not None and not np.isnan(data.shape[0] + np.sum(np.shape(margin))):
-        margin = da.asarray(margin).rechunk({0: data.chunks[0]})
-    margins = [None] * len(parts) if margin is None else delayed_parts(margin) if is_collection(margin) else []
-    if len(margins) != len(parts):
-        raise InputError("base_margin must be a Dask collection with the same partitions as the data.")
     as_frame = as_frame and not is_array and blank.ndim <= 2
-    work = partial(_predict, function, as_frame, Held(data, margin))
-    task = dask.delayed(work, traverse=False, pure=False)  # It travels once.
-    results = [dask.delayed(call)(task, *pair) for pair in zip(parts, margins, strict=True)]
+    by_row = {} if margin is None else {"base_margin": margin}
+    results = delayed_results(partial(_predict, function, as_frame), data, by_row)
     if as_frame:
         import dask.dataframe as dd
 
         return dd.from_delayed(results, _framed(blank, data._meta.index), data.divisions, verify_meta=False)
-    lengths = data.chunks[0] if is_array else [np.nan] * len(parts)
-    shapes = [(length, *blank.shape[1:]) for length in lengths]
-    return da.concatenate([da.from_delayed(*pair, meta=blank) for pair in zip(results, shapes, strict=True)])
+    return joined(results, data, blank)
 
 
 def _without_labels(frame: Any) -> Any:
@@ -80,8 +67,8 @@ def _without_labels(frame: Any) -> Any:
     return frame.astype({name: np.float32 for name, dtype in frame.dtypes.items() if dtype == "category"})
 
 
-def _predict(function: Callable[..., Any], as_frame: bool, _: Held, part: Any, margin: Any) -> Any:
-    values = to_host(function(part) if margin is None else function(part, base_margin=as_array(margin)))
+def _predict(function: Callable[..., Any], as_frame: bool, part: Any, **by_row: Any) -> Any:
+    values = to_host(function(part, **by_row))
     return _framed(values, part.index) if as_frame else values
 
 
