@@ -10,6 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import emberboost as lgb
 from emberboost.api.distributions import predict_interval
+from emberboost.base import log
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "api"
 QUICK = {"learning_rate": 0.2, "early_stopping_round": 10, "num_leaves": 6, "device_type": "cpu", "n_jobs": 1}
@@ -71,7 +72,7 @@ def test_an_offset_is_a_known_part_of_the_centre(family):
     assert model.score(x, y, offset=offset) > 0.8
     with pytest.raises(lgb.InputError, match="Pass offset="):
         model.predict(x)
-    with pytest.raises(lgb.InputError, match="offset needs one finite number for each of the 3000 rows"):
+    with pytest.raises(lgb.InputError, match=r"shape \(5,\) for 3000 rows"):
         model.predict(x, offset=offset[:5])
 
 
@@ -196,3 +197,12 @@ def test_init_score_is_another_name_for_offset():
     assert_array_equal(other.predict_interval(x, init_score=x[:, 2]), one.predict_interval(x, offset=x[:, 2]))
     with pytest.raises(lgb.InputError, match="another name"):
         other.predict_dist(x, x[:, 2], init_score=x[:, 2])
+
+
+@pytest.mark.parametrize("model", [lgb.DistributionRegressor, lgb.SurvivalRegressor])
+def test_a_fit_is_quiet_and_silences_nothing_after_it(model, capsys, monkeypatch):
+    monkeypatch.setattr(log, "_verbosity", 1)
+    x, y, _ = sample("gamma", 400, 0)
+    outcomes = [y] if model is lgb.DistributionRegressor else [y, x[:, 2] > 0]
+    model(n_estimators=2, **QUICK).fit(x, *outcomes)
+    assert capsys.readouterr().out == "" and log.verbosity() == 1

@@ -4,6 +4,7 @@ import io
 import json
 import re
 from argparse import Namespace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -158,7 +159,7 @@ def test_survival(run, objective):
     later.assign(died=False).to_csv("alive.csv", index=False)
     assert json.loads(run("evaluate model.txt alive.csv --json").out)["metrics"]["concordance"]["value"] is None
     later.assign(died=2).to_csv("wrong.csv", index=False)
-    assert "line 2 has the time" in run("evaluate model.txt wrong.csv", fails=True).err
+    assert "line 2 has 2" in run("evaluate model.txt wrong.csv", fails=True).err
 
 
 def test_a_distribution_gives_its_mean_and_intervals(run, sales):
@@ -215,3 +216,96 @@ def test_the_second_score_goes_by_time_alone(run, visits):
 def test_lightgbms_name_for_the_weights_is_not_ignored(run, sales, command):
     run(SOLD)
     assert "Use --weight" in run(f"{command} model.txt sales.csv weight_column=name:price", fails=True).err
+
+
+def table_of(outcome):
+    return pd.read_csv(io.StringIO(outcome.out))
+
+
+@pytest.mark.parametrize("fit", ["--distribution normal learning_rate=0.3", "--auto --effort fast"])
+def test_intervals_hold_for_new_groups(run, fit):
+    """Each customer's features tell it from the others, so rows of its own would give its level away."""
+    rng = np.random.default_rng(0)
+    customer = np.repeat(np.arange(700), 6)
+    frame = pd.DataFrame(rng.normal(size=(700, 2))[customer], columns=["a", "b"]).assign(customer=customer)
+    frame["y"] = rng.normal(size=700)[customer] + 0.1 * rng.normal(size=4200)
+    frame[:1200].to_csv("old.csv", index=False)
+    frame[1200:].to_csv("new.csv", index=False)
+    run(f"train old.csv --target y --keep-together customer {fit}")
+    bounds = table_of(run("predict model.txt new.csv --interval 0.9"))
+    covered = frame["y"][1200:].reset_index(drop=True).between(bounds["low"], bounds["high"]).mean()
+    assert 0.84 < covered < 0.96  # 160 groups calibrate it and 500 test it: give or take 0.027.
+
+
+@pytest.mark.parametrize("fit", ["objective=poisson", "--distribution negative_binomial"])
+def test_an_offset_lasts_from_training_to_every_command(run, fit):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"log_years": rng.uniform(-2, 2, 1500), "young": rng.integers(2, size=1500)})
+    expected = np.exp(frame["log_years"]) * (2 + 4 * frame["young"])
+    frame.assign(claims=rng.poisson(expected)).to_csv("policies.csv", index=False)
+    trained = run(f"train policies.csv --target claims --offset log_years --holdout 0.2 learning_rate=0.3 {fit}")
+    assert figures(trained.out, "r2")[0][0] > 0.8 and lgb.Booster(model_file="model.txt").feature_name() == ["young"]
+    predicted = table_of(run("predict model.txt policies.csv"))["prediction"]
+    assert_allclose(predicted, expected, rtol=0.07)  # About 3,000 claims in the smaller group.
+    content = json.loads(run("evaluate model.txt policies.csv --json").out)
+    truth = pd.read_csv("policies.csv")["claims"]
+    assert_allclose(content["metrics"]["mae"]["value"], sk.mean_absolute_error(truth, predicted))
+    frame.rename(columns={"log_years": "other"}).to_csv("renamed.csv", index=False)
+    assert "'log_years'" in run("predict model.txt renamed.csv", fails=True).err
+    assert_array_equal(table_of(run("predict model.txt renamed.csv --offset other"))["prediction"], predicted)
+
+
+def test_a_model_without_names_never_takes_its_first_feature_for_the_label(run):
+    x = np.random.default_rng(0).normal(size=(300, 2))
+    model = lgb.train({"verbosity": -1}, lgb.Dataset(x, x[:, 0]), 3).save_model("m.txt")
+    frame, expected = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "price": x[:, 0]}), model.predict(x)
+    frame.to_csv("last.csv", index=False)
+    frame.assign(extra=1).to_csv("wide.csv", index=False)
+    frame.rename(columns={"price": "target"}).to_csv("named.csv", index=False)
+    frame[["price", "a", "b"]].to_csv("bare.csv", index=False, header=False)
+    frame[["price", "a", "b"]].to_csv("first.csv", index=False)
+    assert "label_column=name:" in run("predict m.txt last.csv", fails=True).err
+    for given in ("last.csv label_column=name:price", "named.csv", "bare.csv", "first.csv --keep price"):
+        assert_allclose(table_of(run(f"predict m.txt {given}"))["prediction"], expected)
+    assert "number of features" in run("evaluate m.txt wide.csv --target price", fails=True).err
+    run("report m.txt first.csv --target price --reference last.csv")
+    assert "None of 1 feature drifted" in Path("report.html").read_text(encoding="utf-8")
+
+
+def test_events_as_people_write_them(run):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=300), "left": rng.integers(2, size=300), "w": 1 + rng.random(300)})
+    frame["days"] = rng.exponential(np.exp(frame["x"]))
+    frame.to_csv("numbers.csv", index=False)
+    spelt = frame.assign(left=frame["left"].map({0: "No", 1: "Yes"}))
+    pd.concat([spelt, pd.DataFrame({"x": [1.0]})]).to_csv("words.csv", index=False)  # The last row has no outcome.
+    fit = "--target days --event left --weight w num_trees=3"
+    assert run(f"train words.csv {fit}").out == run(f"train numbers.csv {fit}").out
+    assert run("evaluate model.txt words.csv --weight w").out == run("evaluate model.txt numbers.csv --weight w").out
+    frame.assign(left_on=pd.Series(rng.random(300)).where(frame["left"] == 1)).to_csv("leak.csv", index=False)
+    assert "'left_on' alone gives the target away" in run(f"train leak.csv {fit}").err
+    assert "needs --event" in run("train numbers.csv --target days objective=survival:cox", fails=True).err
+
+
+@pytest.mark.parametrize("form", ["%Y-%m", "%b %Y", "%m/%Y", "%YQ%q", "Q%q %Y"])
+def test_time_may_be_months_or_quarters(visits, monkeypatch, tmp_path, form):
+    monkeypatch.chdir(tmp_path)
+    day = visits["day"] + pd.to_timedelta(200, "D")  # Across a new year.
+    visits.assign(day=day.dt.to_period("Q" if "q" in form else "M").dt.strftime(form)).to_csv("visits.csv", index=False)
+    kept, held = validation_of("--time day").holdout(0.2, 0)
+    assert day[kept].max() < day[held].min() and len(kept) + len(held) == 1200
+
+
+def test_a_class_that_only_the_latest_rows_have(run, visits):
+    is_late = visits["day"] > visits["day"].quantile(0.9)
+    visits.assign(y=np.where(is_late, "new", "old")).to_csv("two.csv", index=False)
+    assert "Only one class is left" in run("train two.csv --target y --time day", fails=True).err
+    visits.assign(y=np.where(is_late, "new", np.where(visits["x"] > 0, "up", "down"))).to_csv("three.csv", index=False)
+    assert f"cannot predict {is_late.sum()} held-out" in run("train three.csv --target y --time day num_trees=2").err
+
+
+def test_a_kept_column_never_has_a_results_name(run, sales):
+    run(f"{SOLD} objective=binary:logistic")
+    sales.assign(prediction="stale").to_csv("again.csv", index=False)
+    table = table_of(run("predict model.txt again.csv --keep prediction"))
+    assert set(table["input_prediction"]) == {"stale"} and set(table["prediction"]) == {"yes", "no"}

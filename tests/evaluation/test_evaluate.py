@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import scipy.stats
 import xgboost
 from numpy.testing import assert_allclose
 from sklearn import metrics as sk
@@ -318,3 +319,40 @@ def test_a_class_of_weight_0_counts_as_in_scikit_learn():
     weight = 1.0 * ((rows["band"] != "mid") & (said != "mid"))
     expected = sk.f1_score(rows["band"], said, average="macro", sample_weight=weight, zero_division=0)
     assert lgb.evaluate(model, rows, "band", weight=weight)["macro_f1"].value == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("option", ["sample_weight", "weights", "weight_column", "metric"])
+def test_an_option_that_would_have_no_effect_is_refused(option):
+    with pytest.raises(lgb.InputError, match=f"{option}= has no effect"):
+        lgb.evaluate(fit(OLD["amount"]), NEW, "amount", **{option: "w"})
+
+
+@pytest.mark.parametrize("given", [{"offset": "w"}, {"offset": NEW["w"]}, {"init_score": NEW["w"]}])
+def test_every_spelling_of_an_offset_counts(given):
+    plain = lgb.train(QUIET, lgb.Dataset(OLD[FEATURES], OLD["amount"], init_score=OLD["w"]), 3)
+    spread = lgb.DistributionRegressor(n_estimators=3, **QUIET).fit(OLD[[*FEATURES, "w"]], OLD["amount"], offset="w")
+    for model, bare in ((plain, plain.predict(NEW)), (spread, spread.predict(NEW, offset=0))):
+        expected = sk.mean_absolute_error(NEW["amount"], bare + NEW["w"])
+        assert_allclose(lgb.evaluate(model, NEW, "amount", **given)["mae"].value, expected)
+
+
+def test_an_expectile_is_judged_by_its_own_loss():
+    model, y, w = fit(OLD["amount"], objective="expectile", alpha=0.95), NEW["amount"], NEW["w"]
+    name, score = next(iter(lgb.evaluate(model, NEW, "amount", weight="w").items()))
+    errors = (y - p for p in (model.predict(NEW), scipy.stats.expectile(y, 0.95, weights=w)))
+    assert name == "expectile@0.95"
+    assert_allclose(
+        [score.value, score.baseline], [np.average(np.where(e < 0, 0.05, 0.95) * e**2, 0, w) for e in errors]
+    )
+
+
+def test_survival_takes_the_outcomes_as_its_estimator_does():
+    both = NEW[["amount"]].assign(has_left=NEW["sold"] == "no")
+    model = lgb.SurvivalRegressor(n_estimators=3, **QUIET).fit(NEW[FEATURES], both)
+    for outcomes in (both, both.to_records(index=False)):
+        assert lgb.evaluate(model, NEW, outcomes)["concordance"].value == model.score(NEW[FEATURES], both)
+
+
+def test_the_verdict_tells_a_good_order_from_good_probabilities():
+    result = lgb.evaluate(classifier("sold", scale_pos_weight=50), NEW, "sold")
+    assert result.verdict == "worse" and "its probabilities are off" in result.sentence()

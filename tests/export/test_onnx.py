@@ -136,6 +136,14 @@ def test_saving_keeps_the_best_round_and_takes_the_offset_column(tmp_path):
     assert_allclose(run_on_frame(Path(tmp_path, "m.onnx").read_bytes(), frame)[0], booster.predict(frame), **CLOSE)
 
 
+def test_a_distributions_offset_column_moves_its_centre_alone():
+    frame, y = make_frame(0)
+    frame["exposure"] = np.linspace(-1, 1, len(y))
+    model = lgb.DistributionRegressor("lognormal", n_estimators=3, **QUIET).fit(frame, np.exp(y), offset="exposure")
+    expected = model.predict(frame, offset=0) * np.exp(frame["exposure"])
+    assert_allclose(run_on_frame(write_onnx(model.booster_._forest), frame)[0], expected, **CLOSE)
+
+
 def test_a_distributions_parameters():
     frame, y = make_frame(0)
     booster = lgb.train(QUIET | {"objective": "normal"}, lgb.Dataset(frame, y), 5)

@@ -15,7 +15,8 @@ from emberboost.api.fitted import read_fitted, store_fitted
 from emberboost.api.held_out import bind_on_cpu, device_of, fit_held_out, linked, raw_scores, with_defaults
 from emberboost.api.intervals import residual_bounds, summarise
 from emberboost.base.errors import InputError
-from emberboost.data.targets import read_init_score
+from emberboost.data.frame import Frame
+from emberboost.data.offsets import read_offsets
 from emberboost.formulas.maths import log
 from emberboost.objectives import BoundObjective
 from emberboost.objectives.constants import search_constants
@@ -90,10 +91,12 @@ def fit_distribution(
     params: Mapping[str, Any] | None = None,
     weight: Any = None,
     offset: Any = None,
+    groups: Any = None,
 ) -> Booster:
     """Train until held-out rows stop gaining, then fit the spread's level and the intervals to those rows.
 
     `offset` is added to the first raw score: to the location, or for the positive families to the log of the centre.
+    It may name a column, which prediction then reads too.
     """
     if not isinstance(family, str) or family not in FAMILIES:
         raise InputError(
@@ -102,17 +105,22 @@ def fit_distribution(
     if lookup(params or {}, "objective") is not None:
         raise InputError("A distribution's family is its objective. Remove the objective parameter.")
     params = overlay(with_defaults(params, DEFAULTS), {"objective": FAMILIES[family].objective})
+    if isinstance(offset, str):
+        data, found = Dataset(data, init_score=offset)._open({}, None)
+        offset = found["init_score"]
+    if column := isinstance(data, Frame) and data.offset:  # The fits below take their offsets as values.
+        data = replace(data, offset=None)
     dataset = Dataset(data, label, weight=weight, params=params).construct()
     resolved, (_, targets) = resolve_params(params, dataset.get_feature_name(), warn=False), dataset._built("labels")
     bound = bind_on_cpu(resolved, targets)
     offsets, levels = np.zeros((bound.objective.n_outputs, targets.n_rows)), np.zeros((bound.objective.n_outputs, 1))
     if offset is not None:
-        offsets[0] = _read_offset(offset, targets.n_rows)
+        offsets[0] = read_offsets(offset, targets.n_rows, 1)[:, 0]
         guess = bound.start_scores()
         guess[0] -= float(np.median(offsets[0]))
         levels = np.c_[bound.best_constants(offsets.reshape(-1), guess)]
         dataset.set_init_score((offsets + levels).T)
-    fit = fit_held_out(params, data, dataset, targets.label > 0)
+    fit = fit_held_out(params, data, dataset, targets.label > 0, groups)
 
     # A fit that stops early leaves the centre biased. All rows mend that: one outlier would sway a fifth of them.
     shifts, scores = np.zeros_like(levels), raw_scores(fit.booster, data, device_of(params)) + offsets + levels
@@ -131,6 +139,7 @@ def fit_distribution(
     residuals = FAMILIES[family].residuals(held_out.label.astype(np.float64), linked(fit.booster, scores + shifts))
     facts = {"has_offset": offset is not None, "is_positive": bool(targets.label.min() >= 0)}
     store_fitted(fit.booster, "distribution", VERSION, facts | {"residuals": summarise(residuals, held_out.weight)})
+    fit.booster._forest.schema = replace(fit.booster._forest.schema, offset=column or None)
     return fit.booster
 
 
@@ -139,52 +148,42 @@ def _best_shift(bound: BoundObjective, scores: np.ndarray, output: int) -> float
     return search_constants(bound.totals(scores.reshape(-1)), [0.0] * len(scores), is_movable)[output]
 
 
-def _read_offset(offset: Any, n_rows: int) -> np.ndarray:
-    try:
-        (values,) = read_init_score(offset, n_rows)
-    except ValueError as error:
-        raise InputError(
-            f"offset needs one finite number for each of the {n_rows} rows, like an init_score. {error}"
-        ) from None
-    return np.asarray(values)
-
-
 def family_of(booster: Booster) -> str | None:
     """None for a model of another kind."""
     return next((name for name, family in FAMILIES.items() if family.objective == booster._forest.objective), None)
 
 
-def _predict(booster: Booster, data: Any, offset: Any, options: Mapping[str, Any]) -> tuple[Family, np.ndarray]:
+def _predict(booster: Booster, data: Any, init_score: Any, options: Mapping[str, Any]) -> tuple[Family, np.ndarray]:
     name, facts = family_of(booster), booster.attributes.get("distribution")
     if name is None:
         raise InputError(f"This model does not predict a distribution. Train it with {MAKER}.")
-    if offset is None and isinstance(facts, dict) and facts.get("has_offset"):
-        raise InputError("The model was fitted with an offset, so it needs these rows' too. Pass offset=.")
-    scores = raw_scores(booster, data, options)
-    if offset is not None:
-        scores[0] += _read_offset(offset, scores.shape[1])
+    if init_score is None and booster.schema.offset is None and isinstance(facts, dict) and facts.get("has_offset"):
+        raise InputError("The model was fitted with an offset, so it needs these rows' too. Pass offset=, or --offset.")
+    scores = raw_scores(booster, data, {**options, "init_score": init_score})
     return FAMILIES[name], linked(booster, scores)
 
 
-def mean(booster: Booster, data: Any, offset: Any = None, **options: Any) -> np.ndarray:
+def mean(booster: Booster, data: Any, init_score: Any = None, **options: Any) -> np.ndarray:
     """Each row's expected label. The options are `Booster.predict`'s for the device."""
-    family, parameters = _predict(booster, data, offset, options)
+    family, parameters = _predict(booster, data, init_score, options)
     return family.mean(*parameters)
 
 
-def frozen_distribution(booster: Booster, data: Any, offset: Any = None, **options: Any) -> Any:
+def frozen_distribution(booster: Booster, data: Any, init_score: Any = None, **options: Any) -> Any:
     """One SciPy distribution, whose parameters have an element for each row."""
     from scipy import stats
 
-    family, parameters = _predict(booster, data, offset, options)
+    family, parameters = _predict(booster, data, init_score, options)
     return family.frozen(stats, *parameters)
 
 
-def predict_interval(booster: Booster, data: Any, level: float = 0.9, offset: Any = None, **options: Any) -> np.ndarray:
+def predict_interval(
+    booster: Booster, data: Any, level: float = 0.9, init_score: Any = None, **options: Any
+) -> np.ndarray:
     """Return f64[row, (low, high)]. On average over rows, the label lies inside with a chance of `level`."""
     facts = read_fitted(booster, "distribution", VERSION, MAKER)
     bounds = residual_bounds(facts, level)
-    family, parameters = _predict(booster, data, offset, options)
+    family, parameters = _predict(booster, data, init_score, options)
     low, high = family.labels(bounds[:, None], parameters)
     if family is FAMILIES["negative_binomial"]:  # The same counts lie inside.
         low = np.ceil(low - 1e-9)
@@ -192,4 +191,8 @@ def predict_interval(booster: Booster, data: Any, level: float = 0.9, offset: An
     else:  # Or an interval of no width would miss a label that is certain.
         low, high = low - np.abs(low) * LABEL_ROUNDING, high + np.abs(high) * LABEL_ROUNDING
     limits = np.column_stack([low, high])
-    return np.maximum(limits, 0) if facts.get("is_positive") and offset is None else limits
+    return (
+        np.maximum(limits, 0)
+        if facts.get("is_positive") and not facts.get("has_offset") and init_score is None
+        else limits
+    )

@@ -13,8 +13,11 @@ import numpy as np
 from emberboost.api.booster import Booster
 from emberboost.api.cross_validation import cv
 from emberboost.api.dataset import Dataset
+from emberboost.base import log
 from emberboost.base.device_arrays import to_host
 from emberboost.base.errors import InputError
+from emberboost.data.columns import Column, read_column
+from emberboost.data.schema import CATEGORY
 from emberboost.data.targets import Targets
 from emberboost.objectives import BoundObjective, BoundTargets, create_objective, link_from_text
 from emberboost.params import Params, lookup, overlay, setting
@@ -25,7 +28,8 @@ N_FOLDS = 5
 ENOUGH_ROWS = 2_000  # A 90% interval from so many covers 90% give or take 0.7.
 MOST_ROWS = 20_000
 LEAST_GAIN = 1e-6  # In log likelihood. Where the held-out rows hold no event, it would creep up for ever.
-STOPPING = {"num_iterations": 5_000, "learning_rate": 0.05, "early_stopping_round": 30, "verbosity": -1}
+STOPPING = {"num_iterations": 5_000, "learning_rate": 0.05, "early_stopping_round": 30}
+QUIET = {"verbosity": -1}  # Or each of the inner fits would repeat what was said of the parameters and the data.
 
 
 @dataclass(frozen=True)
@@ -54,18 +58,22 @@ def bind_on_cpu(params: Params, targets: Targets) -> BoundObjective:
     return objective.bind(backend, bound, Collective())
 
 
-def fit_held_out(params: Mapping[str, Any], data: Any, dataset: Dataset, is_needed: np.ndarray) -> HeldOutFit:
+def fit_held_out(
+    params: Mapping[str, Any], data: Any, dataset: Dataset, is_needed: np.ndarray, groups: Any = None
+) -> HeldOutFit:
     """Train on all rows but a fifth, and stop on that. `dataset` holds `data`.
 
     Small tables repeat this with other fifths until enough rows were held out; the model is then the mean of those.
-    The rows that `is_needed` marks, such as events, are spread evenly, since every fit needs some.
+    The rows that `is_needed` marks, such as events, are spread evenly, since every fit needs some. `groups` has an
+    id for each row, and a group is held out as a whole.
     """
     if setting(params, "boosting") not in ("gbdt", "goss"):
         raise InputError(f"boosting={setting(params, 'boosting')} cannot stop by itself. Use it with `train`.")
-    folds = _folds(dataset.get_weight(), is_needed, setting(params, "seed"))
+    folds = _folds(dataset.get_weight(), is_needed, _units(groups, len(is_needed)), setting(params, "seed"))
     everything = np.arange(len(is_needed))
     pairs = [(np.delete(everything, rows), rows) for rows in folds]
-    curves = cv(params, dataset, folds=pairs, return_cvbooster=True)  # One stop for all, so that they are alike.
+    with log.verbosity_kept():  # One stop for all, so that they are alike.
+        curves = cv(overlay(QUIET, params), dataset, folds=pairs, return_cvbooster=True)
     boosters = [each.free_dataset() for each in curves.pop("cvbooster").boosters]
     scores = _at_one_level([raw_scores(each, data, device_of(params)) for each in boosters], folds)
     trees = [tree for each in boosters for tree in each._forest.trees_of(each._forest.rounds(0, each.best_iteration))]
@@ -89,16 +97,39 @@ def _at_one_level(scores: list[np.ndarray], folds: list[np.ndarray]) -> np.ndarr
     return np.hstack([each[:, rows] + move[:, None] for each, rows, move in zip(scores, folds, moves, strict=True)])
 
 
-def _folds(weight: np.ndarray | None, is_needed: np.ndarray, seed: int) -> list[np.ndarray]:
+def group_numbers(column: Column) -> np.ndarray:
+    """In the order of the ids, so that the rows' order does not matter. A row without an id is a group of its own."""
+    is_missing, ids = column.is_missing(), column.values
+    if column.kind == CATEGORY:
+        ids = column.lookup(np.argsort(np.argsort(np.array(list(map(str, column.labels)), object))))
+    known, numbers = np.unique(ids[~is_missing], return_inverse=True)
+    groups: np.ndarray = len(known) + is_missing.cumsum() - 1
+    groups[~is_missing] = numbers
+    return groups
+
+
+def _units(groups: Any, n_rows: int) -> np.ndarray:
+    if groups is None:
+        return np.arange(n_rows)
+    if isinstance(groups, str) or np.shape(groups) != (n_rows,):
+        raise InputError(f"groups needs an id for each of the {n_rows:,} rows, such as a column of customers.")
+    return group_numbers(read_column(groups, "groups", CATEGORY))
+
+
+def _folds(weight: np.ndarray | None, is_needed: np.ndarray, units: np.ndarray, seed: int) -> list[np.ndarray]:
+    """A unit is a row or a group. Rows of one group are alike, so it is the units that must be enough."""
     counts = np.ones(len(is_needed), bool) if weight is None else weight > 0
-    rows = np.random.RandomState(seed % 2**32).permutation(np.flatnonzero(counts))
-    needed, others = rows[is_needed[rows]], rows[~is_needed[rows]]
-    rows = np.concatenate([needed[: len(needed) * (len(needed) > 1)], others])  # A single one stays in training.
-    if not len(rows):
-        raise InputError("The data has only 1 sample with weight, and none is left to stop early on. Give more rows.")
-    n_parts = max(min(N_FOLDS, len(rows)), -(-len(rows) // MOST_ROWS))
-    n_folds = min(n_parts, -(-ENOUGH_ROWS * n_parts // len(rows)))
-    return [np.sort(rows[fold::n_parts]) for fold in range(n_folds)]
+    order = np.random.RandomState(seed % 2**32).permutation(np.unique(units[counts]))
+    if len(order) < 2:
+        raise InputError(
+            "The data has only 1 sample or group with weight, and none is left to stop on. Give more rows."
+        )
+    has_needed = np.isin(order, units[is_needed & counts])
+    needed, others = order[has_needed], order[~has_needed]
+    order = np.concatenate([needed[: len(needed) * (len(needed) > 1)], others])  # A single one stays in training.
+    n_parts = max(min(N_FOLDS, len(order)), min(-(-int(counts.sum()) // MOST_ROWS), len(order) // ENOUGH_ROWS))
+    n_folds = min(n_parts, -(-ENOUGH_ROWS * n_parts // len(order)))
+    return [np.flatnonzero(np.isin(units, order[fold::n_parts]) & counts) for fold in range(n_folds)]
 
 
 def raw_scores(booster: Booster, data: Any, options: Mapping[str, Any]) -> np.ndarray:

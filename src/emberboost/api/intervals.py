@@ -64,23 +64,24 @@ def calibrate(
     weight: np.ndarray | None,
     params: Mapping[str, Any],
     categorical: Sequence[int] = (),
+    groups: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Prepare intervals for any regressor, from its out-of-fold predictions: NaN where it has none. Return JSON.
 
     A small model learns the size of the errors from the matrix's numbers and the prediction. `params` are for its fit.
-    The `categorical` columns hold codes.
+    The `categorical` columns hold codes. With `groups`, each row's spread comes from other groups' errors.
     """
     rows = np.flatnonzero(~np.isnan(prediction) & (True if weight is None else weight > 0))
     if len(rows) > MOST_SPREAD_ROWS:
         rows = np.sort(np.random.RandomState(0).permutation(rows)[:MOST_SPREAD_ROWS])
     state: dict[str, Any] = {"version": VERSION, "is_positive": bool(np.min(label) >= 0), "residuals": [], "spread": ""}
-    if len(rows) < 2:
+    if len(rows if groups is None else np.unique(groups[rows])) < 2:
         return state
     errors, weight = label[rows] - prediction[rows], None if weight is None else weight[rows]
     sizes = np.abs(errors) + (LEAST_ERROR * math.fsum(np.abs(errors)) / len(rows) or 1.0)
     features, settings = np.column_stack([matrix[rows], prediction[rows]]), with_defaults(params, SPREAD)
     dataset = Dataset(features, sizes, weight=weight, categorical_feature=list(categorical), params=settings)
-    fit = fit_held_out(settings, features, dataset.construct(), sizes > 0)
+    fit = fit_held_out(settings, features, dataset.construct(), sizes > 0, None if groups is None else groups[rows])
     spreads = linked(fit.booster, fit.scores)[0]
     state["residuals"] = summarise(errors[fit.rows] / spreads, None if weight is None else weight[fit.rows])
     fit.booster._forest.parameters = {}  # They hold the number of threads.

@@ -92,6 +92,8 @@ def prediction_input(
             data = source if isinstance(source, Frame) else source.table
         data, init_score = split_offsets(data, init_score)
     rows = prediction_table(data, schema, params, has_header, validate_features)
+    if init_score is not None and isinstance(forest.attributes.get("distribution"), dict):  # It moves the centre alone.
+        return rows, read_offsets(init_score, rows.n_rows, 1) * np.eye(1, forest.n_outputs)
     return rows, None if init_score is None else read_offsets(init_score, rows.n_rows, forest.n_outputs)
 
 

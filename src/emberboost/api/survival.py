@@ -12,9 +12,10 @@ import numpy as np
 from emberboost.api.booster import Booster
 from emberboost.api.dataset import Dataset
 from emberboost.api.fitted import read_fitted, store_fitted, stored_numbers
-from emberboost.api.held_out import HeldOutFit, bind_on_cpu, device_of, fit_held_out, raw_scores, with_defaults
+from emberboost.api.held_out import QUIET, HeldOutFit, bind_on_cpu, device_of, fit_held_out, raw_scores, with_defaults
 from emberboost.api.training import train
 from emberboost.base.errors import InputError
+from emberboost.base.log import verbosity_kept
 from emberboost.data.targets import Targets, read_label, read_numbers, read_targets
 from emberboost.formulas.language import Array, f64, i64, kernel
 from emberboost.formulas.maths import exp, log
@@ -30,6 +31,21 @@ VERSION = 1
 MAKER = "SurvivalRegressor"
 MOST_STEPS = 2_000  # Of a stored baseline hazard.
 DEFAULTS = {"objective": "cox", "num_leaves": 8, "min_data_in_leaf": 20, "feature_fraction": 0.6, "lambda_l2": 1.0}
+
+
+def split_outcomes(outcomes: Any) -> tuple[Any, Any]:
+    """Times and events. Of two fields or columns, a boolean one is the event; otherwise the second is."""
+    both = np.asarray(outcomes)
+    fields = sorted(both.dtype.names or (), key=lambda name: both.dtype[name].kind == "b")
+    if [both.dtype[name].kind == "b" for name in fields] == [False, True]:
+        return both[fields[0]], both[fields[1]]
+    if both.ndim == 2 and both.shape[1] == 2:
+        is_event_first = len(both) > 0 and isinstance(both[0, 0], bool) and not isinstance(both[0, 1], bool)
+        return (both[:, 1], both[:, 0]) if is_event_first else (both[:, 0], both[:, 1])
+    raise InputError(
+        "Survival needs times and events. Pass fit(X, time, event), two columns of them, or a structured array with "
+        "a boolean field for the event and a field for the time."
+    )
 
 
 def _read_outcomes(time: Any, event: Any, weight: Any, user: str) -> Targets:
@@ -52,7 +68,7 @@ def _bounds(time: np.ndarray, event: np.ndarray) -> np.ndarray:
 
 
 def fit_survival(
-    data: Any, time: Any, event: Any, params: Mapping[str, Any] | None = None, weight: Any = None
+    data: Any, time: Any, event: Any, params: Mapping[str, Any] | None = None, weight: Any = None, groups: Any = None
 ) -> Booster:
     """Train `cox` or `aft` until held-out rows stop gaining, or on all rows if `early_stopping_round` is 0."""
     params = with_defaults(params, DEFAULTS)
@@ -70,8 +86,9 @@ def fit_survival(
 
     def fit(changes: Mapping[str, Any]) -> HeldOutFit:
         if resolved.early_stopping_round > 0:
-            return fit_held_out(overlay(params, changes), data, dataset, is_event)
-        booster = train(overlay(params, changes), dataset)
+            return fit_held_out(overlay(params, changes), data, dataset, is_event, groups)
+        with verbosity_kept():
+            booster = train(overlay(QUIET, overlay(params, changes)), dataset)
         return HeldOutFit(booster, np.arange(0), np.empty((1, 0)))
 
     def all_scores(booster: Booster) -> np.ndarray:

@@ -29,7 +29,9 @@ def calibrate(booster: Booster, task: Task, held_out: Floats, device: Mapping[st
     categorical = [place for place, x in enumerate(columns) if x in task.schema.categorical]
     params = {"seed": task.seed % 2**31, "verbosity": -1, **device}
     with log.verbosity_kept():
-        state = intervals.calibrate(task.matrix[:, columns], task.label, held_out, task.weight, params, categorical)
+        state = intervals.calibrate(
+            task.matrix[:, columns], task.label, held_out, task.weight, params, categorical, task.groups
+        )
         rows = np.flatnonzero(~np.isnan(held_out))[: intervals.MOST_SPREAD_ROWS]
         label, fitted = task.label[rows], booster.predict(task.matrix[rows], **device)
     share = _error_share(math.fsum(np.abs(label - fitted)), math.fsum(np.abs(label - held_out[rows])))

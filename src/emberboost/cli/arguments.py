@@ -86,6 +86,7 @@ def _command_parser(command: str) -> _Parser:
         return parser
     add("data", metavar="DATA", help=_DATA)
     add("settings", metavar="name=value", nargs="*", default=[], help=_PARAMETERS)
+    add("--offset", metavar="COLUMN", help="a column to add to the raw scores, such as the log of an exposure")
     if command in ("train", "cv", "evaluate", "report"):
         add("--target", metavar="COLUMN", help="the column to predict; a number if there is no header")
         add("--weight", metavar="COLUMN", help="a column of row weights")

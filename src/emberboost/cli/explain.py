@@ -12,7 +12,7 @@ from emberboost import Booster
 from emberboost.base.errors import InputError
 from emberboost.base.text import count, printable
 from emberboost.cli import results
-from emberboost.cli.inputs import load_model_and_rows, offsets_in, prediction_settings
+from emberboost.cli.inputs import load_model_and_rows, prediction_settings
 from emberboost.cli.outputs import check_outputs
 from emberboost.cli.terminal import bar, print_table
 from emberboost.cli.writing import table_suffix, write_table
@@ -28,8 +28,7 @@ def run(arguments: Namespace) -> None:
     table_suffix(arguments.output)
     if arguments.keep and not arguments.output:
         raise InputError("--keep adds columns to the file that --output names. Add --output FILE.")
-    booster, source, table = load_model_and_rows(arguments)
-    settings, offsets = arguments.settings, offsets_in(source, booster.schema)
+    (booster, source, table, offsets), settings = load_model_and_rows(arguments), arguments.settings
     if arguments.row is not None:
         _print_row(booster, table, arguments.row, settings, offsets)
     elif arguments.output is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from numpy.typing import NDArray
@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 from emberboost import Booster
 from emberboost.api.predicting import PREDICTION_PARAMS
 from emberboost.base.errors import InputError
-from emberboost.data import Schema, Table
-from emberboost.data.files import Conventions, open_file, open_to_predict
+from emberboost.data import Table
+from emberboost.data.files import Conventions, open_to_predict
 from emberboost.data.files.libsvm import LibsvmFile
 from emberboost.data.files.roles import find_column
 from emberboost.data.frame import Frame
-from emberboost.data.matching import conform, find_columns
+from emberboost.data.matching import WidthError, conform, find_columns
 from emberboost.data.offsets import split_offsets
-from emberboost.evaluation.record import features_in
+from emberboost.evaluation.columns import RoleColumns, features_in, usual_label
+from emberboost.evaluation.labelled import ROLES, conventions_of, header_of
 from emberboost.params import SPECS, by_main_name, lookup, table
 from emberboost.params.values import read_value
 
@@ -38,19 +39,14 @@ def device_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name in table.names_in(table.device) if (value := lookup(settings, name)) is not None}
 
 
-def open_data(
-    path: str, arguments: Namespace, known_names: Collection[str], trained: Schema | None = None
-) -> Frame | LibsvmFile:
-    header, conventions = file_options(arguments)
-    return open_file(path, header, known_names, conventions, trained)
-
-
 def file_options(arguments: Namespace) -> tuple[bool | None, Conventions]:
-    settings = arguments.settings
-    header = None if lookup(settings, "header") is None else setting(settings, "header")
-    mark = {"point": ".", "comma": ","}.get(arguments.decimal)
-    day_first = None if arguments.dates is None else arguments.dates == "day-first"
-    return header, Conventions(mark, day_first)
+    return header_of(arguments.settings), conventions_of(arguments.decimal, arguments.dates)
+
+
+def judging_options(arguments: Namespace) -> dict[str, Any]:
+    """The arguments of `emberboost.evaluate` that a command was given."""
+    options = {name: getattr(arguments, name) for name in (*ROLES, "threshold", "decimal", "dates")}
+    return options | prediction_settings(arguments.settings)
 
 
 def find_listed(frame: Frame, lists: Iterable[str], option: str) -> list[int]:
@@ -69,17 +65,25 @@ def load_model(arguments: Namespace) -> Booster:
     return Booster(model_file=arguments.model)
 
 
-def load_model_and_rows(arguments: Namespace) -> tuple[Booster, Frame | LibsvmFile, Table]:
-    """The model, the file, and the file's rows as the model reads them."""
-    booster = load_model(arguments)
-    schema = booster.schema
+def load_model_and_rows(arguments: Namespace) -> tuple[Booster, Frame | LibsvmFile, Table, NDArray[Any] | None]:
+    """The model, the file, the file's rows as the model reads them, and the offsets of their raw scores."""
+    booster, settings = load_model(arguments), arguments.settings
+    schema, offsets = booster.schema, None
     source = open_to_predict(arguments.data, schema, *file_options(arguments))
-    features = features_in(source, booster, setting(arguments.settings, "label_column"))
-    return booster, source, conform(features, schema, not setting(arguments.settings, "predict_disable_shape_check"))
-
-
-def offsets_in(source: Frame | LibsvmFile, schema: Schema) -> NDArray[Any] | None:
-    """The column that the model adds to its raw scores, if it has one."""
-    if schema.offset is None:
-        return None
-    return split_offsets(source if isinstance(source, Frame) else source.table, schema.offset)[1]
+    if arguments.offset:
+        offsets = RoleColumns(source).numbers(arguments.offset, "offset")
+    elif schema.offset is not None:
+        offsets = split_offsets(source if isinstance(source, Frame) else source.table, schema.offset)[1]
+    perhaps = [usual_label(source)]
+    if label := setting(settings, "label_column"):
+        perhaps = [[label.removeprefix("name:")]]
+    elif isinstance(source, Frame) and 0 in find_listed(source, arguments.keep, "--keep"):
+        perhaps.append([source.name(0)])
+    features = features_in(source, booster, filter(None, [arguments.offset or schema.offset]), *perhaps)
+    try:
+        return booster, source, conform(features, schema, not setting(settings, "predict_disable_shape_check")), offsets
+    except WidthError as error:
+        if not isinstance(features, Frame) or features.n_columns != schema.n_features + 1:
+            raise
+        advice = "The model has no names to tell which column is no feature: add label_column=name:COLUMN."
+        raise InputError(f"{arguments.data}: {error.mismatch} {advice}") from None

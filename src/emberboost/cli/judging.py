@@ -21,9 +21,9 @@ from emberboost.evaluation.outcomes import Outcomes, Task, observe, outcomes_of
 def predict_rows(booster: Booster, rows: DataFile, units: NDArray[Any] | None, params: Mapping[str, Any]) -> Labelled:
     """`units` are the groups that were kept together."""
     device, queries = device_settings(params), query_of_each_row(rows)
-    features, offsets = read_features(booster, rows.data, rows.init_score, device)
+    features = read_features(booster, rows.data, device)
     clusters = units if queries is None else queries
-    outcomes = observe(booster, features, rows.label, rows.weight, clusters, init_score=offsets, **device)
+    outcomes = observe(booster, features, rows.label, rows.weight, clusters, init_score=rows.init_score, **device)
     return Labelled(booster, features, np.arange(features.n_rows), outcomes)
 
 
@@ -33,7 +33,7 @@ def out_of_fold_rows(
     """The rows for which a search kept a prediction by trees that did not see them. The others' are NaN."""
     known = np.flatnonzero(~np.isnan(predicted.reshape(len(predicted), -1)[:, 0]))
     outcomes = outcomes_of(Task.of(booster), predicted, rows.label, rows.weight, units).take(known)
-    return Labelled(booster, read_features(booster, rows.data, None, device_settings(params))[0], known, outcomes)
+    return Labelled(booster, read_features(booster, rows.data, device_settings(params)), known, outcomes)
 
 
 def print_scores(outcomes: Outcomes, rows: str, has_verdict: bool = True) -> None:

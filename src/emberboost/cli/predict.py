@@ -12,7 +12,7 @@ from emberboost import Booster
 from emberboost.api.distributions import mean
 from emberboost.api.survival import risk, survival_function
 from emberboost.base.errors import InputError
-from emberboost.cli.inputs import load_model_and_rows, offsets_in, prediction_settings, setting
+from emberboost.cli.inputs import load_model_and_rows, prediction_settings, setting
 from emberboost.cli.outputs import check_outputs
 from emberboost.cli.results import (
     Offsets,
@@ -24,19 +24,18 @@ from emberboost.cli.results import (
     shap_columns,
 )
 from emberboost.cli.writing import Columns, table_suffix, write_table
-from emberboost.evaluation.intervals import predict_interval
 from emberboost.evaluation.labelled import OTHER_RESULTS
-from emberboost.evaluation.outcomes import Task
+from emberboost.evaluation.outcomes import Task, predict_interval
 from emberboost.params import without
 
 
 def run(arguments: Namespace) -> None:
     check_outputs(arguments, [arguments.output], [arguments.model, arguments.data])
     table_suffix(arguments.output)
-    booster, source, table = load_model_and_rows(arguments)
+    booster, source, table, offsets = load_model_and_rows(arguments)
     _check_options(arguments, booster)
     settings, kept = arguments.settings, kept_columns(source, arguments.keep)
-    width, offsets = outputs_per_row(booster, settings), offsets_in(source, booster.schema)
+    width = outputs_per_row(booster, settings)
     chunks = in_chunks(table, width, kept, offsets, lambda rows, own: _columns(booster, rows, own, arguments))
     write_table(chunks, arguments.output)
 
@@ -87,10 +86,10 @@ def _columns(booster: Booster, rows: Any, offsets: Offsets, arguments: Namespace
     if setting(settings, "predict_raw_score"):
         return list(zip(output_names(booster, "raw_score"), values.T, strict=True))
     if arguments.interval is not None:
-        low, high = predict_interval(booster, rows, arguments.interval, **options).T
+        low, high = predict_interval(booster, rows, arguments.interval, init_score=offsets, **options).T
         return [("prediction", values[:, 0]), ("low", low), ("high", high)]
     if arguments.times is not None:
-        curves = survival_function(booster, rows, arguments.times, **options).T
+        curves = survival_function(booster, rows, arguments.times, init_score=offsets, **options).T
         return [
             ("prediction", values[:, 0]),
             *zip(map("survival_{:.15g}".format, arguments.times), curves, strict=True),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,19 +16,20 @@ from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.base.forking import cached_property
 from emberboost.base.text import count
-from emberboost.cli.inputs import find_listed, open_data, setting
+from emberboost.cli.inputs import file_options, find_listed, setting
 from emberboost.cli.task_choice import Task, are_classes, choose_task
 from emberboost.data import Schema
 from emberboost.data.columns import Column, as_labels, may_be_rounded, text_column
+from emberboost.data.files import open_file
 from emberboost.data.files.libsvm import LibsvmFile
-from emberboost.data.files.roles import DataFile, find_column, query_sizes, with_side_files
+from emberboost.data.files.roles import DataFile, find_column, query_sizes, side_files, with_side_files
 from emberboost.data.frame import CODES, Frame
 from emberboost.data.inference import find_features
 from emberboost.data.labels import exact_number
 from emberboost.data.schema import CATEGORY, NUMBER
 from emberboost.data.table import SparseTable
-from emberboost.data.targets import read_number_column
-from emberboost.evaluation.labelled import check_survival, check_target_unit
+from emberboost.evaluation.columns import RoleColumns, class_numbers
+from emberboost.evaluation.labelled import NO_FEATURES
 from emberboost.evaluation.outcomes import SURVIVAL, TASKS
 from emberboost.objectives.entry import OBJECTIVES
 from emberboost.objectives.labels import first_invalid, label_error
@@ -46,7 +47,7 @@ _REPLACED = {
     "task": "the command's name",
     "save_binary": "`emberboost task=save_binary data=FILE`",
 }
-_COLUMN_OPTIONS = ("weight", "group", "ignore", "categorical", "time", "keep_together", "event")
+_COLUMN_OPTIONS = ("weight", "group", "event", "offset", "ignore", "categorical", "time", "keep_together")
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,12 @@ def read_problem(arguments: Namespace) -> Problem:
     for name, replacement in _REPLACED.items():
         if lookup(arguments.settings, name) is not None:
             raise InputError(f"{name}= belongs to the config= form of the command. Here, use {replacement}.")
-    rows, target, left_out, source = _read_rows(arguments.data, arguments, None, None)
-    name = arguments.target or "label"
-    task = choose_task(target, name, _with_objective(arguments), rows.group is not None)
+    source, name = _open(arguments.data, arguments, None), arguments.target or "label"
+    target = _read_target(source, arguments)
+    has_queries = arguments.group or "group" in side_files(arguments.data) or getattr(source, "query", None) is not None
+    task = choose_task(target, name, _with_objective(arguments), bool(has_queries))
+    label = target.values if task.classes is None else class_numbers(target, task.classes)
+    rows, left_out, whole = _read_rows(source, arguments.data, label, arguments, None)
     log.info(f"{arguments.data}: {count(rows.data.n_rows, 'row')}, {count(_width(rows.data), 'feature')}.")
     log.info(task.description)
 
@@ -80,12 +84,9 @@ def read_problem(arguments: Namespace) -> Problem:
     params = overlay(overlay(defaults, arguments.settings), {"objective": task.objective})
     if isinstance(rows.data, Frame):
         params = without(params, "categorical_feature")  # It is part of the frame now.
-    if source is not None and (is_missing := target.is_missing()).any():
-        source = source.take(np.flatnonzero(~is_missing))
-    rows = _with_labels(rows, task, target, arguments.data)
     if task.classes is None and not arguments.event:
         _check_label_range(rows, task.objective, arguments.data)
-    return Problem(rows, task, name, left_out, params, source, target.conventions.unit)
+    return Problem(rows, task, name, left_out, params, whole, target.conventions.unit)
 
 
 def _check_label_range(rows: DataFile, objective: str, path: str) -> None:
@@ -94,11 +95,9 @@ def _check_label_range(rows: DataFile, objective: str, path: str) -> None:
         with np.errstate(over="ignore"):
             values = np.atleast_2d(rows.label).astype(np.float32)
         for row, _, wrong in first_invalid(values, entry.labels):
-            raise label_error(entry.labels, f"{path}: objective='{objective}'", _place_of(rows)(row), wrong)
-
-
-def _place_of(rows: DataFile) -> Callable[[int], str]:
-    return rows.data.place if isinstance(rows.data, Frame) else "row {}".format
+            raise label_error(
+                entry.labels, f"{path}: objective='{objective}'", RoleColumns(rows.data).place(row), wrong
+            )
 
 
 def _with_objective(arguments: Namespace) -> dict[str, Any]:
@@ -106,16 +105,17 @@ def _with_objective(arguments: Namespace) -> dict[str, Any]:
     settings = arguments.settings
     given = setting(settings, "objective") if lookup(settings, "objective") else None
     if TASKS.get(str(given)) == SURVIVAL and not arguments.event:
-        raise InputError(f"objective={given} needs --event COLUMN, which is 1 for an event and 0 if it is censored.")
+        raise InputError("Survival needs --event COLUMN, 1 for an event and 0 if censored, and objective=cox or aft.")
     if arguments.distribution:
         return overlay(settings, {"objective": FAMILIES[arguments.distribution].objective})
     return overlay({"objective": "cox"} if arguments.event else {}, settings)
 
 
 def read_validation_rows(path: str, arguments: Namespace, problem: Problem, schema: Schema) -> DataFile:
-    rows, target, _, _ = _read_rows(path, arguments, problem.task, schema)
-    check_target_unit(target, problem.target_unit, f"{path}: ")
-    return _with_labels(rows, problem.task, target, path)
+    source = _open(path, arguments, schema)
+    target = source.label if isinstance(source, LibsvmFile) else arguments.target
+    label = RoleColumns(source).target(target, problem.task.classes, problem.target_unit)
+    return _read_rows(source, path, label, arguments, schema)[0]
 
 
 def check_params(problem: Problem) -> None:
@@ -149,58 +149,76 @@ def _width(data: Any) -> int:
     return data.n_columns if isinstance(data, Frame) else data.n_features
 
 
-def _read_rows(
-    path: str, arguments: Namespace, task: Task | None, schema: Schema | None
-) -> tuple[DataFile, Column, list[int], Frame | None]:
-    """The rows, the target, the positions of columns that are not features, and all columns.
-
-    The rows' labels are still to come. Until then, that field holds the events of a survival task.
-    """
-    source = open_data(path, arguments, [name for name in (arguments.target, arguments.weight) if name], schema)
+def _open(path: str, arguments: Namespace, schema: Schema | None) -> Frame | LibsvmFile:
+    header, conventions = file_options(arguments)
+    source = open_file(path, header, list(filter(None, (arguments.target, arguments.weight))), conventions, schema)
     if isinstance(source, LibsvmFile):
         if any(getattr(arguments, option) for option in _COLUMN_OPTIONS):
             raise InputError(f"{path} is LibSVM, which has no columns to name. Use side files and name=value instead.")
         if source.label is None or arguments.target not in (None, "0", "label"):
             raise InputError(f"{path} is LibSVM, so each line must start with its label. Leave --target out.")
-        table = source.table if schema is None else source.table.resized(schema.n_features)
-        rows = DataFile(table, group=None if source.query is None else query_sizes(source.query))
-        return with_side_files(rows, path), Column(NUMBER, source.label), [], None
-
-    if arguments.target is None:
+    elif arguments.target is None:
         choices = "its number, from 0" if source.names is None else f"one of {', '.join(map(repr, source.names[:20]))}"
         raise InputError(f"Say which column to predict: add --target and {choices}.")
-    at = find_column(source, arguments.target, "--target")
-    left_out, weight, group, event = {at, *source.unnamed()}, None, None, None
-    if arguments.weight:
-        left_out.add(position := find_column(source, arguments.weight, "--weight"))
-        weight = read_number_column(source, position)
-    if arguments.event:
-        left_out.add(position := find_column(source, arguments.event, "--event"))
-        event = read_number_column(source, position)
-    if arguments.group:
-        left_out.add(position := find_column(source, arguments.group, "--group"))
-        group = query_sizes(source.column(position, CATEGORY).values)
+    return source
+
+
+def _read_rows(
+    source: Frame | LibsvmFile, path: str, label: NDArray[Any], arguments: Namespace, schema: Schema | None
+) -> tuple[DataFile, list[int], Frame | None]:
+    """The rows that have a label, the positions of the columns that are not features, and all columns of those rows."""
+    columns = RoleColumns(source)
+    kept = columns.labelled_rows(label)
+    if isinstance(source, LibsvmFile):
+        table = source.table if schema is None else source.table.resized(schema.n_features)
+        rows, left_out = DataFile(table, label, group=None if source.query is None else query_sizes(source.query)), []
+    else:
+        left_out = _not_features(source, arguments, schema)
+        source = source if schema else _with_label_columns(source, _categorical(source, left_out, arguments))
+        offset = arguments.offset and source.names and source.name(find_column(source, arguments.offset, "--offset"))
+        rows = DataFile(
+            replace(source.without(left_out), offset=offset or None),
+            columns.with_events(label, arguments.event) if arguments.event else label,
+            columns.weights(arguments.weight) if arguments.weight else None,
+            query_sizes(columns.column(arguments.group, "group", CATEGORY).values) if arguments.group else None,
+            columns.numbers(arguments.offset, "offset") if arguments.offset else None,
+        )
+    rows, whole = with_side_files(rows, path), source if isinstance(source, Frame) else None
+    if len(kept) == len(label):
+        return rows, left_out, whole
+    return select_rows(rows, kept), left_out, whole and whole.take(kept)
+
+
+def _not_features(source: Frame, arguments: Namespace, schema: Schema | None) -> list[int]:
+    named = {f"--{role}": name for role in NO_FEATURES if (name := getattr(arguments, role))}
+    left_out = source.unnamed() | {find_column(source, name, option) for option, name in named.items()}
     if schema is None or source.names is None:  # Otherwise columns go by name, and surplus ones do no harm.
         left_out.update(find_listed(source, arguments.ignore, "--ignore"))
         if arguments.keep_together:  # The groups to predict for are new, so their ids say nothing.
             left_out.add(find_column(source, arguments.keep_together, "--keep-together"))
-    labelled = set(find_listed(source, arguments.categorical, "--categorical")) if schema is None else set()
-    if schema is None and (wanted := setting(arguments.settings, "categorical_feature")):
+    return sorted(left_out)
+
+
+def _categorical(source: Frame, left_out: list[int], arguments: Namespace) -> set[int]:
+    positions = set(find_listed(source, arguments.categorical, "--categorical"))
+    if wanted := setting(arguments.settings, "categorical_feature"):
         kept = [position for position in range(source.n_columns) if position not in left_out]
-        labelled.update(kept[i] for i in find_features(wanted, [source.name(position) for position in kept]))
-    source = _with_label_columns(source, labelled)
-    rows = DataFile(source.without(left_out), event, weight=weight, group=group)
-    return with_side_files(rows, path), _read_target(source, at, task, arguments), sorted(left_out), source
+        positions.update(kept[i] for i in find_features(wanted, [source.name(position) for position in kept]))
+    return positions
 
 
-def _read_target(frame: Frame, position: int, task: Task | None, arguments: Namespace) -> Column:
-    if task is not None and task.classes is None:
-        return _as_numbers(frame, position)
+def _read_target(frame: Frame | LibsvmFile, arguments: Namespace) -> Column:
+    if isinstance(frame, LibsvmFile):
+        assert frame.label is not None
+        return Column(NUMBER, frame.label)
+    position = find_column(frame, arguments.target, "--target")
+    if position in find_listed(frame, arguments.categorical, "--categorical"):
+        frame = _with_label_columns(frame, [position])
     column = frame.column(position, None)
     if column.kind == NUMBER and may_be_rounded(column):
         exact = as_labels(frame.column(position, CATEGORY))
         numbers = [exact_number(label) if isinstance(label, str) else label for label in exact.labels]
-        if not any(isinstance(x, float) for x in numbers) and (task or are_classes(len(numbers), arguments.settings)):
+        if not any(isinstance(x, float) for x in numbers) and are_classes(len(numbers), arguments.settings):
             is_gap = np.array([x is None for x in numbers] + [True])  # Such as "NA".
             codes = np.where(is_gap[exact.values], -1, np.cumsum(~is_gap)[exact.values] - 1)
             return text_column(codes, (x for x in numbers if x is not None))
@@ -208,13 +226,6 @@ def _read_target(frame: Frame, position: int, task: Task | None, arguments: Name
         words = frame.column(position, CATEGORY)  # A text file's true and false are classes with names.
         if words.kind == CATEGORY and {"true", "false"} <= {str(label).lower() for label in words.labels}:
             return Column(CATEGORY, np.nan_to_num(column.values, nan=-1).astype(np.int8), (False, True))
-    return column
-
-
-def _as_numbers(frame: Frame, position: int) -> Column:
-    column = frame.column(position, NUMBER)
-    if column.kind != NUMBER:
-        raise InputError(f"{frame.path}: The target {frame.name(position)!r} must hold numbers, as in training.")
     return column
 
 
@@ -228,24 +239,3 @@ def _with_label_columns(frame: Frame, positions: Collection[int]) -> Frame:
         return replace(read, declared=True, ordered=False)
 
     return frame.with_columns(positions, column)
-
-
-def _with_labels(rows: DataFile, task: Task, target: Column, path: str) -> DataFile:
-    """Adds the labels, and leaves out the rows that have none."""
-    label, missing, place = task.encode(target), target.is_missing(), _place_of(rows)
-    unseen = np.isnan(label) & ~missing
-    if unseen.any():
-        row = int(np.argmax(unseen))
-        value = target.labels[target.values[row]] if target.kind == CATEGORY else target.values[row].item()
-        raise InputError(f"{path}: The target in {place(row)} is {value!r}, a class that the training data lacks.")
-    if missing.all():
-        raise InputError(f"{path}: The target is empty in every row.")
-    if rows.label is not None:
-        label = np.column_stack([label, rows.label])
-        check_survival(label, place, f"{path}: ")
-    if not missing.any():
-        return replace(rows, label=label)
-    log.warning(
-        f"{path}: Left out {count(int(missing.sum()), 'row')} with no target, from {place(int(missing.argmax()))}."
-    )
-    return select_rows(replace(rows, label=label), np.flatnonzero(~missing))

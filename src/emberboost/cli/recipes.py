@@ -16,7 +16,6 @@ from emberboost.base.errors import InputError
 from emberboost.cli.inputs import device_settings, setting
 from emberboost.cli.problem import Problem, select_rows
 from emberboost.cli.validation import Validation
-from emberboost.data.files.roles import DataFile
 from emberboost.params import by_main_name, lookup, without
 
 _OPTIONS = ("auto", "event", "distribution")
@@ -38,6 +37,7 @@ def recipe_of(arguments: Namespace) -> str | None:
     if not given:
         return None
     others = [f"--{name}" for name in ("group", "checkpoint") if getattr(arguments, name, None)]
+    others += ["--offset"] if arguments.offset and not arguments.distribution else []
     others += [f"{name}=" for name in ("input_model", "snapshot_freq", "metric_freq") if lookup(settings, name)]
     if arguments.auto:
         rest = without(settings, *_AUTO_SETTINGS, *_OF_THE_COMMAND, *device_settings(settings))
@@ -54,28 +54,23 @@ def fit_by_recipe(
 ) -> Fit:
     """Fit to the `kept` rows, or to all."""
     rows = problem.rows if kept is None else select_rows(problem.rows, kept)
-    if rows.init_score is not None or rows.group is not None:
+    if rows.group is not None or (rows.init_score is not None and not arguments.distribution):
         raise InputError(f"{recipe_of(arguments)} takes no initial scores and no queries. Move their side files away.")
+    chosen = slice(None) if kept is None else kept
+    groups = None if validation.units is None else validation.units[chosen]
     params = without(arguments.settings, "output_model")
     params = params if problem.source is None else without(params, "categorical_feature")
     if arguments.event:
-        return Fit(fit_survival(rows.data, rows.label[:, 0], rows.label[:, 1], params, rows.weight))
+        return Fit(fit_survival(rows.data, rows.label[:, 0], rows.label[:, 1], params, rows.weight, groups))
     if arguments.distribution:
-        return Fit(fit_distribution(rows.data, rows.label, arguments.distribution, params, rows.weight))
+        family = arguments.distribution
+        return Fit(fit_distribution(rows.data, rows.label, family, params, rows.weight, rows.init_score, groups))
     if lookup(params, "categorical_feature"):
         raise InputError("--auto reads a LibSVM file's features as numbers. Leave categorical_feature= out.")
-    return _fit_automatically(problem, rows, validation, slice(None) if kept is None else kept, arguments)
-
-
-def _fit_automatically(
-    problem: Problem, rows: DataFile, validation: Validation, kept: NDArray[np.int64] | slice, arguments: Namespace
-) -> Fit:
-    """The search's own folds go by time if there is one, or else by group."""
-    settings, groups, time = arguments.settings, None, None
-    if validation.time is not None:
-        time = np.nan_to_num(validation.time.column.values[kept].astype(np.float64), nan=-np.finfo(np.float64).max)
-    elif validation.units is not None:
-        groups = validation.units[kept]
+    settings, time = arguments.settings, None
+    if validation.time is not None:  # The search's own folds go by time if there is one, or else by group.
+        values = validation.time.column.values[chosen].astype(np.float64)
+        time, groups = np.nan_to_num(values, nan=-np.finfo(np.float64).max), None
     options = Options(
         arguments.effort or "good",
         arguments.time_limit,

@@ -25,7 +25,7 @@ _CHUNK_CELLS = 1 << 23
 _SPARSE_ROW_CELLS = 64
 
 Kept = Callable[[slice], Columns]  # The columns to copy, for some rows.
-Offsets = NDArray[Any] | None  # What `offsets_in` gives.
+Offsets = NDArray[Any] | None  # What is added to each row's raw scores.
 
 
 def output_names(booster: Booster, stem: str) -> list[str]:
@@ -61,7 +61,9 @@ def in_chunks(
     table: Table, outputs_per_row: int, kept: Kept, offsets: Offsets, compute: Callable[[Any, Offsets], Columns]
 ) -> Iterator[Columns]:
     for span, rows, own_offsets in chunks_of(table, outputs_per_row, offsets):
-        yield [*kept(span), *compute(rows, own_offsets)]
+        columns = compute(rows, own_offsets)
+        taken = {name for name, _ in columns}  # A reader would take an old prediction for the new one.
+        yield [*((f"input_{name}" if name in taken else name, values) for name, values in kept(span)), *columns]
 
 
 def kept_columns(source: Frame | LibsvmFile, lists: list[str]) -> Kept:
@@ -70,7 +72,7 @@ def kept_columns(source: Frame | LibsvmFile, lists: list[str]) -> Kept:
         return lambda _: []
     if not isinstance(source, Frame):
         raise InputError("A LibSVM file has no columns to keep. Leave --keep out.")
-    positions, passes = find_listed(source, lists, "--keep"), source.passes
+    positions, passes = list(dict.fromkeys(find_listed(source, lists, "--keep"))), source.passes
 
     def read(rows: slice) -> Columns:
         piece, span = (source, rows) if passes is None else (passes.load(positions, rows), slice(None))

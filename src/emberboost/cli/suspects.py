@@ -19,12 +19,18 @@ def warn_of_suspects(problem: Problem) -> None:
     rows = sample(frame.n_rows, max(frame.n_columns, 1), MOST_LEAK_ROWS)
     with log.captured():  # The fit says how it reads the columns, from all their rows.
         table, schema = read_training_table(frame.take(rows))
-    matrix, label = table.block(0, len(rows)), problem.rows.label.reshape(frame.n_rows, -1)[rows, 0]
-    matrix, names = np.asarray(matrix, np.float64), schema.column_names or schema.feature_names
+    matrix, label = (
+        np.asarray(table.block(0, len(rows)), np.float64),
+        problem.rows.label.reshape(frame.n_rows, -1)[rows],
+    )
+    names = schema.column_names or schema.feature_names
     ids = id_columns(matrix, schema, frame.n_rows)
     for column in ids:
         log.warning(f"Column {names[column]!r} looks like an id, which says nothing of new rows. Add it to --ignore.")
-    for column in leaking_columns(matrix, schema, label, len(problem.task.classes or ())):
+    leaks = leaking_columns(matrix, schema, label[:, 0], len(problem.task.classes or ()))
+    if label.shape[1] == 2:  # An event, which the date of leaving gives away by its presence alone.
+        leaks += leaking_columns(matrix, schema, label[:, 1], 2)
+    for column in sorted(set(leaks)):
         if column not in ids:
             log.warning(
                 f"Column {names[column]!r} alone gives the target away, which is likely a leak. If it is not known "

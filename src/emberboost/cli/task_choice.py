@@ -14,11 +14,11 @@ from emberboost.cli.inputs import setting
 from emberboost.data.columns import Column
 from emberboost.data.labels import Label
 from emberboost.data.schema import CATEGORY, NUMBER
-from emberboost.evaluation.labelled import class_numbers
 from emberboost.evaluation.outcomes import REGRESSION, TASKS
 from emberboost.params import lookup
 from emberboost.params.choices import MULTICLASS_OBJECTIVES
 
+_BINARY = ("binary", "binary:logistic")
 _MOST_NUMBERED_CLASSES = 32
 _MOST_TEXT_CLASSES = 1000
 _LONGEST_TAIL = 50  # Counts thin out towards large values; numbered classes seldom differ this much in size.
@@ -29,10 +29,6 @@ class Task:
     objective: str
     classes: list[Label] | None  # what class 0, 1, ... stand for
     description: str
-
-    def encode(self, target: Column) -> NDArray[Any]:
-        """The label of each row: NaN where it is missing or of a class that training did not see."""
-        return target.values if self.classes is None else class_numbers(target, self.classes)
 
 
 def choose_task(target: Column, name: str, settings: Mapping[str, Any], has_queries: bool) -> Task:
@@ -47,16 +43,17 @@ def choose_task(target: Column, name: str, settings: Mapping[str, Any], has_quer
         remark = " To choose otherwise, add objective=" + ("regression." if objective == "multiclass" else "NAME.")
     else:
         remark = ""
-    if objective != "binary" and objective not in MULTICLASS_OBJECTIVES:
+    is_binary = objective in _BINARY
+    if not is_binary and objective not in MULTICLASS_OBJECTIVES:
         if target.kind == CATEGORY:
             first = target.labels[values[0]]
             raise InputError(f"objective={objective} needs numbers, but the target {name!r} has {first!r}.")
         what = TASKS.get(objective, REGRESSION)
         span = f"{name!r} runs from {values[0]:.6g} to {values[-1]:.6g}"
         return Task(objective, None, f"Task: {what} (objective={objective}); {span}.{remark}")
-    classes = _find_classes(target, name, values, 2 if objective == "binary" else setting(settings, "num_class"))
+    classes = _find_classes(target, name, values, 2 if is_binary else setting(settings, "num_class"))
     listed = ", ".join(map(repr, classes[:8])) + (", ..." if len(classes) > 8 else "")
-    what = "binary" if objective == "binary" else "multiclass"
+    what = "binary" if is_binary else "multiclass"
     return Task(
         objective, classes, f"Task: {what} classification; {name!r} has {len(classes)} classes: {listed}.{remark}"
     )
@@ -66,7 +63,7 @@ def are_classes(n_distinct: int, settings: Mapping[str, Any]) -> bool:
     """Whether a target of huge whole numbers holds the ids of classes, rather than amounts."""
     if not lookup(settings, "objective"):
         return n_distinct <= _MOST_NUMBERED_CLASSES
-    return setting(settings, "objective") in ("binary", *MULTICLASS_OBJECTIVES)
+    return setting(settings, "objective") in (*_BINARY, *MULTICLASS_OBJECTIVES)
 
 
 def _infer_objective(target: Column, name: str, values: NDArray[Any], counts: NDArray[Any]) -> str:

@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Sequence
 
+from emberboost.base import log
 from emberboost.base.text import aligned, printable
 
 _TAG = re.compile(r"\[\w+\] \[(Info|Warning|Debug)\] ")
@@ -31,7 +32,8 @@ class Notes:
 
     def info(self, text: str) -> None:
         for line in _TAG.sub("", text, count=1).split("\n"):
-            tell(line)
+            if log.verbosity() > 1 or not line.startswith("Start training from score"):  # One for each class and fold.
+                tell(line)
 
     def warning(self, text: str) -> None:
         if text not in self._warned:

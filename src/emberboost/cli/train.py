@@ -105,6 +105,8 @@ def _check_outputs(arguments: Namespace, path: str) -> None:
     others = [arguments.report, arguments.checkpoint]
     check_training_outputs(arguments, path, [arguments.data, *arguments.valid], others)
     writer_for(path)
+    if (arguments.auto or arguments.distribution) and path.lower().endswith((".json", ".ubj")):
+        raise InputError("XGBoost's format holds neither derived features nor distributions. End --model in .txt.")
     if path.lower().endswith(".onnx"):
         import_module("emberboost.export")
     if arguments.report:

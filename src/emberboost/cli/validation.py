@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberboost.api.folds import Fold, balance_groups, make_folds
+from emberboost.api.held_out import group_numbers
 from emberboost.base import log
 from emberboost.base.errors import InputError
 from emberboost.base.text import count
@@ -24,6 +26,10 @@ from emberboost.data.schema import CATEGORY, DATETIME, NUMBER, Schema
 from emberboost.evaluation.segments import describe
 
 Vector = NDArray[Any]
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_PART = rf"(?:[qwmh]?(?P<part>[0-9]{{1,2}})|(?P<month>{'|'.join(_MONTHS)})[a-z]*)"
+_PERIODS = (rf"(?P<year>[0-9]{{4}})[-/ ]?{_PART}", rf"{_PART}[-/ ](?P<year>[0-9]{{4}})")  # 2024-03, Q1 2024
 
 
 class Named(NamedTuple):
@@ -45,7 +51,7 @@ class Validation:
         units, time = query_of_each_row(rows), None
         if source is not None and arguments.keep_together:
             position = find_column(source, arguments.keep_together, "--keep-together")
-            groups = _group_numbers(source.column(position, CATEGORY))
+            groups = group_numbers(source.column(position, CATEGORY))
             if units is not None and (np.diff(groups)[np.diff(units) == 0] != 0).any():
                 raise InputError(
                     f"The rows of a query must all have one {arguments.keep_together!r}, to keep together."
@@ -63,7 +69,7 @@ class Validation:
 
     def holdout(self, share: float, seed: int) -> Fold:
         if self.time is not None:
-            return self._by_time([1 - share])[0]
+            return self._checked(self._by_time([1 - share])[0])
         random = np.random.RandomState(seed % 2**32)  # Its stream never changes, so a checkpoint resumes on these rows.
         sizes = self._unit_sizes()
         order, is_held = random.permutation(len(sizes)), np.zeros(len(sizes), bool)
@@ -77,7 +83,17 @@ class Validation:
         if not is_held.any():
             raise InputError(f"There are too few rows to hold out {share:.0%} of them. Leave --holdout out.")
         is_held = is_held if self.units is None else is_held[self.units]
-        return np.flatnonzero(~is_held), np.flatnonzero(is_held)
+        return self._checked((np.flatnonzero(~is_held), np.flatnonzero(is_held)))
+
+    def _checked(self, fold: Fold) -> Fold:
+        """A cut by time or by group may leave a class on one side."""
+        if self.classes is not None:
+            learnt = np.unique(self.classes[fold[0]])
+            if n_new := int((~np.isin(self.classes[fold[1]], learnt)).sum()):
+                if len(learnt) < 2:
+                    raise InputError(f"Only one class is left to train on, after holding out rows {self.describe()}.")
+                log.warning(f"The model cannot predict {count(n_new, 'held-out row')}: no other row has their class.")
+        return fold
 
     def folds(self, n_folds: int, seed: int = 0) -> list[Fold]:
         """By time, each fold is measured on the period after those that it trains on."""
@@ -117,8 +133,8 @@ class Validation:
     def _by_time(self, shares: Any) -> list[Fold]:
         """Cut after about these shares of the rows. Rows of one time stay together, and a unit goes by its start."""
         assert self.time is not None
-        name, time = self.time.name, self.time.column.values.astype(np.float64)
-        start = time
+        name, column = self.time
+        start = time = column.values.astype(np.float64)
         if self.units is not None:
             np.fmin.at(earliest := np.full(self.units.max() + 1, np.nan), self.units, time)
             start = earliest[self.units]
@@ -135,7 +151,7 @@ class Validation:
             (np.flatnonzero(~(start >= cut) & ~(time >= cut)), np.flatnonzero((start >= cut) & ~(start >= end)))
             for cut, end in zip(cuts, ends, strict=True)
         ]
-        log.info(f"By {name!r}, measuring begins at {describe(self.time.column.kind, None, cuts[0].item())}.")
+        log.info(f"By {name!r}, measuring begins at {describe(column.kind, column.labels, cuts[0].item())}.")
         if n_idle := self.n_rows - sum(map(len, folds[-1])):
             log.info(f"Not used: {count(n_idle, 'later row')} of groups that began before the last cut.")
         return folds
@@ -143,7 +159,11 @@ class Validation:
 
 def _read_time(source: Frame, position: int) -> Named:
     name, column = source.name(position), source.column(position, None)
-    if column.kind not in (DATETIME, NUMBER):
+    if column.kind == CATEGORY and None not in (periods := [_period(str(label)) for label in column.labels]):
+        order = sorted(range(len(periods)), key=periods.__getitem__)  # type: ignore[arg-type]
+        ranks = np.append(np.argsort(order), -1)[column.values]
+        column = Column(CATEGORY, ranks, tuple(column.labels[i] for i in order))
+    elif column.kind not in (DATETIME, NUMBER):
         raise InputError(
             f"--time needs dates or numbers, but {name!r} is a {column.kind}. Write dates like 2024-12-31."
         )
@@ -152,15 +172,11 @@ def _read_time(source: Frame, position: int) -> Named:
     return Named(name, column)
 
 
-def _group_numbers(column: Column) -> Vector:
-    """In the order of the ids, so that the rows' order does not matter. A row without an id is a group of its own."""
-    is_missing, ids = column.is_missing(), column.values
-    if column.kind == CATEGORY:
-        ids = column.lookup(np.argsort(np.argsort(np.array(list(map(str, column.labels)), object))))
-    known, numbers = np.unique(ids[~is_missing], return_inverse=True)
-    groups = len(known) + is_missing.cumsum() - 1
-    groups[~is_missing] = numbers
-    return groups
+def _period(label: str) -> tuple[int, int] | None:
+    """The year, and the month, week or quarter in it."""
+    for match in filter(None, (re.fullmatch(pattern, label.lower()) for pattern in _PERIODS)):
+        return int(match["year"]), int(match["part"] or _MONTHS.index(match["month"]) + 1)
+    return None
 
 
 def _dates(problem: Problem, source: Frame, schema: Schema) -> Iterator[Named]:

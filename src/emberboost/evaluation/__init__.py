@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from emberboost.base.errors import InputError
-from emberboost.evaluation.labelled import Labelled, Roles, as_booster, open_rows, path_of, read_labelled, with_recorded
+from emberboost.evaluation.labelled import Labelled, Request, path_of
 from emberboost.evaluation.outcomes import BINARY
 from emberboost.evaluation.scores import Evaluation, Score
 from emberboost.evaluation.segments import divide
@@ -17,29 +17,21 @@ _MOST_VALUES, _RANGES, _MOST_SEGMENTS = 50, 10, 1000
 
 
 def evaluate(
-    model: Any,
-    data: Any,
-    target: Any = None,
-    *,
-    weight: Any = None,
-    by: Any = None,
-    group: Any = None,
-    event: Any = None,
-    threshold: float | None = None,
-    **options: Any,
+    model: Any, data: Any, target: Any = None, *, threshold: float | None = None, **options: Any
 ) -> Evaluation:
     """Score a model on labelled rows, beside the best constant prediction and with bootstrap intervals.
 
     model: a Booster, a fitted estimator or a model file's path. data: anything that it predicts for.
-    target, weight, by, group, event: each a column's name or a value for each row. `by` divides the rows into
-        segments, `group` holds a ranking's query ids, and `event` says which survival times were observed.
-        A model that the command line trained knows the names of its target, group and event.
+    target, and the options weight, by, group, event and offset: each a column's name or a value for each row. `by`
+        divides the rows into segments, `group` holds a ranking's query ids, `event` says which survival times were
+        observed, and `offset` or `init_score` is added to the raw scores. A model that the command line trained knows
+        the names of its target, group, event and offset.
     threshold: the probability above which a binary model says yes; 0.5 by default.
-    options: those of `Booster.predict`, such as `num_iteration` and `device_type`.
+    Other options: `decimal` and `dates` as on the command line, and those of `Booster.predict`, such as
+        `num_iteration` and `device_type`.
     """
-    booster = as_booster(model)
-    roles = with_recorded(Roles(target, weight, group, event, by), booster)
-    return judge(read_labelled(booster, open_rows(data, booster, roles), roles, path_of(data), **options), threshold)
+    request = Request(model, target=target, **options)
+    return judge(request.labelled(request.open(data), path_of(data)), threshold)
 
 
 def judge(labelled: Labelled, threshold: float | None = None) -> Evaluation:

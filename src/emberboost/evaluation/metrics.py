@@ -61,7 +61,8 @@ def _metrics(outcomes: Outcomes, threshold: float, n_resamples: int) -> Iterator
 
 
 def one_label(outcomes: Outcomes, k: int) -> Outcomes:
-    task = replace(outcomes.task, n_labels=1, quantiles=outcomes.task.quantiles[:1])
+    task = outcomes.task
+    task = replace(task, n_labels=1, quantiles=task.quantiles[:1], expectiles=task.expectiles[:1])
     return replace(outcomes, task=task, label=outcomes.label[:, [k]], prediction=outcomes.prediction[:, [k]])
 
 
@@ -161,6 +162,9 @@ def _regression(outcomes: Outcomes, bootstrap: Bootstrap, _: float) -> Iterator[
     for level, column in zip(task.quantiles, outcomes.prediction.T, strict=False):
         errors = (label - x for x in (column, weighted_quantile(label, weight, level)))
         yield Measured(f"pinball@{level:g}", LOWER, *(bootstrap.mean(e * (level - (e < 0))) for e in errors))
+    for level, column in zip(task.expectiles, outcomes.prediction.T, strict=False):
+        errors = (label - x for x in (column, _expectile(label, weight, level)))
+        yield Measured(f"expectile@{level:g}", LOWER, *(bootstrap.mean(e * e * abs(level - (e < 0))) for e in errors))
     power = task.tweedie_power if task.objective == "tweedie" else _DEVIANCE_POWERS.get(task.objective)
     squared = loss("mse", lambda x: (label - x) ** 2, prediction, mean)
     assert squared.baseline is not None
@@ -192,8 +196,17 @@ def _regression(outcomes: Outcomes, bootstrap: Bootstrap, _: float) -> Iterator[
 
 def point_prediction(outcomes: Outcomes) -> Vector:
     """Of several quantiles or expectiles, the one nearest the median."""
-    levels, n_outputs = outcomes.task.quantiles, outcomes.prediction.shape[1]
+    levels, n_outputs = outcomes.task.quantiles or outcomes.task.expectiles, outcomes.prediction.shape[1]
     return outcomes.prediction[:, np.abs(np.subtract(levels, 0.5)).argmin() if levels else n_outputs // 2]
+
+
+def _expectile(label: Vector, weight: Vector, level: float) -> float:
+    """Newton's method, which ends on the exact value once no row changes sides."""
+    value = np.inf
+    for _ in range(100):
+        if value == (value := np.average(label, weights=weight * np.abs(level - (label < value)))):
+            break
+    return float(value)
 
 
 def _deviances(label: Vector, mean: Any, power: float) -> Vector:

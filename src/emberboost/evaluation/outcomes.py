@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emberboost.api import distributions
 from emberboost.api.booster import Booster
-from emberboost.api.distributions import family_of, mean
 from emberboost.api.held_out import raw_scores
+from emberboost.auto import intervals as automatic
 from emberboost.base.device_arrays import to_host
 from emberboost.base.errors import InputError
-from emberboost.evaluation.intervals import predict_interval
 from emberboost.params import lookup
 
 BINARY, MULTICLASS, REGRESSION, RANKING, SURVIVAL = "binary", "multiclass", "regression", "ranking", "survival"
 TASKS = {
-    **dict.fromkeys(("lambdarank", "rank_xendcg"), RANKING),
-    **dict.fromkeys(("cox", "aft"), SURVIVAL),
+    **dict.fromkeys(("lambdarank", "rank_xendcg", "rank:ndcg", "rank:map", "rank:pairwise"), RANKING),
+    **dict.fromkeys(("cox", "aft", "survival:cox", "survival:aft"), SURVIVAL),
 }
 HINGE = "binary:hinge"  # Its scores order the rows, but are no probabilities.
 _HIDDEN_BY_THEIR_LINES = {"survival:cox": "cox", "survival:aft": "aft", "binary:logitraw": "binary:logitraw"}
@@ -39,6 +39,7 @@ class Task:
     n_labels: int = 1  # Columns of the target.
     classes: list[Any] | None = None
     quantiles: tuple[float, ...] = ()  # The level of each output, if the model says.
+    expectiles: tuple[float, ...] = ()
     tweedie_power: float = 1.5
     label_gains: tuple[float, ...] = ()
 
@@ -55,12 +56,14 @@ class Task:
             return cls(BINARY if n_outputs == 1 else MULTICLASS, name, classes=classes)
         if name == "binary":
             return cls(BINARY, name, n_outputs, [0, 1])
-        levels = _numbers(booster, "alpha") if name in ("quantile", "multi_quantile") else ()
+        levels = tuple(sorted(_numbers(booster, "alpha")))
+        levels = levels if name.startswith("multi_") else levels * n_outputs
         return cls(
             TASKS.get(name, REGRESSION),
             name,
             n_outputs if words[0] in ("multi_output", "custom") else 1,
-            quantiles=tuple(sorted(levels)) if name == "multi_quantile" else levels * n_outputs,
+            quantiles=levels * name.endswith("quantile"),
+            expectiles=levels * name.endswith("expectile"),
             tweedie_power=(*_numbers(booster, "tweedie_variance_power"), 1.5)[0],
             label_gains=_numbers(booster, "label_gain"),
         )
@@ -106,8 +109,8 @@ def observe(
     task = Task.of(booster)
     if task.kind == SURVIVAL:
         prediction = raw_scores(booster, features, options)[0] * (1 if task.objective == "cox" else -1)
-    elif family_of(booster) is not None:
-        prediction = mean(booster, features, **options)
+    elif distributions.family_of(booster) is not None:
+        prediction = distributions.mean(booster, features, **options)
     elif task.classes is not None:
         prediction = _probabilities(booster, features, task, options)
     else:
@@ -116,6 +119,15 @@ def observe(
     with suppress(InputError):  # Most models have none, and a few were calibrated on too few rows.
         return replace(outcomes, band=predict_interval(booster, features, _LEVEL, **options), band_level=_LEVEL)
     return outcomes
+
+
+def predict_interval(booster: Booster, rows: Any, level: float, **options: Any) -> NDArray[Any]:
+    """[row, (low, high)], from whichever kind of model has them."""
+    if automatic.has_intervals(booster):
+        return automatic.predict_interval(booster, rows, level, **options)
+    if distributions.family_of(booster) is None:
+        raise InputError("This model has no intervals. Train a regression with --auto or --distribution FAMILY.")
+    return distributions.predict_interval(booster, rows, level, **options)
 
 
 def _probabilities(booster: Booster, features: Any, task: Task, options: dict[str, Any]) -> NDArray[Any]:

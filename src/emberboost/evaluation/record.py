@@ -9,10 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberboost.api.booster import Booster
-from emberboost.data.files.libsvm import LibsvmFile
-from emberboost.data.files.roles import features_for
-from emberboost.data.frame import Frame
-from emberboost.data.table import Table
 
 RECORD = "command_line"
 
@@ -26,12 +22,3 @@ def recorded(booster: Booster) -> dict[str, Any]:
 def fingerprint(label: NDArray[Any]) -> int:
     """Tells the training rows again, by their labels in order."""
     return zlib.crc32(np.ascontiguousarray(label, "<f8").data)
-
-
-def features_in(source: Frame | LibsvmFile, booster: Booster, label_column: str = "") -> Frame | Table:
-    """A file without a header may have all the columns of the training file, or its features and a label."""
-    left_out, schema = recorded(booster).get("left_out"), booster.schema
-    if isinstance(source, Frame) and source.names is None and isinstance(left_out, list):
-        if source.n_columns == schema.n_features + len(left_out):
-            return source.without(left_out)
-    return features_for(source, schema, label_column)

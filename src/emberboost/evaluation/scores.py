@@ -114,6 +114,8 @@ class Evaluation(Mapping[str, Score]):
         sentence = f"{_VERDICTS[self.verdict]}: {name} {figure(score.value)} against {figure(score.baseline)}"
         if self.verdict == BETTER and score.value < score.baseline:
             return f"{sentence}, which is {1 - score.value / score.baseline:.1%} less."
+        if self.verdict != BETTER and "auc" in self and name != "auc" and self["auc"].low > 0.5:
+            return f"{sentence}. It orders the rows better than chance, but its probabilities are off."
         return f"{sentence}."
 
     def cut(self) -> str:

@@ -34,13 +34,11 @@ def write_onnx(forest: Forest, start_iteration: int = 0, num_iteration: int | No
     if forest.average_output and rounds:
         scores = graph("Div", scores, float(len(rounds)))
 
-    if (offset := forest.schema.offset) is not None:
-        given = graph.input(forest.n_features, offset, DOUBLE, "Added to the raw scores.")
-        scores = graph("Add", scores, graph.columns([given]))
-
-    if isinstance(fitted := forest.attributes.get("distribution"), dict) and fitted.get("has_offset"):
-        given = graph.input(forest.n_features + 1, graph.free("offset"), DOUBLE, "Added to the first raw score.")
-        scores = graph("Add", scores, graph("Mul", graph.columns([given]), np.eye(n_outputs)[0]))
+    fitted, offset = forest.attributes.get("distribution"), forest.schema.offset
+    if offset is not None or (isinstance(fitted, dict) and fitted.get("has_offset")):
+        given = graph.input(forest.n_features, offset or graph.free("offset"), DOUBLE, "Added to the raw scores.")
+        moved = np.ones(n_outputs) if fitted is None else np.eye(n_outputs)[0]  # Of a distribution, the centre alone.
+        scores = graph("Add", scores, graph("Mul", graph.columns([given]), moved))
 
     if "survival" in forest.attributes:
         risk = graph("Mul", scores, -1.0 if forest.objective.startswith("aft") else 1.0)

@@ -16,22 +16,9 @@ from emberboost.base.errors import InputError
 from emberboost.base.files import FilePath, checked_suffix, write_text_file
 from emberboost.base.text import count
 from emberboost.data import Table
-from emberboost.data.files.libsvm import LibsvmFile
 from emberboost.evaluation import judge
 from emberboost.evaluation.explanations import SHAP_ROWS, sample, shap_values
-from emberboost.evaluation.labelled import (
-    FLATTERING,
-    Labelled,
-    Roles,
-    as_booster,
-    has_target,
-    open_rows,
-    path_of,
-    read_features,
-    read_labelled,
-    with_recorded,
-    without_offsets,
-)
+from emberboost.evaluation.labelled import FLATTERING, Labelled, Request, path_of
 from emberboost.evaluation.outcomes import SURVIVAL
 from emberboost.evaluation.record import recorded
 from emberboost.report.drawing import styled
@@ -61,10 +48,6 @@ def write_report(
     path: FilePath = "report.html",
     *,
     reference: Any = None,
-    weight: Any = None,
-    by: Any = None,
-    group: Any = None,
-    event: Any = None,
     threshold: float | None = None,
     **options: Any,
 ) -> None:
@@ -76,45 +59,24 @@ def write_report(
     for given in map(path_of, (model, data, reference)):
         if given is not None and os.path.exists(given) and os.path.exists(path) and os.path.samefile(given, path):
             raise InputError(f"Writing to {os.fspath(path)} would destroy an input of the report. Choose another name.")
-    roles = Roles(target, weight, group, event, by)
-    report_on(as_booster(model), data, path, roles, reference, threshold, (), options)
+    request, labelled, earlier = Request(model, target=target, **options), None, None
+    source = request.open(data)
+    if threshold is not None or request.given or request.has_target(source):
+        labelled = request.labelled(source, path_of(data))
+    else:
+        log.warning(_UNLABELLED)
+    if reference is not None:
+        earlier = Rows(_name_of(reference, "the reference"), request.features(request.open(reference)))
+    rows = Rows(_name_of(data, "the data"), request.features(source) if labelled is None else labelled.table)
+    save_page(path, request.booster, rows, labelled, earlier, threshold, request.options)
 
 
 def check_report_path(path: FilePath) -> None:
     checked_suffix(path, "the report", [".html", ".htm"])
 
 
-def report_on(
-    booster: Booster,
-    data: Any,
-    path: FilePath,
-    given: Roles,
-    reference: Any,
-    threshold: float | None,
-    file_options: tuple[Any, ...],
-    options: Mapping[str, Any],
-) -> None:
-    def features_of(source: Any) -> Table:
-        return read_features(booster, source, 0, options)[0]
-
-    def name_of(data: Any, otherwise: str) -> str:
-        return os.path.basename(os.path.normpath(path_of(data) or otherwise))
-
-    roles, labelled, earlier = with_recorded(given, booster), None, None
-    source = open_rows(data, booster, roles, *file_options)
-    is_wanted = threshold is not None or any(value is not None for value in vars(given).values())
-    if is_wanted or (
-        source.label is not None if isinstance(source, LibsvmFile) else has_target(source, roles, booster)
-    ):
-        labelled = read_labelled(booster, source, roles, path_of(data), **options)
-    else:
-        log.warning(_UNLABELLED)
-    if reference is not None:
-        earlier = Rows(
-            name_of(reference, "the reference"), features_of(open_rows(reference, booster, Roles(), *file_options))
-        )
-    rows = Rows(name_of(data, "the data"), features_of(source) if labelled is None else labelled.table)
-    save_page(path, booster, rows, labelled, earlier, threshold, options)
+def _name_of(data: Any, otherwise: str) -> str:
+    return os.path.basename(os.path.normpath(path_of(data) or otherwise))
 
 
 def save_page(
@@ -127,7 +89,6 @@ def save_page(
     options: Mapping[str, Any],
     caveat: str = "",
 ) -> None:
-    options = without_offsets(options)
     target = (labelled and labelled.target_name) or recorded(booster).get("target")
     shown = _sample(rows.table, SHAP_ROWS)
     has_shap = all(tree.linear is None for tree in booster._forest.trees)

@@ -128,7 +128,7 @@ def _regression(outcomes: Outcomes, _: float) -> Iterator[Markup]:
     axes.stairs(np.histogram(residual, edges, weights=weight / weight.sum())[0], edges, fill=True, color=MAIN)
     axes.axvline(0, **GUIDE)
     yield figure("Spread of the residuals", svg(axes), "The middle 99% of them.")
-    if not outcomes.task.quantiles:
+    if not (outcomes.task.quantiles or outcomes.task.expectiles):
         yield _calibration(prediction, label, weight, "mean prediction", "mean of the actual values")
     for level in outcomes.task.quantiles[:1] if outcomes.band is None else ():
         yield _coverage(prediction, label <= prediction, weight, level, "share at or below the prediction")

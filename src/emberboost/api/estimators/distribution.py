@@ -26,17 +26,27 @@ class DistributionRegressor(RegressorMixin, SelfStopping):
         super().__init__(**kwargs)
 
     def fit(  # type: ignore[override]
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, *, init_score: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        *,
+        init_score: Any = None,
+        groups: Any = None,
     ) -> Self:
         """`offset` is a known part of the location, or for the positive families of its log, such as log(exposure).
 
-        `init_score` is another name for it, here and in the `predict` methods.
+        It may be a column's name, and `init_score` is another name for it, here and in the `predict` methods.
+        `groups` has an id for each row, such as its customer's. Intervals then hold for new groups.
         """
         label, offset = inputs.read_target(y, type(self).__name__), _either(offset, init_score)
         weight = sets.combine_weights(sample_weight, None, label)
         return self._fit_with(
             X,
-            lambda rows, params: distributions.fit_distribution(rows, label, self.family, params, weight, offset),
+            lambda rows, params: distributions.fit_distribution(
+                rows, label, self.family, params, weight, offset, groups
+            ),
         )
 
     def predict(self, X: Any, offset: Any = None, *, init_score: Any = None) -> Any:  # type: ignore[override]

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-import numpy as np
-
 from emberboost.api import survival
 from emberboost.api.estimators.self_stopping import SelfStopping
 from emberboost.base.errors import InputError
@@ -24,14 +22,24 @@ class SurvivalRegressor(SelfStopping):
         super().__init__(objective=objective, **kwargs)
 
     def fit(  # type: ignore[override]
-        self, X: Any, time: Any = None, event: Any = None, sample_weight: Any = None, *, y: Any = None
+        self,
+        X: Any,
+        time: Any = None,
+        event: Any = None,
+        sample_weight: Any = None,
+        *,
+        y: Any = None,
+        groups: Any = None,
     ) -> Self:
         """`event` is 1 where the event happened at `time`, and 0 where the row was still waiting then.
 
         Without it, `time` or `y` holds both: as scikit-survival's structured array, or as two columns.
+        `groups` has an id for each row, such as its customer's. The fit then stops on whole groups.
         """
         outcomes = _times_and_events(time, event, y)
-        return self._fit_with(X, lambda rows, params: survival.fit_survival(rows, *outcomes, params, sample_weight))
+        return self._fit_with(
+            X, lambda rows, params: survival.fit_survival(rows, *outcomes, params, sample_weight, groups)
+        )
 
     def predict(self, X: Any) -> Any:  # type: ignore[override]
         """Each row's risk: higher is sooner."""
@@ -47,20 +55,7 @@ class SurvivalRegressor(SelfStopping):
 
 
 def _times_and_events(time: Any, event: Any, y: Any) -> tuple[Any, Any]:
-    """Of two fields or columns, a boolean one is the event; otherwise the second is."""
     if time is not None and y is not None:
         raise InputError("y is another name for time. Pass one of them.")
     time = y if time is None else time
-    if event is not None:
-        return time, event
-    both = np.asarray(time)
-    fields = sorted(both.dtype.names or (), key=lambda name: both.dtype[name].kind == "b")
-    if [both.dtype[name].kind == "b" for name in fields] == [False, True]:
-        return both[fields[0]], both[fields[1]]
-    if both.ndim == 2 and both.shape[1] == 2:
-        is_event_first = len(both) > 0 and isinstance(both[0, 0], bool) and not isinstance(both[0, 1], bool)
-        return (both[:, 1], both[:, 0]) if is_event_first else (both[:, 0], both[:, 1])
-    raise InputError(
-        "Survival needs times and events. Pass fit(X, time, event), two columns of them, or a structured array with "
-        "a boolean field for the event and a field for the time."
-    )
+    return survival.split_outcomes(time) if event is None else (time, event)
