@@ -26,7 +26,7 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit LLVM in the midd
 
 
 class _Version(NamedTuple):
-    run: Callable[[bytes, Any], None]
+    runs: list[Callable[[bytes, Any], None]]  # Without the GIL, and with it.
     arguments: struct.Struct
     results: struct.Struct
 
@@ -42,12 +42,14 @@ class Compiled:
     def is_new(self) -> bool:
         return not self._versions and not debugging.INTERPRETS
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: Any, is_brief: bool = False) -> Any:
+        """A brief call keeps the GIL, as getting it back from another thread would take longer than the call."""
         if debugging.INTERPRETS:
             from emberboost.compiler.interpreter import interpret
 
             return interpret(self.function, arguments)
-        (run, given, results), words = self._prepare(arguments)
+        (runs, given, results), words = self._prepare(arguments)
+        run = runs[is_brief]
         if not results.size:
             return run(given.pack(*words), None)
         room = ctypes.create_string_buffer(results.size)
@@ -59,7 +61,7 @@ class Compiled:
         """Return a quick call for other first arguments. They must have the types and layouts of `arrays`."""
         if debugging.INTERPRETS:
             return lambda *others: self(*others, *fixed)
-        (run, given, _), words = self._prepare((*arrays, *fixed))
+        ((run, _), given, _), words = self._prepare((*arrays, *fixed))
         rest = words[len(arrays) :]
         return lambda *others, kept_alive=fixed: run(given.pack(*map(id, others), *rest), None)
 

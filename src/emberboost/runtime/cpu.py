@@ -18,6 +18,7 @@ from emberboost.runtime.threads import run_tasks, thread_count
 
 WAKE_COST = 20_000  # About what waking a thread takes, in `map`'s units of cost.
 HAND_OFF_COST = 2_000  # Less work does not repay even a thread that is awake.
+BRIEF_COST = 100_000
 MAX_TASK_COST = 20_000_000  # Keeps the caller's thread in reach of Ctrl-C.
 TASKS_PER_THREAD = 4
 PIECE_ITEMS = 1 << 18  # Bounds what a `Fill` holds on the side.
@@ -77,7 +78,7 @@ class CpuBackend(Backend):
             for step in range(n_steps):
                 start, stop = n * step // n_steps, n * (step + 1) // n_steps
                 n_tasks = min(stop - start, n_threads * TASKS_PER_THREAD if n_threads > 1 else 1)
-                loop(thread_pool.job_state, n_threads, n_tasks, start, stop - start, typed)
+                loop(thread_pool.job_state, n_threads, n_tasks, start, stop - start, typed, is_brief=total < BRIEF_COST)
 
     def place_matrix(self, block: Any) -> Matrix:
         return host_matrix(block)

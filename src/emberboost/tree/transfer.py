@@ -42,7 +42,7 @@ class TreeReader:
         splits, leaves = bytearray(total * SPLIT.itemsize), bytearray((total + len(counts)) * LEAF.itemsize)
         numbering = (self._needs_numbering, self._params, self._state, self._scratch)
         filled = (np.frombuffer(splits, SPLIT), np.frombuffer(leaves, LEAF))
-        _fill_trees(nodes, bins.features, bins.edges, *numbering, counts, *filled)
+        _fill_trees(nodes, bins.features, bins.edges, *numbering, counts, *filled, is_brief=True)
         trees, split_end, leaf_end = [], 0, 0
         for k, (n, n_categorical, rate) in enumerate(zip(n_splits, counts.tolist(), rates, strict=True)):
             own_splits = np.ndarray(n, SPLIT, splits[split_end : (split_end := split_end + n * SPLIT.itemsize)])

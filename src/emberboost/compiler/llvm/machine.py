@@ -13,7 +13,7 @@ from llvmlite import binding as llvm
 
 from emberboost.compiler import debugging
 
-_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)  # Such a call releases the GIL.
+_ENTRIES = [kind(None, ctypes.c_char_p, ctypes.c_char_p) for kind in (ctypes.CFUNCTYPE, ctypes.PYFUNCTYPE)]
 _report_index = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)(debugging.report_index)
 _SELECT = re.compile(r"= select [^!\n]*$", re.MULTILINE)
 
@@ -40,12 +40,12 @@ def assemble(text: str) -> bytes:
             return bytes(machine.emit_object(marked))
 
 
-def load(object_file: bytes, name: str) -> Callable[[bytes, Any], None]:
-    """Return an entry point, which stays loaded until the process ends."""
+def load(object_file: bytes, name: str) -> list[Callable[[bytes, Any], None]]:
+    """Return an entry point that releases the GIL, and one that keeps it. They stay loaded until the process ends."""
     engine = _engine()
     engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
     engine.finalize_object()
-    return _ENTRY(engine.get_function_address(name))
+    return [entry(engine.get_function_address(name)) for entry in _ENTRIES]
 
 
 @cache

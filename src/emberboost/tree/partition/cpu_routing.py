@@ -10,6 +10,7 @@ from emberboost.binning.binned_rows import Columns
 from emberboost.compiler.jit import jit, never_inline
 from emberboost.compiler.llvm.intrinsics import job_of
 from emberboost.formulas.language import Array, device_function, i64, u8
+from emberboost.runtime.cpu import BRIEF_COST
 from emberboost.runtime.thread_pool import ThreadPool, parallel_for
 from emberboost.tree.partition.routing import IN_FULL, NO_BIN, PLANE_SHIFT, left_child_of, side_of
 from emberboost.tree.state import NodeTables
@@ -26,7 +27,7 @@ def add_by_blocks(backend: Any, n_rows: int, *arguments: object, cost: int) -> N
     scratch = np.empty((n_threads, 2 * BLOCK_ROWS), np.int32), np.empty((n_threads, BLOCK_ROWS), np.uint8)
     with ThreadPool.acquire() as threads:
         threads.wake(1 if _add_blocks.is_new else n_threads)  # None stands by for the compiler.
-        _add_blocks(threads.job_state, n_threads, n_blocks, (*scratch, *arguments))
+        _add_blocks(threads.job_state, n_threads, n_blocks, (*scratch, *arguments), is_brief=n_rows * cost < BRIEF_COST)
 
 
 @jit
