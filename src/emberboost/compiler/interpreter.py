@@ -160,6 +160,7 @@ _INTRINSICS: dict[str, Callable[..., Any]] = {
     "read_pair": lambda array, index: (array[index], array[index + 1]),
     "write_pair": _write_pair,
     "add_pair": _add_pair,
+    "read_bytes": lambda array, index: sum(int(array[index + byte]) << 8 * byte for byte in range(4)),
     "flag_bits": lambda flags, index: _cast(np.uint64, sum(1 << bit for bit in range(64) if flags[index + bit])),
     "lowest_bit": lambda word: next((bit for bit in range(64) if int(word) >> bit & 1), 64),
 }  # The others are hints.

@@ -150,6 +150,13 @@ def add_pair(code: LlvmEmitter, array: Value, index: Value, halves: Value) -> Va
 
 
 @intrinsic
+def read_bytes(code: LlvmEmitter, array: Value, index: Value) -> Value:
+    """Read four adjacent bytes as one number, of which the first is the lowest."""
+    held = code.let(f"load i32, ptr {code.element_address(array, integer(code, index), '4')}, align 1")
+    return Value("i64", (code.let(f"zext i32 {held} to i64"),))
+
+
+@intrinsic
 def flag_bits(code: LlvmEmitter, flags: Value, index: Value) -> Value:
     """Return a bit for each of 64 bytes, set if it is not zero. The first byte's is the lowest."""
     if flags.type != ArrayType("u8"):

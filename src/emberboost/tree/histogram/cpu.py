@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from emberboost.binning.binned_rows import dense_bin
-from emberboost.compiler.jit import inline, kept_small, never_inline
+from emberboost.compiler.jit import kept_small, never_inline
 from emberboost.compiler.llvm.intrinsics import (
     add_pair,
     atomic_read,
@@ -26,7 +26,6 @@ from emberboost.tree.fixed_point import fixed_gradient, fixed_hessian
 from emberboost.tree.histogram.cpu_cells import Cell, flush_feature, needed_features, row_cell, sum_cells
 from emberboost.tree.histogram.cpu_packing import (
     BLOCK_ROWS,
-    GROUP_VALUES,
     GROUPS_PER_SWEEP,
     TILE_GROUPS,
     PackedRows,
@@ -36,13 +35,11 @@ from emberboost.tree.histogram.cpu_packing import (
     members_of,
 )
 from emberboost.tree.histogram.cpu_skimming import can_skim, skim
+from emberboost.tree.histogram.cpu_sweeps import GROUP_CELLS, GROUP_WORDS, sweep
 from emberboost.tree.state import Tree, gradients_of, tree_of
 
-GROUP_CELLS = GROUP_VALUES + 4  # The padding keeps equal bins of different groups out of one cache set.
-GROUP_WORDS = 2 * GROUP_CELLS
 FOLD_START = TILE_GROUPS * GROUP_WORDS  # A thread's cells end with room for one digit, and for one of its features.
 THREAD_WORDS = FOLD_START + 2 * GROUP_WORDS
-N_SWEEPS = TILE_GROUPS // GROUPS_PER_SWEEP
 CACHED_BYTES = 16 << 20  # Smaller tiles arrive soon enough without prefetching a block ahead.
 MIN_SINGLE_ROWS = 1024  # Fewer do not repay turning single words into cells.
 LOCKED = -1  # A group's flush state is otherwise the number of the last build that filled it.
@@ -71,7 +68,7 @@ def dense_rows(packed: PackedRows, n_outputs: int, n_threads: int) -> DenseRows:
         packed,
         flush_states=np.zeros((2 * n_outputs, len(packed.group_starts)), np.int64),
         groups=aligned_zeros((n_threads, TILE_GROUPS), np.int64),
-        staged_bins=aligned_zeros((n_threads, BLOCK_ROWS * TILE_GROUPS), np.uint8),
+        staged_bins=aligned_zeros((n_threads, (BLOCK_ROWS + 2) * TILE_GROUPS), np.uint8),  # Sweeps read a row ahead.
         staged_gradients=aligned_zeros((n_threads, 2 * BLOCK_ROWS), np.float32),
         staged_cells=aligned_zeros((n_threads, 2 * BLOCK_ROWS), np.int64),
         singles=aligned_zeros((n_threads, TILE_GROUPS * GROUP_CELLS), np.int64),
@@ -197,7 +194,7 @@ def _sum_narrow(
         later = work.row_list[first + BLOCK_ROWS : stop if len(packed.tiles) > CACHED_BYTES else 0]
         for place in range(0, len(groups), GROUPS_PER_SWEEP):
             coming = later[place * BLOCK_ROWS // TILE_GROUPS :], tile, width, gradients
-            _sweep(is_single, n_rows, bins, sums, groups[place:], base, cells[place * group_size :], coming)
+            sweep(is_single, n_rows, bins, sums, groups[place:], base, cells[place * group_size :], coming)
     if is_single:
         word = (fixed_hessian(gradients[2 * work.row_list[start] + 1], state.hessian_scale) << COUNT_BITS) + 1
         _spread_singles(cells[: len(groups) * GROUP_CELLS], word, work.cells[thread])
@@ -249,52 +246,6 @@ def _stage_column(work: Workspace, rows: Any, n_rows: int, group: int, bins: Any
             prefetch(plane, rows[i + ROWS_AHEAD])
             bins[i * TILE_GROUPS] = (bins[i * TILE_GROUPS] & kept) + group_term(plane[rows[i]], radix, offset)
         kept = -1
-
-
-@never_inline
-def _sweep(is_single: bool, n_rows: int, bins: Any, sums: Any, groups: Any, base: int, cells: Any, coming: Any) -> None:
-    """Add rows to the first four groups, or to as many as there are. Each case gets a loop of its own."""
-    if is_single:
-        _sweep_groups(True, n_rows, (bins, sums, groups, base, cells), coming)
-    else:
-        _sweep_groups(False, n_rows, (bins, sums, groups, base, cells), coming)
-
-
-@inline
-def _sweep_groups(is_single: bool, n_rows: int, block: Any, coming: Any) -> None:
-    n_groups, (rows, tile, width, gradients) = len(block[2]), coming
-    if n_groups == 1:
-        _add_rows(1, is_single, 0, n_rows, _columns(1, *block))
-    elif n_groups == 2:
-        _add_rows(2, is_single, 0, n_rows, _columns(2, *block))
-    elif n_groups == 3:
-        _add_rows(3, is_single, 0, n_rows, _columns(3, *block))
-    else:
-        n_fetched, columns = max(min(len(rows), n_rows // N_SWEEPS), 0), _columns(GROUPS_PER_SWEEP, *block)
-        for i in range(n_fetched):  # A sweep's share of the next block arrives from memory while this one is added.
-            prefetch(tile, rows[i] * width)
-            prefetch(gradients, 2 * rows[i])
-            _add_rows(GROUPS_PER_SWEEP, is_single, i * N_SWEEPS, N_SWEEPS, columns)
-        _add_rows(GROUPS_PER_SWEEP, is_single, n_fetched * N_SWEEPS, n_rows - n_fetched * N_SWEEPS, columns)
-
-
-@inline
-def _columns(n_groups: int, bins: Any, sums: Any, groups: Any, base: int, cells: Any) -> Any:
-    a, b = bins[groups[0] - base :], bins[groups[1 % n_groups] - base :]
-    return a, b, bins[groups[2 % n_groups] - base :], bins[groups[3 % n_groups] - base :], sums, cells
-
-
-@inline
-def _add_rows(n_groups: int, is_single: bool, start: int, n_rows: int, columns: Any) -> None:
-    a, b, c, d, sums, cells = columns
-    for i in range(n_rows):
-        at, pair = (start + i) * TILE_GROUPS, (sums[start + i], 0) if is_single else read_pair(sums, 2 * (start + i))
-        own = a[at], b[at], c[at], d[at]  # Read first: a later read would have to wait for the additions.
-        for group in range(n_groups):
-            if is_single:
-                cells[own[group] + group * GROUP_CELLS] += pair[0]
-            else:
-                add_pair(cells, 2 * own[group] + group * GROUP_WORDS, pair)
 
 
 @kept_small
