@@ -141,6 +141,11 @@ def _copy_items(source: _View, start: int, target: _View, place: int, count: int
         target[place + i] = source[start + i]
 
 
+def _copy_in_order(source: _View, order: _View, target: _View, place: int) -> None:
+    for lane in range(8):
+        target[place + lane] = source[order[lane]]
+
+
 def _write_pair(array: _View, index: int, halves: tuple[int, int]) -> None:
     array[index], array[index + 1] = halves
 
@@ -160,6 +165,7 @@ _INTRINSICS: dict[str, Callable[..., Any]] = {
     "read_pair": lambda array, index: (array[index], array[index + 1]),
     "write_pair": _write_pair,
     "add_pair": _add_pair,
+    "copy_in_order": _copy_in_order,
     "read_bytes": lambda array, index: sum(int(array[index + byte]) << 8 * byte for byte in range(4)),
     "flag_bits": lambda flags, index: _cast(np.uint64, sum(1 << bit for bit in range(64) if flags[index + bit])),
     "lowest_bit": lambda word: next((bit for bit in range(64) if int(word) >> bit & 1), 64),

@@ -30,7 +30,7 @@ from emberboost.tree.histogram.cpu import THREAD_WORDS, build_dense, dense_rows
 from emberboost.tree.histogram.cpu_cells import builds_hessians_apart
 from emberboost.tree.histogram.cpu_packing import GROUP_VALUES, histogram_order, layout_of
 from emberboost.tree.histogram.sparse_cpu import build_sparse, striped_rows
-from emberboost.tree.partition.cpu import count_chunks, label_rows, list_root, partition
+from emberboost.tree.partition.cpu import count_chunks, label_rows, list_deals, list_root, partition
 from emberboost.tree.plan import begin_tree, plan_one
 from emberboost.tree.state import Batch, Sizes, tree_of
 
@@ -77,6 +77,7 @@ class CpuGrower(Grower):
             node_of_row=node_of_row[0],
             row_list=row_list[: rows.n_rows].view(np.int32),
             spare_rows=np.empty(rows.n_rows, np.int32),
+            deals=list_deals(),
             n_lefts=np.zeros(count_chunks(rows.n_rows) + 1, np.int64),
             ranges=np.zeros((self.trees.capacity, 2), np.int64),
             leading_gains=aligned_zeros((1, sizes.max_tasks), np.int64)[0],

@@ -34,6 +34,7 @@ class Workspace(Struct):
     node_of_row: Any  # [row], of the batch's first tree.
     row_list: Any  # Each node's rows lie together, in rising order. Prefetching reads ROWS_AHEAD past its end.
     spare_rows: Any  # Where a chunk's rows wait to move: left ones from its start up, right ones from its end down.
+    deals: Any  # From `list_deals`.
     n_lefts: Any  # [chunk + 1]: the rows that go left in each chunk, then in all before it.
     ranges: Any  # [node, 2]: where its rows start and stop in the list.
     leading_gains: Any  # [task]: the bits of the highest gain among its candidates so far.

@@ -150,6 +150,24 @@ def add_pair(code: LlvmEmitter, array: Value, index: Value, halves: Value) -> Va
 
 
 @intrinsic
+def copy_in_order(code: LlvmEmitter, source: Value, order: Value, target: Value, place: Value) -> Value:
+    """Copy the first eight int32 of the source, in the order that eight bytes give. AVX2 has an instruction for it."""
+    first = Value("i64", ("0",))
+    held = code.let(f"load <8 x i32>, ptr {code.element_address(source, first, '8')}, align 1")
+    narrow, moved = code.let(f"load <8 x i8>, ptr {code.element_address(order, first, '8')}, align 1"), "poison"
+    lanes = code.let(f"zext <8 x i8> {narrow} to <8 x i32>")
+    for lane in range(8):
+        item = code.let(
+            f"extractelement <8 x i32> {held}, i32 {code.let(f'extractelement <8 x i32> {lanes}, i32 {lane}')}"
+        )
+        moved = code.let(f"insertelement <8 x i32> {moved}, i32 {item}, i32 {lane}")
+    code.lines.append(
+        f"store <8 x i32> {moved}, ptr {code.element_address(target, integer(code, place), '8')}, align 1"
+    )
+    return NONE
+
+
+@intrinsic
 def read_bytes(code: LlvmEmitter, array: Value, index: Value) -> Value:
     """Read four adjacent bytes as one number, of which the first is the lowest."""
     held = code.let(f"load i32, ptr {code.element_address(array, integer(code, index), '4')}, align 1")

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
+
+import numpy as np
 
 from emberboost.binning.binned_rows import dense_bin, first_at_least, nonzero_bin
 from emberboost.compiler.jit import inline, never_inline
-from emberboost.compiler.llvm.intrinsics import job_of, prefetch
+from emberboost.compiler.llvm.intrinsics import copy_in_order, job_of
 from emberboost.formulas.language import atomic_add, bits_of_f32
-from emberboost.tree.cpu_workspace import ROWS_AHEAD, TASKS_PER_THREAD, Workspace, divide_up, run
+from emberboost.tree.cpu_workspace import TASKS_PER_THREAD, Workspace, divide_up, run
 from emberboost.tree.fixed_point import EXPONENT_COUNTS, N_EXPONENTS, exponent_of
 from emberboost.tree.partition.routing import IN_FULL, bin_goes_right, left_child_of, pack_split, packed_side
 from emberboost.tree.state import NO_SLOT, bitset_of, gradients_of, tree_of
@@ -106,11 +109,8 @@ def _sort_chunk(data: Any, chunk: int, thread: int) -> None:
             side = bin_goes_right(node, feature, bitset, dense_bin(columns, feature, rows[i]))
             n_right = _deal(rows, i, side, spare, n_right)
     else:
-        plane, ahead = columns.bins[feature.first_plane * columns.n_rows :], work.batch.row_lists[start + ROWS_AHEAD :]
         sides = _list_sides(node, feature, bitset, work.bin_flags[thread])
-        for i in range(len(rows)):
-            prefetch(plane, ahead[i])
-            n_right = _deal(rows, i, sides[plane[rows[i]]], spare, n_right)
+        n_right = _deal_by_eights(rows, columns.bins[feature.first_plane * columns.n_rows :], sides, work.deals, spare)
     work.n_lefts[chunk + 1] = len(rows) - n_right
 
 
@@ -132,6 +132,32 @@ def _deal(rows: Any, i: int, side: int, spare: Any, n_right: int) -> int:
     """Write a row to both ends, which takes no branch, and return how many have gone right."""
     spare[i - n_right] = spare[len(rows) - 1 - n_right] = rows[i]
     return n_right + side
+
+
+@never_inline
+def _deal_by_eights(rows: Any, plane: Any, sides: Any, deals: Any, spare: Any) -> int:
+    """The odd rows go first. The room between the ends is then a multiple of eight, so no copy spoils the other."""
+    n_right = 0
+    for i in range(len(rows) & 7):
+        n_right = _deal(rows, i, sides[plane[rows[i]]], spare, n_right)
+    for i in range(len(rows) & 7, len(rows), 8):
+        pattern = 0
+        for lane in range(8):
+            pattern = 2 * pattern + sides[plane[rows[i + lane]]]
+        deal = deals[16 * pattern :]
+        copy_in_order(rows[i:], deal, spare, i - n_right)
+        copy_in_order(rows[i:], deal, spare, len(rows) - 8 - n_right)
+        n_right += deal[8]
+    return n_right
+
+
+@cache
+def list_deals() -> np.ndarray:
+    """Return u8[pattern, 16]: the order that puts eight rows at their ends, and then how many go right."""
+    deals = np.zeros((256, 16), np.uint8)
+    sides = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
+    deals[:, :8], deals[:, 8] = np.argsort(np.where(sides, 16 - np.arange(8), np.arange(8))), sides.sum(axis=1)
+    return deals.reshape(-1)
 
 
 def _move_rows(work: Workspace, job_state: Any, index: int, n_chunks: int) -> int:
